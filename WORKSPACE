@@ -1,0 +1,5 @@
+workspace(name = "shardwise")
+
+load("//tools/bazel:workspace.bzl", "shardwise_workspace")
+
+shardwise_workspace()

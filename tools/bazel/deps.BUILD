@@ -1,0 +1,103 @@
+load(":prefix.bzl", "PREFIX")
+
+package(default_visibility = ["//visibility:public"])
+
+# What every library below shares.
+cc_library(
+    name = "environment",
+    includes = ["include"],
+    linkopts = [
+        "-L%s/lib" % PREFIX,
+        "-Wl,-rpath,%s/lib" % PREFIX,
+    ],
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "abseil",
+    hdrs = glob(["include/absl/**"]),
+    # Each shared object adds to start-up time, so a program keeps only those that it calls.
+    linkopts = ["-Wl,--as-needed"] + ["-labsl_" + name for name in [
+        "base",
+        "city",
+        "cord",
+        "hash",
+        "hashtablez_sampler",
+        "int128",
+        "kernel_timeout_internal",
+        "raw_hash_set",
+        "raw_logging_internal",
+        "spinlock_wait",
+        "status",
+        "statusor",
+        "str_format_internal",
+        "strings",
+        "strings_internal",
+        "synchronization",
+        "throw_delegate",
+        "time",
+    ]],
+    deps = [":environment"],
+)
+
+cc_library(
+    name = "json",
+    hdrs = glob(["include/nlohmann/**"]),
+    deps = [":environment"],
+)
+
+cc_library(
+    name = "cli11",
+    hdrs = glob(["include/CLI/**"]),
+    deps = [":environment"],
+)
+
+# Supplies main().
+cc_library(
+    name = "catch2",
+    hdrs = glob(["include/catch2/**"]),
+    linkopts = [
+        "-lCatch2Main",
+        "-lCatch2",
+    ],
+    deps = [":environment"],
+)
+
+cc_library(
+    name = "benchmark",
+    hdrs = glob(["include/benchmark/**"]),
+    linkopts = ["-lbenchmark"],
+    deps = [":environment"],
+)
+
+cc_library(
+    name = "zlib",
+    hdrs = glob(["include/z*.h"]),
+    linkopts = ["-lz"],
+    deps = [":environment"],
+)
+
+cc_library(
+    name = "python",
+    hdrs = glob(["python/**/*.h"]),
+    includes = ["python"],
+)
+
+cc_library(
+    name = "nanobind",
+    srcs = ["nanobind/src/nb_combined.cpp"],
+    hdrs = glob(["nanobind/include/**"]),
+    copts = [
+        "-fno-strict-aliasing",
+        "-w",
+    ],
+    includes = [
+        "nanobind/ext/robin_map/include",
+        "nanobind/include",
+    ],
+    textual_hdrs = glob([
+        "nanobind/ext/robin_map/include/**",
+        "nanobind/src/*",
+    ]),
+    deps = [":python"],
+)

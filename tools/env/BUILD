@@ -1,0 +1,4 @@
+exports_files([
+    "build.yml",
+    "prefix.sh",
+])

@@ -1,0 +1,31 @@
+# Everything that builds, lints and packages the C++ code.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - bazel=7.7.1
+  - gxx=14.4.0
+  - mold=2.40.4
+  # Libraries
+  - benchmark=1.9.5
+  - catch2=3.16.0
+  - cli11=2.7.2
+  - libabseil=20260107.1
+  - nanobind=2.12.0
+  - nlohmann_json=3.12.0
+  - zlib=1.3.2
+  # Scripts and packaging
+  - cmake=4
+  - highs=1
+  - ninja=1
+  - numpy=2.5.4
+  - patchelf=0.19.2
+  - pkg-config=0.29.2
+  - python=3.13
+  # Linters. clang-21 holds the compiler headers that clang-tidy reads.
+  - buildifier=8.5.1
+  - clang-21=21.1.8
+  - clang-format=21.1.8
+  - clang-tools=21.1.8
+  - mypy=1.20.0
+  - ruff=0.16.9
