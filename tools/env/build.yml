@@ -22,10 +22,11 @@ dependencies:
   - patchelf=0.19.2
   - pkg-config=0.29.2
   - python=3.13
-  # Linters. clang-21 holds the compiler headers that clang-tidy reads.
+  # Linters. clang-tidy skips system headers since 22, which makes it several times faster. It reads
+  # the compiler headers in clang-22.
   - buildifier=8.5.1
-  - clang-21=21.1.8
-  - clang-format=21.1.8
-  - clang-tools=21.1.8
+  - clang-22=22.1.5
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
   - mypy=1.20.0
   - ruff=0.16.9
