@@ -1,0 +1,124 @@
+#include "engine/optimise/message_passing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace shardwise::optimise {
+
+MessagePassing::MessagePassing(const Network& network)
+    : network_(network), links_(network.size()), assignment_(network.size()) {
+  size_t values = 0;
+  size_t messages = 0;
+  for (int v = 0; v < network.size(); ++v) {
+    first_value_.push_back(values);
+    values += network.variables[v].size();
+    // Arcs are in order, so each variable's links arrive in the order of its arcs.
+    for (const Arc& arc : network.variables[v].arcs) {
+      if (arc.to < v) continue;
+      const Link link{.in = messages, .out = messages + arc.table->rows};
+      messages = link.out + arc.table->columns;
+      links_[v].push_back(link);
+      links_[arc.to].push_back({.in = link.out, .out = link.in});
+    }
+  }
+  messages_.resize(messages);
+  priced_costs_.resize(values);
+  SetPrices(std::vector<double>(network.rows()));
+  beliefs_ = priced_costs_;
+}
+
+void MessagePassing::SetPrices(const std::vector<double>& prices) {
+  // The prices that count are the differences of these sums, so rounding here does no harm.
+  std::vector<double> sums(prices.size() + 1);
+  std::partial_sum(prices.begin(), prices.end(), sums.begin() + 1);
+  long double refund = 0;
+  for (int row = 0; row < network_.rows(); ++row) {
+    refund += (sums[row + 1] - sums[row]) * network_.capacities[row];
+  }
+  constant_ = network_.constant - static_cast<double>(refund);
+  for (int v = 0; v < network_.size(); ++v) {
+    const Variable& variable = network_.variables[v];
+    double* costs = &priced_costs_[first_value_[v]];
+    std::ranges::copy(variable.costs, costs);
+    for (const Demand& demand : variable.demands) {
+      const double price = sums[demand.last] - sums[demand.first];
+      for (int value = 0; value < variable.size(); ++value) {
+        costs[value] += price * demand.amounts[value];
+      }
+    }
+  }
+}
+
+double MessagePassing::Iterate(const ShouldStop& should_stop) {
+  for (int v = network_.size() - 1; v >= 0; --v) {
+    if (v % 64 == 0 && should_stop()) return -kInfinity;
+    Send(v, /*forwards=*/false);
+  }
+  long double bound = constant_;
+  double magnitude = network_.constant + std::abs(constant_);
+  for (int v = 0; v < network_.size(); ++v) {
+    if (v % 64 == 0 && should_stop()) return -kInfinity;
+    bound += Send(v, /*forwards=*/true);
+    Decode(v);
+    magnitude += Magnitude(v) + std::abs(static_cast<double>(bound));
+  }
+  rounding_error_ = 4 * std::numeric_limits<double>::epsilon() * magnitude;
+  return static_cast<double>(bound) - rounding_error_;
+}
+
+std::span<double> MessagePassing::Gather(int v) {
+  const std::span belief = std::span(beliefs_).subspan(first_value_[v], Belief(v).size());
+  std::ranges::copy(Slice(priced_costs_, v), belief.begin());
+  for (int arc = 0; arc < std::ssize(links_[v]); ++arc) AddTo(belief, MessageTo(v, arc));
+  return belief;
+}
+
+// Shares out the belief of `v` among the edges ahead of it. Returns the least cost of those edges
+// and of the share that stays.
+double MessagePassing::Send(int v, bool forwards) {
+  const std::vector<Arc>& arcs = network_.variables[v].arcs;
+  const std::span<const double> belief = Gather(v);
+  const auto is_ahead = [&](const Arc& arc) { return (arc.to > v) == forwards; };
+  const auto ahead = std::ranges::count_if(arcs, is_ahead);
+  const auto shares = std::max({ahead, std::ssize(arcs) - ahead, std::ptrdiff_t{1}});
+  const double share = 1 / static_cast<double>(shares);
+  double bound = static_cast<double>(shares - ahead) * share * std::ranges::min(belief);
+  for (int arc = 0; arc < std::ssize(arcs); ++arc) {
+    if (!is_ahead(arcs[arc])) continue;
+    const Table& table = *arcs[arc].table;
+    const std::span<const double> in = MessageTo(v, arc);
+    const std::span out = std::span(messages_).subspan(links_[v][arc].out, table.columns);
+    std::ranges::fill(out, kInfinity);
+    for (int value = 0; value < table.rows; ++value) {
+      LowerTo(out, (share * belief[value]) - in[value], table.Row(value));
+    }
+    const double least = std::ranges::min(out);
+    for (double& message : out) message -= least;
+    bound += least;
+  }
+  return bound;
+}
+
+// Chooses the value of `v`, given the choices before it and the messages from those after.
+void MessagePassing::Decode(int v) {
+  const std::vector<Arc>& arcs = network_.variables[v].arcs;
+  const std::span<const double> costs = Slice(priced_costs_, v);
+  scratch_.assign(costs.begin(), costs.end());
+  for (int arc = 0; arc < std::ssize(arcs); ++arc) {
+    const auto [to, table] = arcs[arc];
+    AddTo(scratch_, to < v ? table->transposed->Row(assignment_[to]) : MessageTo(v, arc));
+  }
+  assignment_[v] = ArgMin(scratch_);
+}
+
+// The size of the sums at `v` times their length. No message is negative, so the belief is the
+// largest of them.
+double MessagePassing::Magnitude(int v) const {
+  const Variable& variable = network_.variables[v];
+  const size_t terms = variable.arcs.size() + variable.demands.size() + 2;
+  return static_cast<double>(terms) * std::ranges::max(Belief(v));
+}
+
+}  // namespace shardwise::optimise

@@ -1,0 +1,90 @@
+#include "engine/optimise/table.h"
+
+#include <algorithm>
+#include <functional>
+#include <string_view>
+
+namespace shardwise::optimise {
+namespace {
+
+size_t Hash(const std::vector<double>& costs) {
+  const std::string_view bytes(reinterpret_cast<const char*>(costs.data()),
+                               costs.size() * sizeof(double));
+  return std::hash<std::string_view>()(bytes);
+}
+
+bool IsSeparable(const Table& table) {
+  for (int row = 0; row < table.rows; ++row) {
+    for (int column = 0; column < table.columns; ++column) {
+      if (table.At(row, column) == kInfinity) return false;
+      if (table.At(row, column) - table.RowMinimum(row) !=
+          table.At(0, column) - table.RowMinimum(0)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const Table* TablePool::Intern(int rows, int columns, std::vector<double> costs) {
+  for (auto [it, end] = by_hash_.equal_range(Hash(costs)); it != end; ++it) {
+    if (it->second->rows == rows && it->second->costs == costs) return it->second;
+  }
+  std::vector<double> flipped;
+  flipped.reserve(costs.size());
+  for (int column = 0; column < columns; ++column) {
+    for (size_t i = column; i < costs.size(); i += columns) flipped.push_back(costs[i]);
+  }
+  const bool symmetric = rows == columns && flipped == costs;
+  Table* table = Store(rows, columns, std::move(costs));
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): swapped on purpose.
+  Table* transposed = symmetric ? table : Store(columns, rows, std::move(flipped));
+  table->transposed = transposed;
+  transposed->transposed = table;
+  return table;
+}
+
+const Table* TablePool::SelectRows(const Table* table, const std::vector<int>& rows) {
+  const Table*& selection = selections_[{table, rows}];
+  if (selection == nullptr) {
+    std::vector<double> costs;
+    costs.reserve(rows.size() * table->columns);
+    for (const int row : rows) {
+      costs.insert(costs.end(), table->Row(row).begin(), table->Row(row).end());
+    }
+    selection = Intern(static_cast<int>(rows.size()), table->columns, std::move(costs));
+  }
+  return selection;
+}
+
+const Table* TablePool::Sum(const Table* a, const Table* b) {
+  const Table*& sum = sums_[{a, b}];
+  if (sum == nullptr) {
+    std::vector<double> costs = a->costs;
+    AddTo(costs, b->costs);
+    sum = Intern(a->rows, a->columns, std::move(costs));
+  }
+  return sum;
+}
+
+Table* TablePool::Store(int rows, int columns, std::vector<double> costs) {
+  Table& table = tables_.emplace_back();
+  table.rows = rows;
+  table.columns = columns;
+  table.costs = std::move(costs);
+  table.functional = true;
+  for (int row = 0; row < rows; ++row) {
+    table.cheapest_column.push_back(ArgMin(table.Row(row)));
+    if (std::ranges::count(table.Row(row), kInfinity) < columns - 1) table.functional = false;
+  }
+  for (const double cost : table.costs) {
+    if (cost < kInfinity) table.dearest_allowed = std::max(table.dearest_allowed, cost);
+  }
+  table.separable = IsSeparable(table);
+  by_hash_.emplace(Hash(table.costs), &table);
+  return &table;
+}
+
+}  // namespace shardwise::optimise
