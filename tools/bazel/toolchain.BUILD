@@ -4,14 +4,22 @@ gcc_config(name = "config")
 
 filegroup(name = "no_files")
 
-# The environment's folder is named after its pinned packages and is part of every command line, so
-# the compiler's files need not be inputs.
+# The script holds the name of the environment's folder, which is named after its pinned packages, so
+# the compiler's own files need not be inputs.
+filegroup(
+    name = "driver",
+    srcs = [
+        "gcc.sh",
+        "precompiled.h",
+    ],
+)
+
 cc_toolchain(
     name = "gcc",
-    all_files = ":no_files",
-    compiler_files = ":no_files",
+    all_files = ":driver",
+    compiler_files = ":driver",
     dwp_files = ":no_files",
-    linker_files = ":no_files",
+    linker_files = ":driver",
     objcopy_files = ":no_files",
     strip_files = ":no_files",
     toolchain_config = ":config",

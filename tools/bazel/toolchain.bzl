@@ -4,7 +4,7 @@ load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
 load("//:prefix.bzl", "PREFIX")
 
-_TOOLS = ["ar", "cpp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
+_TOOLS = ["ar", "cpp", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
 _COMPILE = [ACTION_NAMES.c_compile, ACTION_NAMES.cpp_compile]
 _LINK = [
     ACTION_NAMES.cpp_link_dynamic_library,
@@ -29,7 +29,8 @@ def _gcc_config_impl(ctx):
         target_libc = "glibc",
         target_system_name = "linux",
         cxx_builtin_include_directories = [PREFIX],
-        tool_paths = [tool_path(name = name, path = tool_prefix + name) for name in _TOOLS],
+        tool_paths = [tool_path(name = "gcc", path = "gcc.sh")] +
+                     [tool_path(name = name, path = tool_prefix + name) for name in _TOOLS],
         features = [
             feature(name = "supports_pic", enabled = True),
             feature(name = "supports_start_end_lib", enabled = True),
