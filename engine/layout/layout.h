@@ -1,0 +1,150 @@
+// How a tensor lies on a mesh: a placement for each axis.
+#ifndef SHARDWISE_ENGINE_LAYOUT_LAYOUT_H_
+#define SHARDWISE_ENGINE_LAYOUT_LAYOUT_H_
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <initializer_list>
+
+#include "engine/base/limits.h"
+#include "engine/layout/mesh.h"
+
+namespace shardwise {
+
+// On bool, sum and max are OR, and product and min are AND.
+enum class Reduce : uint8_t { kSum, kAvg, kMax, kMin, kProduct };
+
+inline constexpr std::array<Reduce, 5> kReductions = {Reduce::kSum, Reduce::kAvg, Reduce::kMax,
+                                                      Reduce::kMin, Reduce::kProduct};
+
+// What the ranks along one axis hold: the whole (R), a piece of a dim (S), or a term of a pending
+// reduction (P).
+class Placement {
+ public:
+  constexpr Placement() = default;
+
+  static constexpr Placement Replicate() { return {}; }
+  // For 0 <= `dim` < kMaxDims.
+  static constexpr Placement Shard(int dim) { return Placement(kFirstShard + dim); }
+  static constexpr Placement Partial(Reduce reduce = Reduce::kSum) {
+    return Placement(1 + static_cast<int>(reduce));
+  }
+
+  constexpr bool is_replicate() const { return code_ == 0; }
+  constexpr bool is_shard() const { return code_ >= kFirstShard; }
+  constexpr bool is_partial() const { return code_ != 0 && code_ < kFirstShard; }
+  constexpr int dim() const { return code_ - kFirstShard; }
+  constexpr Reduce reduce() const { return static_cast<Reduce>(code_ - 1); }
+
+  friend constexpr bool operator==(Placement, Placement) = default;
+
+ private:
+  friend class Layout;
+  static constexpr int kFirstShard = 8;
+
+  constexpr explicit Placement(int code) : code_(code) {}
+
+  uint8_t code_ = 0;
+};
+
+// A placement for each axis and, where several axes split one dim, the turn of each: turn 0 splits
+// the dim, turn 1 splits each piece again. The turns on a dim are always 0, 1, 2... with no gap, so
+// equal layouts have equal bits. The default is R on any mesh.
+class Layout {
+ public:
+  constexpr Layout() = default;
+
+  // Axes split from left to right.
+  constexpr Layout(std::initializer_list<Placement> placements) {
+    int axis = 0;
+    for (const Placement placement : placements) *this = With(axis++, placement);
+  }
+
+  constexpr Placement operator[](int axis) const { return Placement(byte(axis) & kCodeMask); }
+  constexpr int turn(int axis) const { return byte(axis) >> kTurnShift; }
+
+  // The axes that have this placement.
+  constexpr AxisSet AxesWith(Placement placement) const {
+    return AxesOf(~NonZero((bits_ & (kOnes * kCodeMask)) ^ (kOnes * placement.code_)));
+  }
+  constexpr AxisSet AxesSplitting(int dim) const { return AxesWith(Placement::Shard(dim)); }
+  constexpr AxisSet split_axes() const { return AxesOf(NonZero(bits_ & (kOnes * kShardMask))); }
+  constexpr AxisSet partial_axes() const { return AxesOf(NonZero(bits_)) & ~split_axes(); }
+  // The axes whose placement or turn is not that of `other`.
+  constexpr AxisSet AxesUnlike(Layout other) const { return AxesOf(NonZero(bits_ ^ other.bits_)); }
+
+  // Places `axis`, which must be R. A split takes the last turn on its dim.
+  constexpr Layout With(int axis, Placement placement) const {
+    const int turn = placement.is_shard() ? CountAxes(AxesWith(placement)) : 0;
+    return With(axis, placement, turn);
+  }
+  // The same, for a caller that knows the turn.
+  constexpr Layout With(int axis, Placement placement, int turn) const {
+    return Layout(bits_ | static_cast<uint64_t>(placement.code_ | turn << kTurnShift) << 8 * axis);
+  }
+  // Makes `axes` R. The axes that remain on a dim keep their order.
+  Layout Without(AxisSet axes) const;
+  // The same, but faster, where no remaining axis has a later turn than a removed one.
+  constexpr Layout WithoutInnermost(AxisSet axes) const {
+    const uint64_t spread = (axes * kOnes) & 0x8040201008040201;
+    return Layout(bits_ & ~((NonZero(spread) >> 7) * 0xFF));
+  }
+
+  // Whether every dim is split from left to right.
+  bool InDefaultOrder() const;
+  // Pending reductions of two kinds have no one meaning, except sum with avg.
+  bool MixesReductions() const;
+
+  constexpr uint64_t bits() const { return bits_; }
+  friend constexpr bool operator==(Layout, Layout) = default;
+
+  // Faster than std::popcount where the compiler may not assume an instruction for it.
+  static constexpr int CountAxes(AxisSet axes) {
+    constexpr uint64_t kNibbleCounts = 0x4332322132212110;
+    return ((kNibbleCounts >> 4 * (axes & 15)) & 15) + ((kNibbleCounts >> 4 * (axes >> 4)) & 15);
+  }
+
+ private:
+  static constexpr int kTurnShift = 5;
+  static constexpr uint64_t kCodeMask = 0x1F;
+  static constexpr uint64_t kShardMask = 0x18;
+  static constexpr uint64_t kOnes = 0x0101010101010101;
+  static constexpr uint64_t kHighBits = kOnes * 0x80;
+
+  constexpr explicit Layout(uint64_t bits) : bits_(bits) {}
+  constexpr int byte(int axis) const { return static_cast<int>((bits_ >> 8 * axis) & 0xFF); }
+
+  // The high bit of each byte that is not zero.
+  static constexpr uint64_t NonZero(uint64_t bytes) {
+    return (((bytes & ~kHighBits) + ~kHighBits) | bytes) & kHighBits;
+  }
+  // Gathers the high bit of each byte.
+  static constexpr AxisSet AxesOf(uint64_t flags) {
+    return static_cast<AxisSet>((((flags & kHighBits) >> 7) * 0x0102040810204080) >> 56);
+  }
+
+  uint64_t bits_ = 0;
+};
+
+// The axes of a set, lowest first: `for (int axis : EachAxis(axes))`.
+class EachAxis {
+ public:
+  constexpr explicit EachAxis(AxisSet axes) : rest_(axes) {}
+
+  constexpr EachAxis begin() const { return *this; }
+  static constexpr EachAxis end() { return EachAxis(0); }
+  constexpr int operator*() const { return std::countr_zero(rest_); }
+  constexpr void operator++() { rest_ &= rest_ - 1; }
+  friend constexpr bool operator==(EachAxis, EachAxis) = default;
+
+ private:
+  AxisSet rest_;
+};
+
+// The axes that split `dim`, in the order of their turns.
+absl::InlinedVector<int, kMaxAxes> SplitOrder(Layout layout, int dim);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_LAYOUT_LAYOUT_H_

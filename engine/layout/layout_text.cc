@@ -1,0 +1,215 @@
+#include "engine/layout/layout_text.h"
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/layout/tensor_spec.h"
+
+namespace shardwise {
+namespace {
+
+constexpr std::array<std::string_view, 5> kReduceNames = {"sum", "avg", "max", "min", "product"};
+
+struct Spelled {
+  Placement placement;
+  std::optional<int> turn;
+};
+
+// Lower case, without quotes, and without spaces unless they part two words or numbers.
+std::string Normalised(std::string_view text) {
+  std::string normal;
+  bool after_space = false;
+  for (const char c : text) {
+    if (absl::ascii_isspace(c)) {
+      after_space = true;
+    } else if (c != '\'' && c != '"') {
+      const bool parts_words = after_space && !normal.empty() &&
+                               absl::ascii_isalnum(normal.back()) && absl::ascii_isalnum(c);
+      if (parts_words) normal += ' ';
+      normal += absl::ascii_tolower(c);
+      after_space = false;
+    }
+  }
+  return normal;
+}
+
+absl::Status Unknown(std::string_view text) {
+  const std::string hint =
+      DidYouMean(text, {"R", "S(0)", "S(1)", "P(sum)", "P(avg)", "P(max)", "P(min)", "P(product)",
+                        "Replicate()", "Shard(0)", "Shard(1)", "Partial(sum)"});
+  return Invalid("unknown placement ", Quoted(text), ": expected R, S(dim) or P(sum)", hint);
+}
+
+absl::StatusOr<Placement> ParseShard(std::string_view argument, std::string_view text, int dims) {
+  absl::ConsumePrefix(&argument, "dim=");
+  int dim = 0;
+  if (!absl::SimpleAtoi(argument, &dim)) return Unknown(text);
+  if (dims == 0) return Invalid("placement ", Quoted(text), ": a 0-d tensor cannot be split");
+  if (dim < -dims || dim >= dims || dims > kMaxDims) {
+    return Invalid("placement ", Quoted(text), ": dim ", dim, " is out of range for a tensor of ",
+                   Counted(dims, "dim"));
+  }
+  return Placement::Shard(dim < 0 ? dim + dims : dim);
+}
+
+absl::StatusOr<Placement> ParsePartial(std::string_view argument, std::string_view text) {
+  for (const std::string_view prefix :
+       {"reduce_op=", "reduce_type=", "dist.", "reducetype.kred", "reduceop."}) {
+    absl::ConsumePrefix(&argument, prefix);
+  }
+  if (argument.empty()) return Placement::Partial();
+  if (argument == "mean") return Placement::Partial(Reduce::kAvg);
+  if (argument == "prod") return Placement::Partial(Reduce::kProduct);
+  for (const Reduce reduce : kReductions) {
+    if (argument == ToString(reduce)) return Placement::Partial(reduce);
+  }
+  return Invalid("placement ", Quoted(text), ": unknown reduction ", Quoted(argument),
+                 ", expected sum, avg, max, min or product", DidYouMean(argument, kReduceNames));
+}
+
+absl::StatusOr<Spelled> ParseSpelled(std::string_view text, int dims) {
+  const std::string normal = Normalised(text);
+  std::string_view name = normal;
+  absl::ConsumePrefix(&name, "dist.");
+  Spelled spelled;
+  if (const size_t open = name.rfind('['); open != name.npos && absl::ConsumeSuffix(&name, "]")) {
+    if (!absl::SimpleAtoi(name.substr(open + 1), &spelled.turn.emplace())) return Unknown(text);
+    name = name.substr(0, open);
+  }
+  std::string_view argument;
+  if (const size_t open = name.find('('); open != name.npos && absl::ConsumeSuffix(&name, ")")) {
+    argument = name.substr(open + 1);
+    name = name.substr(0, open);
+  }
+  if (name == "s" || name == "shard") {
+    ASSIGN_OR_RETURN(spelled.placement, ParseShard(argument, text, dims));
+    return spelled;
+  }
+  if (spelled.turn) return Invalid("placement ", Quoted(text), ": only a split has a turn");
+  if (name == "p" || name == "partial") {
+    ASSIGN_OR_RETURN(spelled.placement, ParsePartial(argument, text));
+    return spelled;
+  }
+  if ((name == "r" || name == "replicate") && argument.empty()) return spelled;
+  return Unknown(text);
+}
+
+// The turn of `axis`: the one written, or else its place from the left.
+absl::StatusOr<int> TurnOf(absl::Span<const Spelled> spelled, int axis) {
+  const Spelled& own = spelled[axis];
+  int sharing = 0;
+  int to_the_left = 0;
+  for (int other = 0; other < spelled.size(); ++other) {
+    if (spelled[other].placement != own.placement) continue;
+    ++sharing;
+    to_the_left += other < axis;
+    if (spelled[other].turn.has_value() != own.turn.has_value()) {
+      return Invalid("give a turn to every axis that splits dim ", own.placement.dim(),
+                     ", or to none");
+    }
+    if (other != axis && own.turn && spelled[other].turn == own.turn) {
+      return Invalid("two axes have turn ", *own.turn, " on dim ", own.placement.dim());
+    }
+  }
+  const int turn = own.turn.value_or(to_the_left);
+  if (turn >= 0 && turn < sharing) return turn;
+  return Invalid("turn ", turn, " is out of range: dim ", own.placement.dim(), " is split by ",
+                 Counted(sharing, "axis", "axes"), ", and turns count from 0");
+}
+
+// Where the first placement of `text` ends: at a comma, or where the next begins, as in "S(0)RR".
+size_t EndOfPlacement(std::string_view text) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (depth == 0 && text[i] == ',') return i;
+    const bool after_bracket = i > 0 && (text[i - 1] == ')' || text[i - 1] == ']');
+    const bool after_lone_r = i == 1 && text[0] == 'r' && absl::StrContains("rsp", text[i]);
+    if (depth == 0 && absl::ascii_isalpha(text[i]) && (after_bracket || after_lone_r)) return i;
+    if (text[i] == '(' || text[i] == '[') ++depth;
+    if (text[i] == ')' || text[i] == ']') --depth;
+  }
+  return text.size();
+}
+
+}  // namespace
+
+std::string_view ToString(Reduce reduce) { return kReduceNames[static_cast<int>(reduce)]; }
+
+std::string ToString(Placement placement) {
+  if (placement.is_shard()) return absl::StrCat("S(", placement.dim(), ")");
+  if (placement.is_partial()) return absl::StrCat("P(", ToString(placement.reduce()), ")");
+  return "R";
+}
+
+std::string ToString(Layout layout, int axis) {
+  const Placement placement = layout[axis];
+  if (!placement.is_shard() ||
+      layout.WithoutInnermost(0xFF & ~layout.AxesWith(placement)).InDefaultOrder()) {
+    return ToString(placement);
+  }
+  return absl::StrCat(ToString(placement), "[", layout.turn(axis), "]");
+}
+
+std::string ToString(Layout layout, const Mesh& mesh) {
+  std::string text = "[";
+  for (int axis = 0; axis < mesh.axes(); ++axis) {
+    absl::StrAppend(&text, axis == 0 ? "" : ", ", ToString(layout, axis));
+  }
+  return text + "]";
+}
+
+absl::StatusOr<Placement> ParsePlacement(std::string_view text, int dims) {
+  ASSIGN_OR_RETURN(const Spelled spelled, ParseSpelled(text, dims));
+  if (spelled.turn.value_or(0) != 0) {
+    return Invalid("placement ", Quoted(text), ": on one axis the only turn is 0");
+  }
+  return spelled.placement;
+}
+
+absl::StatusOr<Layout> ParseLayout(absl::Span<const std::string_view> placements, int axes,
+                                   int dims) {
+  if (placements.size() != axes || axes > kMaxAxes) {
+    return Invalid("expected ", Counted(axes, "placement"), ", one for each mesh axis, found ",
+                   placements.size());
+  }
+  std::array<Spelled, kMaxAxes> spelled;
+  for (int axis = 0; axis < axes; ++axis) {
+    ASSIGN_OR_RETURN(spelled[axis], ParseSpelled(placements[axis], dims));
+  }
+  Layout layout;
+  for (int axis = 0; axis < axes; ++axis) {
+    int turn = 0;
+    if (spelled[axis].placement.is_shard()) {
+      ASSIGN_OR_RETURN(turn, TurnOf(absl::MakeConstSpan(spelled.data(), axes), axis));
+    }
+    layout = layout.With(axis, spelled[axis].placement, turn);
+  }
+  RETURN_IF_ERROR(CheckLayout(layout, axes, dims));
+  return layout;
+}
+
+absl::StatusOr<Layout> ParseLayout(std::string_view text, int axes, int dims) {
+  const std::string normal = Normalised(text);
+  std::string_view rest = normal;
+  absl::ConsumePrefix(&rest, "placements=");
+  if ((rest.starts_with('(') && rest.ends_with(')')) ||
+      (rest.starts_with('[') && rest.ends_with(']'))) {
+    rest = rest.substr(1, rest.size() - 2);
+  }
+  std::vector<std::string_view> placements;
+  while (!rest.empty()) {
+    placements.push_back(rest.substr(0, EndOfPlacement(rest)));
+    rest.remove_prefix(placements.back().size());
+    absl::ConsumePrefix(&rest, ",");
+  }
+  return ParseLayout(placements, axes, dims);
+}
+
+}  // namespace shardwise

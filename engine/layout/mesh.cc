@@ -1,0 +1,128 @@
+#include "engine/layout/mesh.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+
+namespace shardwise {
+namespace {
+
+// Bounds that no real link comes near, and that keep every cost finite.
+constexpr double kMinBandwidth = 1e-3;
+constexpr double kMaxBandwidth = 1e30;
+constexpr double kMaxLatency = 1e9;
+
+absl::Status CheckShape(const IntList& shape) {
+  if (shape.empty() || shape.size() > kMaxAxes) {
+    return Invalid("a mesh has 1 to ", kMaxAxes, " axes, found ", shape.size());
+  }
+  for (const int64_t size : shape) {
+    if (size < 1) return Invalid("a mesh axis needs at least 1 rank, found ", size);
+  }
+  if (ElementCount(shape) > kMaxRanks) {
+    return Invalid("mesh ", ToString(shape), " is past the limit of ", kMaxRanks, " ranks");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPerAxis(std::string_view key, size_t found, size_t axes) {
+  if (found == 0 || found == axes) return absl::OkStatus();
+  return Invalid("'", key, "' needs one entry per axis: expected ", axes, ", found ", found);
+}
+
+absl::Status CheckLinks(const MeshOptions& options) {
+  RETURN_IF_ERROR(CheckPerAxis("bandwidth", options.bandwidth.size(), options.shape.size()));
+  RETURN_IF_ERROR(CheckPerAxis("latency", options.latency.size(), options.shape.size()));
+  for (const double bandwidth : options.bandwidth) {
+    if (bandwidth >= kMinBandwidth && bandwidth <= kMaxBandwidth) continue;
+    return Invalid("'bandwidth' must be positive, from ", kMinBandwidth, " to ", kMaxBandwidth,
+                   " bytes a second, found ", bandwidth);
+  }
+  for (const double latency : options.latency) {
+    if (latency >= 0 && latency <= kMaxLatency) continue;
+    return Invalid("'latency' must be from 0 to ", kMaxLatency, " seconds, found ", latency);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckNames(const MeshOptions& options) {
+  const std::vector<std::string>& names = options.names;
+  RETURN_IF_ERROR(CheckPerAxis("names", names.size(), options.shape.size()));
+  for (auto name = names.begin(); name != names.end(); ++name) {
+    if (name->empty()) return Invalid("an axis has an empty name");
+    if (std::find(names.begin(), name, *name) != name) {
+      return Invalid("two axes are named ", Quoted(*name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRanks(const MeshOptions& options) {
+  if (options.ranks.empty()) return absl::OkStatus();
+  if (options.ranks.size() != ElementCount(options.shape)) {
+    return Invalid("'ranks' must list the ", ElementCount(options.shape), " ranks of mesh ",
+                   ToString(options.shape), ", found ", options.ranks.size());
+  }
+  std::vector<int64_t> sorted = options.ranks;
+  std::sort(sorted.begin(), sorted.end());
+  if (sorted[0] < 0) return Invalid("'ranks' cannot be negative, found ", sorted[0]);
+  const auto repeated = std::adjacent_find(sorted.begin(), sorted.end());
+  if (repeated != sorted.end()) return Invalid("'ranks' lists rank ", *repeated, " twice");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Mesh> Mesh::Create(MeshOptions options) {
+  RETURN_IF_ERROR(CheckShape(options.shape));
+  RETURN_IF_ERROR(CheckNames(options));
+  RETURN_IF_ERROR(CheckLinks(options));
+  RETURN_IF_ERROR(CheckRanks(options));
+  Mesh mesh;
+  mesh.options_ = std::move(options);
+  return mesh;
+}
+
+std::string Mesh::name(int axis) const {
+  return options_.names.empty() ? absl::StrCat(axis) : options_.names[axis];
+}
+
+int64_t Mesh::GroupSize(AxisSet axes) const {
+  int64_t ranks = 1;
+  for (int axis = 0; axis < this->axes(); ++axis) {
+    if (Contains(axes, axis)) ranks *= size(axis);
+  }
+  return ranks;
+}
+
+Coordinate Mesh::CoordinateAt(int64_t position) const {
+  Coordinate coordinate = {};
+  for (int axis = axes() - 1; axis >= 0; --axis) {
+    coordinate[axis] = position % size(axis);
+    position /= size(axis);
+  }
+  return coordinate;
+}
+
+int64_t Mesh::PositionOf(const Coordinate& coordinate) const {
+  int64_t position = 0;
+  for (int axis = 0; axis < axes(); ++axis) position = position * size(axis) + coordinate[axis];
+  return position;
+}
+
+int64_t Mesh::RankAt(int64_t position) const {
+  return options_.ranks.empty() ? position : options_.ranks[position];
+}
+
+std::optional<int64_t> Mesh::PositionOfRank(int64_t rank) const {
+  const std::vector<int64_t>& ranks = options_.ranks;
+  const int64_t position =
+      ranks.empty() ? rank : std::find(ranks.begin(), ranks.end(), rank) - ranks.begin();
+  if (position < 0 || position >= rank_count()) return std::nullopt;
+  return position;
+}
+
+}  // namespace shardwise

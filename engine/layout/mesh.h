@@ -1,0 +1,74 @@
+// A grid of ranks, and the links along each of its axes.
+#ifndef SHARDWISE_ENGINE_LAYOUT_MESH_H_
+#define SHARDWISE_ENGINE_LAYOUT_MESH_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/base/limits.h"
+#include "engine/layout/shape.h"
+
+namespace shardwise {
+
+inline constexpr double kDefaultBandwidth = 1e11;
+inline constexpr double kDefaultLatency = 5e-6;
+
+// A rank's index along each axis.
+using Coordinate = std::array<int64_t, kMaxAxes>;
+
+// A set of axes: bit `a` stands for axis `a`.
+using AxisSet = unsigned;
+
+constexpr bool Contains(AxisSet axes, int axis) { return (axes >> axis) & 1U; }
+
+// Every list but `shape` may be empty, for the default.
+struct MeshOptions {
+  IntList shape;
+  std::vector<std::string> names;
+  std::vector<double> bandwidth;  // Bytes a second.
+  std::vector<double> latency;    // Seconds.
+  std::vector<int64_t> ranks;     // In row-major order; by default 0, 1, 2 and so on.
+};
+
+class Mesh {
+ public:
+  // One axis of one rank.
+  Mesh() = default;
+
+  static absl::StatusOr<Mesh> Create(MeshOptions options);
+
+  int axes() const { return static_cast<int>(options_.shape.size()); }
+  const IntList& shape() const { return options_.shape; }
+  int64_t size(int axis) const { return options_.shape[axis]; }
+  double bandwidth(int axis) const {
+    return options_.bandwidth.empty() ? kDefaultBandwidth : options_.bandwidth[axis];
+  }
+  double latency(int axis) const {
+    return options_.latency.empty() ? kDefaultLatency : options_.latency[axis];
+  }
+  // The axis's name, or its number if it has none.
+  std::string name(int axis) const;
+  const MeshOptions& options() const { return options_; }
+
+  int64_t rank_count() const { return ElementCount(options_.shape); }
+  // How many ranks take part in a collective over `axes`.
+  int64_t GroupSize(AxisSet axes) const;
+
+  // A position counts the mesh's ranks in row-major order, from 0 to rank_count() - 1.
+  Coordinate CoordinateAt(int64_t position) const;
+  int64_t PositionOf(const Coordinate& coordinate) const;
+  int64_t RankAt(int64_t position) const;
+  // Nothing for a rank outside the mesh.
+  std::optional<int64_t> PositionOfRank(int64_t rank) const;
+
+ private:
+  MeshOptions options_ = {.shape = {1}};
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_LAYOUT_MESH_H_
