@@ -1,0 +1,24 @@
+// Deriving an op's in-place, out and foreach forms.
+#ifndef SHARDWISE_ENGINE_OP_FORMS_H_
+#define SHARDWISE_ENGINE_OP_FORMS_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/op/op.h"
+
+namespace shardwise {
+
+struct DerivedForms {
+  // Those that OpDef::forms names, without their names and aliases.
+  std::vector<std::unique_ptr<Op>> named;
+  // The op of one entry of the in-place forms over lists, if there are any.
+  std::unique_ptr<Op> entry_in_place;
+};
+
+absl::StatusOr<DerivedForms> DeriveForms(const Op& base);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_OP_FORMS_H_

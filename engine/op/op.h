@@ -1,0 +1,84 @@
+// What the engine knows of one op.
+#ifndef SHARDWISE_ENGINE_OP_OP_H_
+#define SHARDWISE_ENGINE_OP_OP_H_
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/op/schema.h"
+
+namespace shardwise {
+
+class Call;
+class Domains;
+class Strategies;
+
+// Refuses what the op refuses, and adds each result's shape and dtype. The other functions of an op
+// see only calls that this one has accepted.
+using InferFn = std::function<absl::Status(Call&)>;
+// Gives the rows of placements that are right on one mesh axis. It must not look at layouts.
+using RuleFn = std::function<void(const Call&, Strategies&)>;
+// Says what the inputs may hold, where that is not every value.
+using DomainFn = std::function<void(const Call&, Domains&)>;
+// Counts floating-point operations, where they outnumber the elements read and written.
+using FlopsFn = std::function<double(const Call&)>;
+
+// An op as its author writes it.
+struct OpDef {
+  std::string schema;
+  InferFn infer;
+  RuleFn rule;  // Without one, the op is replicated and flagged as a fallback.
+  DomainFn domain;
+  FlopsFn flops;
+
+  // The argument that states the first result's whole shape. Each rank passes its local shape.
+  std::string size_argument;
+
+  // Forms to derive: in place ("add_.Tensor"), out ("add.out") and over lists ("_foreach_add.List",
+  // "_foreach_add_.List"). Give a whole schema in place of a name where the derived one would not
+  // be right. A form over lists matches its arguments to this op's by position, and an in-place one
+  // named after a functional one copies that one's arguments.
+  std::vector<std::string> forms;
+
+  // Other frameworks' names for the op, in full: "npu.npu_swiglu.default".
+  std::vector<std::string> aliases;
+
+  // Small calls that prove the rule, as ParseArguments reads them: "f32[6,4], [0], keepdim=True".
+  // Between them they take every branch, and have each optional tensor present and absent.
+  std::vector<std::string> samples;
+};
+
+// An op family's definitions, on their way to a registry.
+using OpList = std::vector<OpDef>;
+
+enum class Form : uint8_t {
+  kPlain,
+  kInPlace,
+  kOut,
+  kEntrywise,  // Runs another op on each entry of its lists, independently.
+};
+
+// An op as a registry holds it.
+struct Op {
+  // The shortest name that finds it: "add" for the first overload, then "add.Scalar".
+  std::string name;
+  // Its name and overload, with the namespace unless that is aten: "add.Tensor". Kernels go by it.
+  std::string id;
+  std::vector<std::string> aliases;
+  Schema schema;
+  Form form = Form::kPlain;
+  // For a derived form, the op that it comes from; for kEntrywise, the op of one entry.
+  const Op* base = nullptr;
+  OpDef own_def;  // Empty for a derived form.
+
+  // The op that was written by hand: this one, or the one that it derives from.
+  const Op& origin() const { return base == nullptr ? *this : base->origin(); }
+  const OpDef& def() const { return origin().own_def; }
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_OP_OP_H_

@@ -1,0 +1,220 @@
+#include "engine/op/registry.h"
+
+#include <algorithm>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/op/forms.h"
+#include "engine/op/infer.h"
+
+namespace shardwise {
+namespace {
+
+using Overloads = absl::InlinedVector<const Op*, 2>;
+
+struct NameHash {
+  using is_transparent = void;  // NOLINT(readability-identifier-naming): the standard's name.
+  size_t operator()(std::string_view name) const { return std::hash<std::string_view>()(name); }
+};
+
+std::string Dotted(std::string_view first, std::string_view second) {
+  return absl::StrCat(first, first.empty() || second.empty() ? "" : ".", second);
+}
+
+std::string_view OverloadName(const Schema& schema) {
+  return schema.overload.empty() ? "default" : std::string_view(schema.overload);
+}
+
+// What Op::id would be if default overloads were spelled out: a name for this op and no other.
+std::string ExactName(const Schema& schema) {
+  const std::string_view space = schema.space == "aten" ? "" : std::string_view(schema.space);
+  return Dotted(Dotted(space, schema.name), OverloadName(schema));
+}
+
+void FillInNames(Op& op) {
+  const Schema& schema = op.schema;
+  op.id = absl::StripSuffix(ExactName(schema), ".default");
+  if (!schema.space.empty()) {
+    op.aliases.push_back(absl::StrCat(schema.space, ".", schema.name, ".", OverloadName(schema)));
+  }
+  op.aliases.insert(op.aliases.end(), op.own_def.aliases.begin(), op.own_def.aliases.end());
+}
+
+absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
+  auto op = std::make_unique<Op>();
+  absl::StatusOr<Schema> schema = ParseSchema(def.schema);
+  if (!schema.ok()) return Within(absl::StrCat("schema ", Quoted(def.schema)), schema.status());
+  op->schema = *std::move(schema);
+  if (!def.infer) def.infer = InferDeclared;
+  if (!def.size_argument.empty()) {
+    const int position = op->schema.Find(def.size_argument);
+    if (position < 0 || op->schema.arguments[position].type != Type::kInt ||
+        !op->schema.arguments[position].is_list || op->schema.results.empty()) {
+      return Invalid(op->schema.name, ": the size argument ", Quoted(def.size_argument),
+                     " must be a list of integers that gives a result's shape");
+    }
+  }
+  op->own_def = std::move(def);
+  FillInNames(*op);
+  return op;
+}
+
+}  // namespace
+
+struct Registry::Index {
+  std::vector<std::unique_ptr<Op>> owned;
+  std::vector<const Op*> listed;
+  std::unordered_map<std::string, Overloads, NameHash, std::equal_to<>> by_name;
+
+  const Overloads* Lookup(std::string_view name) const {
+    auto found = by_name.find(name);
+    if (found != by_name.end()) return &found->second;
+    const std::string_view trimmed = absl::StripAsciiWhitespace(name);
+    found =
+        by_name.find(absl::StrReplaceAll(absl::StripPrefix(trimmed, "torch.ops."), {{"::", "."}}));
+    return found == by_name.end() ? nullptr : &found->second;
+  }
+
+  // The op that has this one's exact name.
+  const Op* Holder(const Op& op) const {
+    const auto found = by_name.find(ExactName(op.schema));
+    return found == by_name.end() ? nullptr : found->second[0];
+  }
+
+  absl::Status CheckFree(const Op& op, bool replace) const {
+    const Op* holder = Holder(op);
+    if (holder != nullptr && !replace) return Invalid("op ", Quoted(op.id), " exists already");
+    for (const std::string& alias : op.own_def.aliases) {
+      const auto found = by_name.find(alias);
+      if (found == by_name.end() || found->second[0] == holder) continue;
+      return Invalid("alias ", Quoted(alias), " already names ", Quoted(found->second[0]->id));
+    }
+    return absl::OkStatus();
+  }
+
+  // Lists `op` under a name that overloads share, unless another namespace has that name.
+  // Returns whether the name finds `op` first.
+  bool Claim(std::string_view name, const Op& op) {
+    Overloads& overloads = by_name[std::string(name)];
+    if (!overloads.empty() && overloads[0]->schema.space != op.schema.space) return false;
+    if (std::find(overloads.begin(), overloads.end(), &op) == overloads.end()) {
+      overloads.push_back(&op);
+    }
+    return overloads[0] == &op;
+  }
+
+  void Supersede(const Op* old, Op& op) {
+    for (const std::string& alias : old->aliases) {
+      if (std::find(op.aliases.begin(), op.aliases.end(), alias) == op.aliases.end()) {
+        op.aliases.push_back(alias);
+      }
+    }
+    const Op* successor = &op;
+    std::replace(listed.begin(), listed.end(), old, successor);
+    for (auto& [name, overloads] : by_name) {
+      std::replace(overloads.begin(), overloads.end(), old, successor);
+    }
+  }
+
+  void Enter(std::unique_ptr<Op> owner) {
+    Op& op = *owned.emplace_back(std::move(owner));
+    if (const Op* old = Holder(op)) {
+      Supersede(old, op);
+    } else {
+      listed.push_back(&op);
+    }
+    op.name = ExactName(op.schema);
+    by_name[op.name] = {&op};
+    if (Claim(op.schema.name, op)) op.name = op.schema.name;
+    for (const std::string& alias : op.aliases) {
+      Claim(alias, op);
+      if (std::count(alias.begin(), alias.end(), '.') == 2) {
+        Claim(std::string_view(alias).substr(0, alias.rfind('.')), op);
+      }
+    }
+  }
+};
+
+Registry::Registry() : index_(std::make_unique<Index>()) {}
+Registry::Registry(Registry&& other) noexcept = default;
+Registry& Registry::operator=(Registry&& other) noexcept = default;
+Registry::~Registry() = default;
+
+absl::Status Registry::Insert(OpDef def, bool replace) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(std::move(def)));
+  RETURN_IF_ERROR(index_->CheckFree(*op, replace));
+  ASSIGN_OR_RETURN(DerivedForms forms, Within(op->id, DeriveForms(*op)));
+  for (const std::unique_ptr<Op>& form : forms.named) {
+    FillInNames(*form);
+    if (form->id == op->id) return Invalid(op->id, ": a form needs a name of its own");
+    RETURN_IF_ERROR(index_->CheckFree(*form, replace));
+  }
+  index_->Enter(std::move(op));
+  for (std::unique_ptr<Op>& form : forms.named) index_->Enter(std::move(form));
+  if (forms.entry_in_place != nullptr) index_->owned.push_back(std::move(forms.entry_in_place));
+  return absl::OkStatus();
+}
+
+absl::Status Registry::Add(OpDef def) { return Insert(std::move(def), /*replace=*/false); }
+
+absl::Status Registry::AddAll(OpList defs) {
+  index_->by_name.reserve(index_->by_name.size() + 8 * defs.size());
+  for (OpDef& def : defs) RETURN_IF_ERROR(Add(std::move(def)));
+  return absl::OkStatus();
+}
+
+absl::Status Registry::Replace(OpDef def) { return Insert(std::move(def), /*replace=*/true); }
+
+absl::Status Registry::SetRule(const Op& op, RuleFn rule) {
+  if (op.base != nullptr) {
+    return Invalid(op.name, " takes its rule from ", op.origin().name, "; change that one's");
+  }
+  for (const std::unique_ptr<Op>& owned : index_->owned) {
+    if (owned.get() != &op) continue;
+    owned->own_def.rule = std::move(rule);
+    return absl::OkStatus();
+  }
+  return Invalid(op.name, " is not in this registry");
+}
+
+absl::Span<const Op* const> Registry::ops() const { return index_->listed; }
+
+absl::StatusOr<absl::Span<const Op* const>> Registry::Find(std::string_view name) const {
+  if (const Overloads* overloads = index_->Lookup(name)) return absl::MakeConstSpan(*overloads);
+  std::vector<std::string_view> names;
+  for (const Op* op : ops()) {
+    names.push_back(op->name);
+    names.insert(names.end(), op->aliases.begin(), op->aliases.end());
+  }
+  const std::string dotted = absl::StrReplaceAll(name, {{"torch.ops.", ""}, {"::", "."}});
+  return absl::NotFoundError(absl::StrCat("unknown op ", Quoted(name), DidYouMean(dotted, names)));
+}
+
+absl::StatusOr<Call> Registry::Bind(const Request& request) const {
+  const Overloads* overloads = index_->Lookup(request.op);
+  if (overloads == nullptr) {
+    if (request.schema.empty()) {
+      return absl::NotFoundError(absl::StrCat(Find(request.op).status().message(),
+                                              " (an op that is not registered needs a 'schema')"));
+    }
+    ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp({.schema = request.schema}));
+    op->name = op->id = request.op;
+    return Call::Bind(std::move(op), request);
+  }
+  absl::StatusOr<Call> first = Call::Bind(*(*overloads)[0], request);
+  for (int i = 1; i < overloads->size() && !first.ok(); ++i) {
+    absl::StatusOr<Call> other = Call::Bind(*(*overloads)[i], request);
+    if (other.ok()) return other;
+    // An overload that took the arguments and then found fault with them is the one that was meant.
+    if (IsMismatch(first.status()) && !IsMismatch(other.status())) first = std::move(other);
+  }
+  return first;
+}
+
+}  // namespace shardwise

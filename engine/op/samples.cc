@@ -1,0 +1,53 @@
+#include "engine/op/samples.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/op/value_text.h"
+
+namespace shardwise {
+namespace {
+
+constexpr int kSampleEntries = 2;
+
+// The request of a derived form that does what `sample`, a call of its op, does.
+Request AsForm(const Op& form, const Call& sample) {
+  Request request;
+  const int inherited = static_cast<int>(sample.schema().arguments.size());
+  for (int position = 0; position < form.schema.arguments.size(); ++position) {
+    if (position >= inherited) {
+      const int result = position - inherited;
+      const bool exists = result < sample.outputs().size() && sample.outputs()[result];
+      request.args.push_back(exists ? Value(sample.output(result)) : Value());
+      continue;
+    }
+    Value argument = sample.Argument(position);
+    if (form.schema.arguments[position].is_list && !sample.schema().arguments[position].is_list) {
+      argument = Value::List(argument.is_none() ? 0 : kSampleEntries, argument);
+    }
+    request.args.push_back(std::move(argument));
+  }
+  return request;
+}
+
+absl::StatusOr<Call> BindSample(const Op& op, std::string_view text) {
+  Request request;
+  RETURN_IF_ERROR(ParseArguments(text, /*axes=*/1, request));
+  return Call::Bind(op, request);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Call>> SampleCalls(const Op& op) {
+  std::vector<Call> calls;
+  for (const std::string& text : op.def().samples) {
+    absl::StatusOr<Call> call = BindSample(op.origin(), text);
+    if (!call.ok()) return Within(absl::StrCat("sample ", Quoted(text)), call.status());
+    if (op.base != nullptr) call = Call::Bind(op, AsForm(op, *call));
+    if (call.ok()) calls.push_back(*std::move(call));
+  }
+  return calls;
+}
+
+}  // namespace shardwise

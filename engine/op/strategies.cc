@@ -1,0 +1,232 @@
+// Writing rows, and the checks that every row passes. algebra.cc and factors.cc derive rows.
+#include "engine/op/strategies.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+
+namespace shardwise {
+namespace {
+
+// Whether a number that every rank has whole can be read as this pending reduction.
+bool ConstantPassesFor(double constant, Reduce reduce) {
+  if (reduce == Reduce::kSum) return constant == 0;
+  return reduce != Reduce::kProduct || constant == 1 || constant == 0;
+}
+
+absl::Status UnknownOperand(const Call& call, Operand operand) {
+  if (operand.index >= 0 && call.Find(Operand(operand.name))) {
+    return Invalid(Quoted(operand.name), " has no entry ", operand.index);
+  }
+  std::vector<std::string_view> names = {"result"};
+  for (const Parameter& argument : call.schema().arguments) names.push_back(argument.name);
+  for (const Parameter& result : call.schema().results) names.push_back(result.name);
+  return Invalid("no operand is named ", Quoted(operand.name), DidYouMean(operand.name, names));
+}
+
+}  // namespace
+
+RowBuilder& RowBuilder::SetSlot(int slot, Placement placement) {
+  Strategies& s = strategies_;
+  if (slot < 0 || slot >= s.call_.slots().size()) {
+    s.Fail(Invalid("there is no slot ", slot));
+    return *this;
+  }
+  const Slot& tensor = s.call_.slots()[slot];
+  const bool is_input = slot < s.call_.inputs().size();
+  s.names_input_ |= is_input;
+  if (!tensor) return *this;
+  s.places_input_ |= is_input;
+  s.Current()[slot] = placement;
+  s.is_impossible_ |= placement.is_shard() && placement.dim() >= tensor->dims();
+  s.is_impossible_ |= placement == Placement::Partial(Reduce::kAvg) && !IsFloating(tensor->dtype);
+  return *this;
+}
+
+RowBuilder& RowBuilder::Set(Placement placement, Operands operands) {
+  Strategies& s = strategies_;
+  for (const Operand operand : operands) {
+    const SlotRange slots = s.Resolve(operand);
+    for (int slot = slots.first; slot < slots.end(); ++slot) SetSlot(slot, placement);
+    if (slots.count != 0 || s.call_.schema().Find(operand.name) < 0) continue;
+    s.names_input_ = true;
+    if (const std::optional<double> constant = s.call_.Number(operand.name)) {
+      s.is_impossible_ |=
+          placement.is_partial() && !ConstantPassesFor(*constant, placement.reduce());
+    }
+  }
+  return *this;
+}
+
+RowBuilder& RowBuilder::Shard(int dim, Operands operands) {
+  Strategies& s = strategies_;
+  for (const Operand operand : operands) {
+    const SlotRange slots = s.Resolve(operand);
+    // A number is a 0-d tensor, with no dim to split.
+    s.is_impossible_ |=
+        slots.count == 0 && s.call_.Has(operand.name) && s.call_.Number(operand.name);
+    for (int slot = slots.first; slot < slots.end(); ++slot) {
+      const Slot& tensor = s.call_.slots()[slot];
+      const int wrapped = dim < 0 && tensor ? dim + tensor->dims() : dim;
+      const bool exists = wrapped >= 0 && wrapped < kMaxDims;
+      s.is_impossible_ |= tensor && !exists;
+      SetSlot(slot, exists ? Placement::Shard(wrapped) : Placement());
+    }
+  }
+  return *this;
+}
+
+RowBuilder& RowBuilder::Partial(Reduce reduce, Operands operands) {
+  return Set(Placement::Partial(reduce), operands);
+}
+
+RowBuilder& RowBuilder::ShardBroadcast(int dim, const Shape& shape, Operands operands) {
+  Strategies& s = strategies_;
+  const int dims = static_cast<int>(shape.size());
+  const int from_end = dim < 0 ? dim : dim - dims;
+  if (from_end < -dims || from_end >= 0) {
+    s.is_impossible_ = true;
+    return *this;
+  }
+  for (const Operand operand : operands) {
+    const SlotRange slots = s.Resolve(operand);
+    for (int slot = slots.first; slot < slots.end(); ++slot) {
+      const Slot& tensor = s.call_.slots()[slot];
+      if (tensor && tensor->dims() >= -from_end &&
+          tensor->size(from_end) == shape[dims + from_end]) {
+        SetSlot(slot, Placement::Shard(tensor->dims() + from_end));
+      }
+    }
+  }
+  return *this;
+}
+
+RowBuilder& RowBuilder::Require(Condition::Kind kind, Operand operand, int64_t other) {
+  Strategies& s = strategies_;
+  const SlotRange slots = s.Resolve(operand);
+  for (int slot = slots.first; slot < slots.end() && !s.is_impossible_; ++slot) {
+    const Placement placement = s.Current()[slot];
+    if (!placement.is_shard()) continue;
+    const int64_t size = s.call_.slots()[slot]->shape[placement.dim()];
+    s.rows_.conditions_.push_back({kind, slot, placement.dim(), size, other});
+    ++s.rows_.notes_.back().conditions;
+  }
+  return *this;
+}
+
+RowBuilder& RowBuilder::Even(Operand operand) {
+  return Require(Condition::Kind::kEven, operand, 0);
+}
+
+RowBuilder& RowBuilder::Aligned(Operand operand, int64_t other_size) {
+  return Require(Condition::Kind::kAligned, operand, other_size);
+}
+
+RowBuilder& RowBuilder::AtLeast(Operand operand, int64_t piece) {
+  return Require(Condition::Kind::kAtLeast, operand, piece);
+}
+
+RowBuilder& RowBuilder::Rewriting(const Rewrite& rewrite) {
+  strategies_.rows_.notes_.back().rewrite = &rewrite;
+  return *this;
+}
+
+SlotRange Strategies::Resolve(Operand operand) {
+  const std::optional<SlotRange> slots = call_.Find(operand);
+  if (!slots) Fail(UnknownOperand(call_, operand));
+  return slots.value_or(SlotRange());
+}
+
+absl::Span<Placement> Strategies::Current() {
+  return absl::MakeSpan(rows_.placements_).last(rows_.width_);
+}
+
+RowBuilder Strategies::Row() {
+  EndRow();
+  rows_.placements_.resize(rows_.placements_.size() + rows_.width_);
+  rows_.notes_.push_back({.first_condition = static_cast<int>(rows_.conditions_.size())});
+  is_open_ = true;
+  is_impossible_ = names_input_ = places_input_ = false;
+  return RowBuilder(*this);
+}
+
+// Fits the row to a derived form, and says whether the form can take it.
+bool Strategies::Completes(absl::Span<Placement> row) const {
+  const int inputs = static_cast<int>(call_.inputs().size());
+  for (const Write& write : call_.writes()) {
+    if (write.output < 0) continue;
+    Placement& before = row[write.input];
+    const Placement after = row[inputs + write.output];
+    if (call_.op().form == Form::kOut &&
+        write.input >=
+            call_.SlotsOfArgument(static_cast<int>(call_.op().origin().schema.arguments.size()) - 1)
+                .end()) {
+      before = after;
+    }
+    if (before == after) continue;
+    // A call over lists returns nothing, so it has no way to say that a placement changed.
+    if (call_.is_entry()) return false;
+    if (call_.op().form == Form::kInPlace && (before.is_shard() || after.is_shard())) return false;
+  }
+  for (int input = 0; call_.is_entry() && input < inputs; ++input) {
+    if (call_.IsShared(input) && !row[input].is_replicate()) return false;
+  }
+  return true;
+}
+
+bool Strategies::RepeatsEarlier(absl::Span<const Placement> row) const {
+  for (int earlier = 0; earlier + 1 < rows_.size(); ++earlier) {
+    if (rows_.rewrite(earlier) == nullptr && rows_.conditions(earlier).empty() &&
+        std::equal(row.begin(), row.end(), rows_[earlier].begin())) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void Strategies::EndRow() {
+  if (!std::exchange(is_open_, false)) return;
+  Rows::Notes& notes = rows_.notes_.back();
+  if (call_.is_entry() && notes.rewrite != nullptr) {
+    // The entries share one local call, so none can have a rewrite of its own.
+    is_impossible_ |= notes.conditions == 0;
+    notes.rewrite = nullptr;
+  }
+  const bool is_void = names_input_ && !places_input_;
+  if (!is_impossible_ && !is_void && Completes(Current()) && !RepeatsEarlier(Current())) return;
+  rows_.conditions_.resize(notes.first_condition);
+  rows_.placements_.resize(rows_.placements_.size() - rows_.width_);
+  rows_.notes_.pop_back();
+}
+
+Strategies& Strategies::Pointwise() {
+  const absl::Span<const Slot> slots = call_.slots();
+  const absl::Span<const Slot> leading = call_.outputs().empty() ? slots : call_.outputs();
+  if (leading.empty() || !leading[0]) return *this;
+  const Shape& shape = leading[0]->shape;
+  for (int from_end = -leading[0]->dims(); from_end < 0; ++from_end) {
+    RowBuilder row = Row();
+    for (int slot = 0; slot < slots.size(); ++slot) {
+      const Slot& tensor = slots[slot];
+      if (tensor && tensor->dims() >= -from_end &&
+          tensor->size(from_end) == shape.end()[from_end]) {
+        row.SetSlot(slot, Placement::Shard(tensor->dims() + from_end));
+      }
+    }
+  }
+  return *this;
+}
+
+Strategies& Strategies::Fail(const absl::Status& status) {
+  status_.Update(status);
+  return *this;
+}
+
+absl::Status Strategies::Finish() {
+  EndRow();
+  return status_.ok() ? call_.misuse() : status_;
+}
+
+}  // namespace shardwise
