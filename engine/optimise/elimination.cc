@@ -26,10 +26,7 @@ std::vector<Change> Eliminator::Solve(const std::vector<Choice>& choices, const 
   const double cutoff = Fill(choices, present) * (1 + 1e-9);
   for (const Choice& choice : choices) index_[choice.variable] = -1;
   for (const int i : order_) {
-    if (should_stop()) {
-      was_exact_ = false;
-      return {};
-    }
+    if (should_stop()) return {};
     Eliminate(i, cutoff);
   }
   std::vector<Change> changes;
@@ -67,7 +64,6 @@ void Eliminator::Order(double budget) {
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
   for (int i = 0; i < count_; ++i) queue.emplace(Weigh(i), i);
   order_.clear();
-  was_exact_ = true;
   while (!queue.empty()) {
     auto [weight, i] = queue.top();
     queue.pop();
@@ -80,7 +76,6 @@ void Eliminator::Order(double budget) {
       i = std::ranges::max(buckets_[i].neighbours, {},
                            [&](int j) { return buckets_[j].neighbours.size(); });
       buckets_[i].rank = kKept;
-      was_exact_ = false;
     }
     Detach(i, affordable);
     for (const int j : buckets_[i].neighbours) queue.emplace(Weigh(j), j);
@@ -93,8 +88,9 @@ void Eliminator::Order(double budget) {
 }
 
 double Eliminator::Weigh(int i) {
+  constexpr int kEnough = 40;  // So many neighbours are past any budget, and a hub has thousands.
   double weight = buckets_[i].size;
-  for (const int j : buckets_[i].neighbours | std::views::take(40)) weight *= buckets_[j].size;
+  for (const int j : buckets_[i].neighbours | std::views::take(kEnough)) weight *= buckets_[j].size;
   return buckets_[i].weight = weight;
 }
 
@@ -193,20 +189,16 @@ void Eliminator::OpenCursors(const Bucket& bucket) {
 }
 
 // Lowers `out`, which runs over the last neighbour's values, to the least cost of the bucket.
+// The cursors that run over them too come last, and there is one at least.
 void Eliminator::Minimise(const Bucket& bucket, double cutoff, std::span<double> out) {
   size_t steps = 0;
   for (int value = 0; value < bucket.size; ++value) {
     const auto row_of = [&](const Cursor& c) { return c.costs + (value * c.first_stride); };
     double offset = bucket.costs[value];
     auto cursor = cursors_.begin();
-    for (; cursor != cursors_.end() && !cursor->has_last; ++cursor) offset += *row_of(*cursor);
+    for (; !cursor->has_last; ++cursor) offset += *row_of(*cursor);
     steps += 4;
     if (offset > cutoff) continue;
-    // The last neighbour may have come through a choice that was then kept, and be in no factor.
-    if (cursor == cursors_.end()) {
-      for (double& cost : out) cost = std::min(cost, offset);
-      continue;
-    }
     std::span<const double> row(row_of(*cursor), out.size());
     if (++cursor != cursors_.end()) {
       sum_.assign(row.begin(), row.end());

@@ -15,18 +15,6 @@ namespace shardwise::optimise {
 // Stands in for an infinite cost where a search has to prefer fewer of them to more.
 inline constexpr double kProhibitive = 1e80;
 
-// A variable that is free to change.
-struct Choice {
-  int variable = 0;
-  std::vector<int> values;    // Those it may take, the present one first, which wins ties.
-  std::vector<double> costs;  // For each of those, in place of the variable's own.
-};
-
-struct Change {
-  int variable = 0;
-  int value = 0;
-};
-
 class Eliminator {
  public:
   // `network` must outlive this.
@@ -36,9 +24,6 @@ class Eliminator {
   // `budget` steps spent on any one variable. Memory rows play no part. None, if it was stopped.
   std::vector<Change> Solve(const std::vector<Choice>& choices, const Assignment& present,
                             double budget, const ShouldStop& should_stop);
-
-  // Whether the last Solve ran to its end with every choice left free.
-  bool was_exact() const { return was_exact_; }
 
   // A count of the steps taken so far, to share out effort by without reading a clock.
   double work() const { return work_; }
@@ -52,7 +37,7 @@ class Eliminator {
   };
   struct Bucket {
     int size = 0;
-    int rank = 0;  // In the order of elimination, or -1 if it keeps its value.
+    int rank = 0;  // In the order of elimination, or negative if it has no place there.
     int pick = 0;
     double weight = 0;  // The steps that it would take to eliminate now.
     std::vector<int> neighbours;
@@ -91,7 +76,6 @@ class Eliminator {
   std::vector<int> digits_;
   std::vector<int> merged_;
   std::vector<double> sum_;
-  bool was_exact_ = false;
   double work_ = 0;
 };
 

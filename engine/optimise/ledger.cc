@@ -78,27 +78,15 @@ void Ledger::AddPrices(Choice& choice, double scale) const {
 }
 
 bool Ledger::TryBook(std::span<const Change> changes, const Assignment& present, double allowance) {
-  steps_.assign(accounts_.size() + 1, 0);
-  ForEachShift(network_, changes, present, [&](const Demand& demand, double amount) {
-    steps_[accounts_before_[demand.first]] += amount;
-    steps_[accounts_before_[demand.last]] -= amount;
-  });
-  double amount = 0;
-  double charge = 0;
-  for (size_t i = 0; i < accounts_.size(); ++i) {
-    amount += steps_[i];
-    if (amount != 0) charge += ExtraCharge(accounts_[i], amount);
+  while (ExtraCharge(changes, present) <= allowance) {
+    Book(changes, present, 1);
+    if (!hard_ || Fits()) return true;
+    const size_t watched = accounts_.size();
+    Watch(WorstRows(excess_));
+    if (accounts_.size() == watched) return true;
+    Book(changes, present, -1);  // It overflows a row that nobody was watching, so think again.
   }
-  if (charge > allowance) return false;
-
-  Book(changes, present, 1);
-  if (!hard_) return true;
-  const size_t watched = accounts_.size();
-  const std::vector<int> worst = WorstRows(excess_);
-  if (!worst.empty()) Watch(worst);
-  if (accounts_.size() == watched) return true;
-  Book(changes, present, -1);  // It overflows a row that nobody was watching, so think again.
-  return TryBook(changes, present, allowance);
+  return false;
 }
 
 std::span<const Ledger::Account> Ledger::AccountsOf(const Demand& demand) const {
@@ -117,6 +105,21 @@ double Ledger::ExtraCharge(const Account& account, double amount) const {
   const double before = MarginalPrice(account);
   const double after = std::max(0.0, account.price + (stiffness_ * (account.excess + amount)));
   return (after - before) * (after + before) * (0.5 / stiffness_);
+}
+
+double Ledger::ExtraCharge(std::span<const Change> changes, const Assignment& present) {
+  steps_.assign(accounts_.size() + 1, 0);
+  ForEachShift(network_, changes, present, [&](const Demand& demand, double amount) {
+    steps_[accounts_before_[demand.first]] += amount;
+    steps_[accounts_before_[demand.last]] -= amount;
+  });
+  double amount = 0;
+  double charge = 0;
+  for (size_t i = 0; i < accounts_.size(); ++i) {
+    amount += steps_[i];
+    if (amount != 0) charge += ExtraCharge(accounts_[i], amount);
+  }
+  return charge;
 }
 
 void Ledger::Watch(const std::vector<int>& rows) {

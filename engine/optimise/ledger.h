@@ -10,7 +10,6 @@
 #include <span>
 #include <vector>
 
-#include "engine/optimise/elimination.h"
 #include "engine/optimise/network.h"
 
 namespace shardwise::optimise {
@@ -53,6 +52,7 @@ class Ledger {
   std::span<const Account> AccountsOf(const Demand& demand) const;
   double MarginalPrice(const Account& account) const;
   double ExtraCharge(const Account& account, double amount) const;
+  double ExtraCharge(std::span<const Change> changes, const Assignment& present);
   void Watch(const std::vector<int>& rows);
   void Book(std::span<const Change> changes, const Assignment& present, double sign);
 

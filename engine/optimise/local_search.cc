@@ -5,6 +5,15 @@
 #include <utility>
 
 namespace shardwise::optimise {
+namespace {
+
+// No one shape of region suits every graph, so each draws its own from these ranges: how many
+// variables, how many values for each, and how many steps to spend on eliminating one.
+constexpr Range kRegionSize = {8, 300};
+constexpr Range kShortlistSize = {4, 40};
+constexpr Range kBudget = {1'000, 30'000};
+
+}  // namespace
 
 LocalSearch::LocalSearch(const Network& network, const MessagePassing& guide, Random& random,
                          const ShouldStop& should_stop)
@@ -23,34 +32,32 @@ void LocalSearch::Reset(const Assignment& assignment) {
 
 void LocalSearch::Sweep() {
   std::vector<int> seeds(network_.size());
-  for (int v = 0; v < network_.size(); ++v) {
-    seeds[v] = std::exchange(seeds[random_.Below(v + 1)], v);
-  }
+  std::iota(seeds.begin(), seeds.end(), 0);
+  random_.DrawToFront(seeds, network_.size());
   std::vector<bool> covered(network_.size());
   int visits = 0;
   for (const int seed : seeds) {
     if (covered[seed]) continue;
     if (should_stop_() || visits > 1.5 * network_.size()) return;
-    const int size = static_cast<int>(random_.Scale(8, 300));
-    const int values = static_cast<int>(random_.Scale(4, 40));
+    const int size = static_cast<int>(random_.Scale(kRegionSize));
+    const int values = static_cast<int>(random_.Scale(kShortlistSize));
     std::vector<Choice> choices;
     for (const int v : GrowRegion(seed, size)) {
       covered[v] = true;
       ++visits;
       if (network_.variables[v].size() > 1) choices.push_back(Shortlist(v, values));
     }
-    Improve(choices, random_.Scale(1000, 30000));
+    Improve(choices, random_.Scale(kBudget));
   }
 }
 
 void LocalSearch::Fuse(const Assignment& other) {
   std::vector<Choice> choices;
-  std::vector<Change> differences;
   for (int v = 0; v < network_.size(); ++v) {
     if (other[v] == assignment_[v]) continue;
     choices.push_back({.variable = v, .values = {assignment_[v], other[v]}});
   }
-  Improve(choices, 1024);
+  Improve(choices, kBudget.low);
 }
 
 // A connected set of variables around `seed`. Growth from a random one of them at each step keeps
@@ -90,10 +97,10 @@ Choice LocalSearch::Shortlist(int v, int count) {
   if (count < size) {
     const std::span<const double> belief = guide_.Belief(v);
     const int believed = count - (count / 4);
-    std::partial_sort(values.begin() + 1, values.begin() + believed, values.end(),
-                      [&](int a, int b) { return belief[a] < belief[b]; });
-    for (int k = believed; k < count; ++k)
-      std::swap(values[k], values[k + random_.Below(size - k)]);
+    std::partial_sort(
+        values.begin() + 1, values.begin() + believed, values.end(),
+        [&](int a, int b) { return std::pair(belief[a], a) < std::pair(belief[b], b); });
+    random_.DrawToFront(std::span(values).subspan(believed), count - believed);
     values.resize(count);
   }
   return {.variable = v, .values = std::move(values)};
@@ -103,7 +110,7 @@ void LocalSearch::Improve(std::vector<Choice>& choices, double budget) {
   // Charges see that a large value cannot fit. Prices see that one value can make room for another.
   const bool charges = random_.Chance(0.6);
   const bool prices = !charges || random_.Chance(0.3);
-  const double scale = charges ? random_.Scale(0.05, 1) : random_.Scale(0.3, 3);
+  const double scale = random_.Scale(charges ? Range{0.05, 1} : Range{0.3, 3});
   for (Choice& choice : choices) {
     choice.costs = Select(network_.variables[choice.variable].costs, choice.values);
     if (charges) ledger_.AddCharges(choice);

@@ -26,7 +26,7 @@ class LocalSearch {
 
   void Reset(const Assignment& assignment);
 
-  // Re-solves random regions, until each variable has been in one.
+  // Re-solves random regions, about enough of them to cover the network.
   void Sweep();
 
   // Takes from `other` whatever is better.

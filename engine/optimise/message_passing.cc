@@ -4,14 +4,21 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 namespace shardwise::optimise {
 
-MessagePassing::MessagePassing(const Network& network)
-    : network_(network), links_(network.size()), assignment_(network.size()) {
+MessagePassing::MessagePassing(const Network& network, std::vector<int> order)
+    : network_(network),
+      order_(std::move(order)),
+      position_(network.size()),
+      links_(network.size()),
+      assignment_(network.size()) {
   size_t values = 0;
   size_t messages = 0;
   for (int v = 0; v < network.size(); ++v) {
+    position_[order_[v]] = v;
     first_value_.push_back(values);
     values += network.variables[v].size();
     // Arcs are in order, so each variable's links arrive in the order of its arcs.
@@ -52,14 +59,14 @@ void MessagePassing::SetPrices(const std::vector<double>& prices) {
 }
 
 double MessagePassing::Iterate(const ShouldStop& should_stop) {
-  for (int v = network_.size() - 1; v >= 0; --v) {
-    if (v % 64 == 0 && should_stop()) return -kInfinity;
+  for (const int v : std::views::reverse(order_)) {
+    if (v % 16 == 0 && should_stop()) return -kInfinity;
     Send(v, /*forwards=*/false);
   }
   long double bound = constant_;
   double magnitude = network_.constant + std::abs(constant_);
-  for (int v = 0; v < network_.size(); ++v) {
-    if (v % 64 == 0 && should_stop()) return -kInfinity;
+  for (const int v : order_) {
+    if (v % 16 == 0 && should_stop()) return -kInfinity;
     bound += Send(v, /*forwards=*/true);
     Decode(v);
     magnitude += Magnitude(v) + std::abs(static_cast<double>(bound));
@@ -80,7 +87,7 @@ std::span<double> MessagePassing::Gather(int v) {
 double MessagePassing::Send(int v, bool forwards) {
   const std::vector<Arc>& arcs = network_.variables[v].arcs;
   const std::span<const double> belief = Gather(v);
-  const auto is_ahead = [&](const Arc& arc) { return (arc.to > v) == forwards; };
+  const auto is_ahead = [&](const Arc& arc) { return Precedes(v, arc.to) == forwards; };
   const auto ahead = std::ranges::count_if(arcs, is_ahead);
   const auto shares = std::max({ahead, std::ssize(arcs) - ahead, std::ptrdiff_t{1}});
   const double share = 1 / static_cast<double>(shares);
@@ -108,7 +115,7 @@ void MessagePassing::Decode(int v) {
   scratch_.assign(costs.begin(), costs.end());
   for (int arc = 0; arc < std::ssize(arcs); ++arc) {
     const auto [to, table] = arcs[arc];
-    AddTo(scratch_, to < v ? table->transposed->Row(assignment_[to]) : MessageTo(v, arc));
+    AddTo(scratch_, Precedes(to, v) ? table->transposed->Row(assignment_[to]) : MessageTo(v, arc));
   }
   assignment_[v] = ArgMin(scratch_);
 }

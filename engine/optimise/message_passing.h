@@ -18,8 +18,9 @@ namespace shardwise::optimise {
 
 class MessagePassing {
  public:
-  // Starts with every price at zero. `network` must outlive this.
-  explicit MessagePassing(const Network& network);
+  // Visits the variables in `order`, and starts with every price at zero. `network` must outlive
+  // this.
+  MessagePassing(const Network& network, std::vector<int> order);
 
   // Sets the price, zero or more, of a unit of memory in each row. The messages are kept.
   void SetPrices(const std::vector<double>& prices);
@@ -60,12 +61,15 @@ class MessagePassing {
   std::span<const double> Slice(const std::vector<double>& values, int v) const {
     return std::span(values).subspan(first_value_[v], network_.variables[v].size());
   }
+  bool Precedes(int a, int b) const { return position_[a] < position_[b]; }
   std::span<double> Gather(int v);
   double Send(int v, bool forwards);
   void Decode(int v);
   double Magnitude(int v) const;
 
   const Network& network_;
+  std::vector<int> order_;
+  std::vector<int> position_;  // Of each variable in that order.
   std::vector<size_t> first_value_;
   std::vector<std::vector<Link>> links_;
   std::vector<double> messages_;

@@ -14,7 +14,7 @@
 
 namespace shardwise::optimise {
 
-// Says whether to abandon the work in hand.
+// Says whether to abandon the work in hand. Once it says so, it always does.
 using ShouldStop = std::function<bool()>;
 
 // A value for each variable.
@@ -45,6 +45,18 @@ struct Variable {
   std::vector<Member> members;
 
   int size() const { return static_cast<int>(costs.size()); }
+};
+
+// A variable that a search is free to change.
+struct Choice {
+  int variable = 0;
+  std::vector<int> values;    // Those it may take, the present one first, which wins ties.
+  std::vector<double> costs;  // For each of those, in place of the variable's own.
+};
+
+struct Change {
+  int variable = 0;
+  int value = 0;
 };
 
 struct Network {

@@ -101,9 +101,12 @@ class Optimiser {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
   }
 
-  bool ShouldStopNow() const {
-    return within_gap_ || (options_.stop != nullptr && *options_.stop) ||
-           Elapsed() >= options_.time_limit_seconds;
+  // Once true it stays true, for work that was cut short must not be taken up again.
+  bool ShouldStopNow() {
+    if ((options_.stop != nullptr && *options_.stop) || Elapsed() >= options_.time_limit_seconds) {
+      stopped_ = true;
+    }
+    return stopped_;
   }
 
   // The goal's limit is never below the problem's, and its costs are never above, so a bound for
@@ -155,8 +158,8 @@ class Optimiser {
     Progress progress{.elapsed_seconds = Elapsed(), .lower_bound = bound_};
     if (best_.feasible) {
       progress.cost = best_.cost;
-      within_gap_ = static_cast<double>(best_.cost - bound_) <=
-                    options_.relative_gap * static_cast<double>(bound_);
+      const auto gap = static_cast<double>(best_.cost - bound_);
+      if (gap <= options_.relative_gap * static_cast<double>(bound_)) stopped_ = true;
     }
     if (options_.on_progress) options_.on_progress(progress);
   }
@@ -169,7 +172,7 @@ class Optimiser {
   const absl::int128 least_peak_;
   absl::int128 bound_ = 0;
   bool settled_ = false;  // The last search closed its gap.
-  std::atomic<bool> within_gap_ = false;
+  std::atomic<bool> stopped_ = false;
 };
 
 }  // namespace

@@ -12,28 +12,38 @@ constexpr double kMaxPrice = 1e24;
 
 }  // namespace
 
-void PriceAscent::Step(double cost, const std::vector<double>& excess, double pace) {
+void PriceAscent::Step(const std::vector<double>& excess, double pace, double cost) {
+  const double length = Steer(excess);
+  if (length == 0) return;
+  const double total = std::accumulate(prices_.begin(), prices_.end(), 0.0);
+  if (std::inner_product(prices_.begin(), prices_.end(), excess.begin(), 0.0) <= 0) {
+    warm_up_pace_ = 0;
+  }
+  // A short direction, after long ones, means that the prices are nearly right.
+  usual_length_ = std::max(length, std::lerp(usual_length_, length, 0.2));
+  double step = pace * total / usual_length_;
+  if (total == 0) {
+    step = 0.02 * std::max(cost, 1.0) / (std::max(std::ranges::max(excess), 1.0) * length);
+    warm_up_pace_ = 1;
+  } else if (warm_up_pace_ > 0) {
+    step = warm_up_pace_ * total / length;
+    warm_up_pace_ += 0.5;
+  }
+  for (size_t row = 0; row < prices_.size(); ++row) {
+    prices_[row] = std::clamp(prices_[row] + (step * direction_[row]), 0.0, kMaxPrice);
+  }
+}
+
+double PriceAscent::Steer(const std::vector<double>& excess) {
   for (const int row : WorstRows(excess)) watched_[row] = true;
-  const double total = std::reduce(prices_.begin(), prices_.end());
   double length = 0;
-  double slope = 0;  // Of the bound, as all prices grow together.
   for (size_t row = 0; row < prices_.size(); ++row) {
     if (!watched_[row]) continue;
-    direction_[row] = std::lerp(direction_[row], excess[row], 0.5);
+    direction_[row] = std::midpoint(direction_[row], excess[row]);
     if (prices_[row] == 0) direction_[row] = std::max(direction_[row], 0.0);
     length += std::abs(direction_[row]);
-    slope += prices_[row] * excess[row];
   }
-  if (length == 0) return;
-  if (slope < 0) warming_up_ = false;
-  usual_length_ = warming_up_ ? length : std::max(length, std::lerp(usual_length_, length, 0.2));
-  double step = (warming_up_ ? 1 : pace) * total;
-  if (total == 0)
-    step = 0.01 * std::clamp(cost, 1.0, kMaxPrice) / std::max(1.0, std::ranges::max(excess));
-  for (size_t row = 0; row < prices_.size(); ++row) {
-    const double price = prices_[row] + (step * direction_[row] / usual_length_);
-    prices_[row] = std::clamp(price, 0.0, kMaxPrice);
-  }
+  return length;
 }
 
 std::vector<int> WorstRows(const std::vector<double>& excess) {

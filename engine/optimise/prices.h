@@ -13,16 +13,20 @@ class PriceAscent {
 
   const std::vector<double>& prices() const { return prices_; }
 
-  // Moves the prices, given the cost and each row's excess of the cheapest assignment at the
-  // present ones. `pace` is the length of the step as a share of the prices themselves.
-  void Step(double cost, const std::vector<double>& excess, double pace);
+  // Moves the prices, given each row's excess under the cheapest assignment at the present ones.
+  // `pace` is the length of the step as a share of the prices themselves. The first prices are
+  // scaled to `cost`, a low guess at the optimum.
+  void Step(const std::vector<double>& excess, double pace, double cost);
 
  private:
+  // Bends the direction towards `excess`, and returns its length.
+  double Steer(const std::vector<double>& excess);
+
   std::vector<double> prices_;
   std::vector<double> direction_;
   std::vector<bool> watched_;  // Neighbouring rows are much alike, so only the worst get a price.
   double usual_length_ = 0;
-  bool warming_up_ = true;
+  double warm_up_pace_ = 0;  // Until the prices first prove high enough, they grow ever faster.
 };
 
 // The worst row of each unbroken run of rows that are over capacity.

@@ -6,8 +6,16 @@
 #include <cmath>
 #include <cstdint>
 #include <random>
+#include <span>
+#include <utility>
 
 namespace shardwise::optimise {
+
+// Two positive numbers.
+struct Range {
+  double low = 1;
+  double high = 1;
+};
 
 class Random {
  public:
@@ -21,8 +29,14 @@ class Random {
 
   bool Chance(double probability) { return Uniform() < probability; }
 
-  // Between two positive numbers, with each order of magnitude as likely as the next.
-  double Scale(double low, double high) { return low * std::pow(high / low, Uniform()); }
+  // Within `range`, with each order of magnitude as likely as the next.
+  double Scale(Range range) { return range.low * std::pow(range.high / range.low, Uniform()); }
+
+  // Moves `count` of the values, picked at random, to the front.
+  void DrawToFront(std::span<int> values, int count) {
+    const int size = static_cast<int>(values.size());
+    for (int i = 0; i < count; ++i) std::swap(values[i], values[i + Below(size - i)]);
+  }
 
  private:
   std::mt19937_64 engine_;

@@ -33,6 +33,8 @@ class Scoreboard {
   // The cost of that or, without one, more than any allowed assignment costs.
   double to_beat() const { return to_beat_; }
 
+  double bound() const { return bound_; }
+
   // The gap is small enough, or nothing is feasible.
   bool closed() const { return closed_; }
 
@@ -45,7 +47,7 @@ class Scoreboard {
   mutable std::mutex mutex_;
   std::optional<Assignment> best_;
   double overflow_ = kInfinity;
-  double bound_ = 0;
+  std::atomic<double> bound_ = 0;
   std::atomic<double> to_beat_;
   std::atomic<bool> closed_ = false;
 };

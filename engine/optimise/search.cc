@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "engine/optimise/branch_and_bound.h"
-#include "engine/optimise/elimination.h"
 #include "engine/optimise/local_search.h"
 #include "engine/optimise/message_passing.h"
 #include "engine/optimise/prices.h"
@@ -16,70 +15,121 @@
 namespace shardwise::optimise {
 namespace {
 
-// Rounds grow by half each time, up to this many times the first.
+// Effort is 1 in the first round, and grows by half in each of the next, up to this.
 constexpr double kMaxEffort = 32;
 
-// The exact methods are hopeless on more variables than this.
+// Before this round, all the time goes to the relaxation, which is still improving fast.
+constexpr int kFirstRoundToExplore = 3;
+
+// Branch and bound is hopeless on more variables than this.
 constexpr int kSmallNetwork = 1000;
 
-// Stiffness, in units of Worker::NaturalStiffness, at which the charge is nearly the limit.
+// Stiffnesses, in units of Worker::NaturalStiffness: where annealing starts from a relaxation's
+// assignment, where it starts from a feasible one, and where it ends.
+constexpr Range kSoft = {0.1, 3};
+constexpr Range kFirm = {1, 300};
 constexpr double kStiff = 1000;
+
+// The order of the nodes, which for a model is the order in which they run.
+std::vector<int> NaturalOrder(const Network& network) {
+  std::vector<int> order(network.size());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+// The first variables that a relaxation decides commit the rest, the hubs above all. This starts
+// elsewhere, may run backwards, and may put the hubs first or last.
+std::vector<int> VariedOrder(const Network& network, Random& random) {
+  std::vector<int> order = NaturalOrder(network);
+  if (order.empty()) return order;
+  if (random.Chance(0.5)) std::ranges::rotate(order, order.begin() + random.Below(network.size()));
+  if (random.Chance(0.5)) std::ranges::reverse(order);
+  const auto hub_degree = static_cast<size_t>(random.Scale({6, 100}));
+  const bool hubs_first = random.Chance(0.3);
+  std::ranges::stable_partition(
+      order, [&](int v) { return (network.variables[v].arcs.size() >= hub_degree) == hubs_first; });
+  return order;
+}
 
 class Worker {
  public:
-  Worker(const Network& network, uint64_t seed, const ShouldStop& should_stop,
-         Scoreboard& scoreboard)
+  Worker(const Network& network, const SearchOptions& options, int thread,
+         const ShouldStop& should_stop, Scoreboard& scoreboard)
       : network_(network),
+        patience_(options.patience),
+        leads_(thread == 0),
         should_stop_(should_stop),
         scoreboard_(scoreboard),
-        random_(seed),
-        relaxation_(network),
+        random_(options.seed + (0x9e3779b97f4a7c15 * thread)),
+        relaxation_(network, leads_ ? NaturalOrder(network) : VariedOrder(network, random_)),
         ascent_(network.rows()),
         local_(network, relaxation_, random_, should_stop) {}
 
-  void Run(std::optional<int> patience) {
+  void Run() {
+    Iterate(relaxation_, 2);
     for (int round = 0; !should_stop_(); ++round) {
-      if (round == patience && !scoreboard_.best().has_value()) return;
-      const double growth = std::pow(1.5, std::min(round, 60));
-      const double effort = std::min(growth, kMaxEffort);
-      Relax(effort);
-      const double work_before = local_.work();
-      Anneal(relaxation_.assignment(), random_.Scale(0.1, 3), effort);
-      if (network_.size() <= kSmallNetwork) Prove(growth);
-      const double enough = local_.work() + 1 * (local_.work() - work_before);
-      while (round >= 3 && local_.work() < enough && !should_stop_()) {
-        const std::optional<Assignment> best = scoreboard_.best();
-        if (!best.has_value()) break;
-        Anneal(*best, random_.Scale(1, 300), effort);
-      }
+      if (round == patience_ && !scoreboard_.best().has_value()) return;
+      Relax();
+      Anneal(relaxation_.assignment(), kSoft);
+      if (leads_ && network_.size() <= kSmallNetwork) Prove();
+      if (round >= kFirstRoundToExplore) Explore();
+      effort_ = std::min(1.5 * effort_, kMaxEffort);
     }
   }
 
  private:
-  void Relax(double effort) {
-    const int steps = static_cast<int>(8 * effort);
-    const double first_pace = 0.5 / std::pow(effort, 0.5);
+  // `count` for the first round; it grows more slowly than the effort does.
+  int Scaled(int count) const { return static_cast<int>(count * std::sqrt(effort_)); }
+
+  void Iterate(MessagePassing& relaxation, int iterations) {
+    for (int i = 0; i < iterations && !should_stop_(); ++i) {
+      scoreboard_.RaiseBound(relaxation.Iterate(should_stop_));
+    }
+    scoreboard_.Offer(relaxation.assignment());
+  }
+
+  // One thread is enough to chase the bound. The others need only fair prices.
+  void Relax() {
+    const int steps = leads_ ? static_cast<int>(8 * effort_) : Scaled(8);
     for (int step = 0; step < steps && !should_stop_(); ++step) {
-      if (iterated_) {
-        const Assignment& assignment = relaxation_.assignment();
-        const double pace = first_pace * std::pow(0.1, static_cast<double>(step) / steps);
-        ascent_.Step(network_.Cost(assignment), network_.Excess(assignment), pace);
-        relaxation_.SetPrices(ascent_.prices());
-      }
-      relaxation_.Iterate(should_stop_);
-      scoreboard_.RaiseBound(relaxation_.Iterate(should_stop_));
-      scoreboard_.Offer(relaxation_.assignment());
-      iterated_ = true;
+      const double pace = 0.5 / std::sqrt(effort_) * std::pow(0.1, 1.0 * step / steps);
+      ascent_.Step(network_.Excess(relaxation_.assignment()), pace, scoreboard_.bound());
+      relaxation_.SetPrices(ascent_.prices());
+      Iterate(relaxation_, 2);
+    }
+  }
+
+  void Prove() {
+    if (should_stop_()) return;  // The relaxation may be half done.
+    const double to_beat = scoreboard_.to_beat();
+    const Enumeration enumeration =
+        BranchAndBound(network_, relaxation_, to_beat, proof_budget_, should_stop_);
+    if (enumeration.best.has_value()) scoreboard_.Offer(*enumeration.best);
+    if (enumeration.complete) scoreboard_.RaiseBound(to_beat);
+    // It starts afresh each time, so its budget grows with the rest of the search.
+    proof_budget_ = std::clamp(local_.work() / 20, proof_budget_, 1e9);
+  }
+
+  void Explore() {
+    MessagePassing scout(network_, VariedOrder(network_, random_));
+    std::vector<double> prices = ascent_.prices();
+    const double scale = random_.Scale({0.7, 2});
+    for (double& price : prices) price *= scale;
+    scout.SetPrices(prices);
+    Iterate(scout, Scaled(16));
+    Anneal(scout.assignment(), kSoft);
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      if (const std::optional<Assignment> best = scoreboard_.best()) Anneal(*best, kFirm);
     }
   }
 
   // The stiffness at which an excess as large as the capacity would double the prices.
   double NaturalStiffness() const {
     const std::vector<double>& prices = ascent_.prices();
-    const double total = std::reduce(prices.begin(), prices.end());
+    const double total = std::accumulate(prices.begin(), prices.end(), 0.0);
     if (total == 0) {
       const double capacity = std::ranges::min(network_.capacities) + 1;
-      return 0.01 * scoreboard_.to_beat() / (capacity * capacity);
+      return (scoreboard_.bound() + 1) / (capacity * capacity);
     }
     const double worth =
         std::inner_product(prices.begin(), prices.end(), network_.capacities.begin(), total);
@@ -89,55 +139,56 @@ class Worker {
 
   // Searches from `start` while the charge for memory hardens, so that large users of memory
   // settle first and small ones fill the gaps.
-  void Anneal(const Assignment& start, double stiffness, double effort) {
+  void Anneal(const Assignment& start, Range first_stiffness) {
+    if (should_stop_()) return;
     local_.Reset(start);
-    if (network_.rows() > 0) {
-      const int stages = static_cast<int>(4 * std::sqrt(effort));
-      local_.ledger().Soften(ascent_.prices(), stiffness * NaturalStiffness());
-      for (int stage = 0; stage < stages; ++stage)
-        Stage(std::pow(kStiff / stiffness, 1.0 / stages));
-      for (int stage = 0; stage < 2 * stages && !local_.ledger().Fits(); ++stage) Stage(3);
-      local_.ledger().Harden();
-    }
-    Polish(static_cast<int>(2 * std::sqrt(effort)));
-    if (const std::optional<Assignment> best = scoreboard_.best(); best.has_value()) {
-      const Assignment found = local_.assignment();
-      local_.Reset(*best);
-      for (int attempt = 0; attempt < 4; ++attempt) local_.Fuse(found);
-      scoreboard_.Offer(local_.assignment());
-    }
+    if (network_.rows() > 0) Harden(random_.Scale(first_stiffness));
+    for (int sweep = 0; sweep < Scaled(2); ++sweep) Sweep();
+    MergeIntoBest();
   }
 
-  void Stage(double stiffening) {
+  void Harden(double stiffness) {
+    Ledger& ledger = local_.ledger();
+    ledger.Soften(ascent_.prices(), stiffness * NaturalStiffness());
+    const int stages = Scaled(4);
+    for (int stage = 0; stage < stages; ++stage) {
+      Sweep();
+      ledger.Stiffen(std::pow(kStiff / stiffness, 1.0 / stages));
+    }
+    for (int stage = 0; stage < 2 * stages && !ledger.Fits(); ++stage) {
+      Sweep();
+      ledger.Stiffen(3);
+    }
+    ledger.Harden();
+  }
+
+  void Sweep() {
+    if (should_stop_()) return;
     local_.Sweep();
     scoreboard_.Offer(local_.assignment());
-    local_.ledger().Stiffen(stiffening);
   }
 
-  void Polish(int sweeps) {
-    for (int sweep = 0; sweep < sweeps; ++sweep) {
-      local_.Sweep();
-      scoreboard_.Offer(local_.assignment());
-    }
-  }
-
-  void Prove(double growth) {
-    if (should_stop_()) return;  // The relaxation may be half done.
-    const double to_beat = scoreboard_.to_beat();
-    const Enumeration enumeration =
-        BranchAndBound(network_, relaxation_, to_beat, 1e6 * std::min(growth, 300.0), should_stop_);
-    if (enumeration.best.has_value()) scoreboard_.Offer(*enumeration.best);
-    if (enumeration.complete) scoreboard_.RaiseBound(to_beat);
+  // A result that is dearer as a whole may still be cheaper in parts.
+  void MergeIntoBest() {
+    const std::optional<Assignment> best = scoreboard_.best();
+    if (!best.has_value()) return;
+    const Assignment found = local_.assignment();
+    local_.Reset(*best);
+    for (int attempt = 0; attempt < 4 && !should_stop_(); ++attempt) local_.Fuse(found);
+    scoreboard_.Offer(local_.assignment());
   }
 
   const Network& network_;
+  const std::optional<int> patience_;
+  const bool leads_;
   const ShouldStop& should_stop_;
   Scoreboard& scoreboard_;
   Random random_;
   MessagePassing relaxation_;
   PriceAscent ascent_;
   LocalSearch local_;
-  bool iterated_ = false;
+  double effort_ = 1;
+  double proof_budget_ = 1e6;
 };
 
 }  // namespace
@@ -145,11 +196,9 @@ class Worker {
 void Search(const Network& network, const SearchOptions& options, const ShouldStop& should_stop,
             Scoreboard& scoreboard) {
   const ShouldStop done = [&] { return scoreboard.closed() || should_stop(); };
-  const auto work = [&](int thread) {
-    Worker(network, options.seed + (0x9e3779b97f4a7c15 * thread), done, scoreboard)
-        .Run(options.patience);
-  };
+  const auto work = [&](int thread) { Worker(network, options, thread, done, scoreboard).Run(); };
   std::vector<std::jthread> others;
+  others.reserve(options.threads - 1);
   for (int thread = 1; thread < options.threads; ++thread) others.emplace_back(work, thread);
   work(0);
 }

@@ -4,7 +4,8 @@
 //   2. turns the relaxation's assignment into a feasible one, by local search under a memory charge
 //      that hardens from those prices into the limit;
 //   3. tries to settle the matter exactly, if the network is small;
-//   4. softens and hardens the limit again around the best assignment of any thread.
+//   4. repeats step 2, from the best assignment of any thread and from fresh relaxations that visit
+//      the variables in other orders, and keeps the better parts of each result.
 //
 // Effort is counted in steps, not in seconds, so that one thread always takes the same path.
 
