@@ -1,0 +1,16 @@
+cc_library(
+    name = "sim",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-pthread"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/base",
+        "//engine/kernel",
+        "//engine/layout",
+        "//engine/op",
+        "//engine/reshard",
+        "//engine/solve",
+        "@deps//:abseil",
+    ],
+)

@@ -1,0 +1,33 @@
+// A tensor on a simulated mesh, where each rank holds only its piece.
+#ifndef SHARDWISE_ENGINE_SIM_DISTRIBUTED_H_
+#define SHARDWISE_ENGINE_SIM_DISTRIBUTED_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "engine/kernel/tensor.h"
+#include "engine/sim/random.h"
+
+namespace shardwise {
+
+// Copies share their pieces' storage, as those of a Tensor do.
+struct DistributedTensor {
+  TensorSpec spec;
+  // By position in the mesh, each with storage of its own. A rank outside the mesh has none.
+  std::vector<Tensor> pieces;
+
+  // With storage of its own.
+  DistributedTensor Clone() const;
+};
+
+// Deals `whole` out as `layout`, which must pass CheckLayout. The terms of a pending reduction are
+// unequal, of mixed sign, with zeros and ties.
+DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random);
+
+// The value that `tensor` stands for. Of replicas it reads the first; Compare reads them all.
+Tensor Assemble(const DistributedTensor& tensor, const Mesh& mesh);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_SIM_DISTRIBUTED_H_

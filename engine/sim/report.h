@@ -1,0 +1,62 @@
+// What a simulation is asked, and what it finds.
+#ifndef SHARDWISE_ENGINE_SIM_REPORT_H_
+#define SHARDWISE_ENGINE_SIM_REPORT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/op/program.h"
+#include "engine/sim/draw.h"
+
+namespace shardwise {
+
+struct SimOptions {
+  uint64_t seed = 0;
+  Hints hints;
+  // Draws of the data. A call near the simulator's limits gets fewer.
+  int trials = kTrialCharacters;
+  // On several axes: how many strategies to sample, beyond those that cover each row.
+  int combinations = 64;
+};
+
+enum class Verdict : uint8_t { kOk, kFailed, kNotChecked };
+
+// An element that is not what the unsharded run gives.
+struct Mismatch {
+  IntList index;  // In the whole tensor.
+  double expected = 0;
+  double actual = 0;  // For a pending reduction, that of the rank's group.
+};
+
+struct Failure {
+  Strategy strategy;       // For a reshard, its two layouts.
+  bool is_solved = false;  // It ran as the solved plan, with its reshards.
+  std::string tensor;      // Empty where a rank could not run.
+  std::optional<int64_t> rank;
+  std::optional<Mismatch> mismatch;
+  std::string message;  // All of the above in one line, or why the rank could not run.
+};
+
+// The smaller call that ran in place of one too large to simulate.
+struct Shrunk {
+  std::vector<Slot> slots;  // As Call::slots(); for a reshard, its tensor.
+  std::string call;         // Its arguments, as text.
+};
+
+struct Report {
+  Verdict verdict = Verdict::kNotChecked;
+  std::string reason;   // Why it was not checked.
+  int64_t checked = 0;  // Strategies and plans that were run.
+  uint64_t seed = 0;
+  std::vector<Failure> failures;  // The first of each strategy.
+  std::optional<Shrunk> shrunk;
+};
+
+// "[S(0), R], None -> [S(0), P(sum)]", and the rewrite if there is one.
+std::string ToString(const Strategy& strategy, const Call& call, const Mesh& mesh);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_SIM_REPORT_H_
