@@ -137,8 +137,10 @@ std::vector<std::vector<Change>> LocalSearch::Pieces(const std::vector<Change>& 
     if (marks_[change.variable] < 0) continue;
     pieces.emplace_back();
     take(change.variable);
-    for (size_t k = 0; k < pieces.back().size(); ++k) {
-      for (const Arc& arc : network_.variables[pieces.back()[k].variable].arcs) {
+    size_t visited = 0;
+    while (visited < pieces.back().size()) {
+      const int v = pieces.back()[visited++].variable;
+      for (const Arc& arc : network_.variables[v].arcs) {
         if (marks_[arc.to] >= 0) take(arc.to);
       }
     }

@@ -40,11 +40,11 @@ void MessagePassing::SetPrices(const std::vector<double>& prices) {
   // The prices that count are the differences of these sums, so rounding here does no harm.
   std::vector<double> sums(prices.size() + 1);
   std::partial_sum(prices.begin(), prices.end(), sums.begin() + 1);
-  long double refund = 0;
+  double refund = 0;
   for (int row = 0; row < network_.rows(); ++row) {
     refund += (sums[row + 1] - sums[row]) * network_.capacities[row];
   }
-  constant_ = network_.constant - static_cast<double>(refund);
+  constant_ = network_.constant - refund;
   for (int v = 0; v < network_.size(); ++v) {
     const Variable& variable = network_.variables[v];
     double* costs = &priced_costs_[first_value_[v]];
@@ -63,16 +63,17 @@ double MessagePassing::Iterate(const ShouldStop& should_stop) {
     if (v % 16 == 0 && should_stop()) return -kInfinity;
     Send(v, /*forwards=*/false);
   }
-  long double bound = constant_;
-  double magnitude = network_.constant + std::abs(constant_);
+  double bound = constant_;
+  const double refund = network_.constant - constant_;
+  double magnitude = network_.constant + (refund * (network_.rows() + 1));
   for (const int v : order_) {
     if (v % 16 == 0 && should_stop()) return -kInfinity;
     bound += Send(v, /*forwards=*/true);
     Decode(v);
-    magnitude += Magnitude(v) + std::abs(static_cast<double>(bound));
+    magnitude += Magnitude(v) + std::abs(bound);
   }
   rounding_error_ = 4 * std::numeric_limits<double>::epsilon() * magnitude;
-  return static_cast<double>(bound) - rounding_error_;
+  return bound - rounding_error_;
 }
 
 std::span<double> MessagePassing::Gather(int v) {
