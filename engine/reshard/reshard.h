@@ -31,13 +31,17 @@ enum class Collective : uint8_t {
 // "all_gather".
 std::string_view ToString(Collective collective);
 
+constexpr bool IsLocal(Collective collective) { return collective >= Collective::kSlice; }
+
 struct Cost {
   int64_t bytes = 0;
   double seconds = 0;
 
-  // Bytes saturate at the largest int64, which Solve refuses.
+  // Bytes saturate at the largest int64, which CheckCost refuses.
   Cost& operator+=(const Cost& other);
 };
+
+absl::Status CheckCost(const Cost& cost);
 
 struct Step {
   Collective collective = Collective::kSlice;

@@ -1,0 +1,60 @@
+#include "api/engine.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/solve/cache.h"
+#include "engine/solve/candidates.h"
+#include "rules/builtin.h"
+
+namespace shardwise {
+
+Engine::Engine(const EngineOptions& options)
+    : cache_(std::make_unique<DecisionCache>(options.cache_capacity)) {}
+Engine::Engine(Engine&& other) noexcept = default;
+Engine& Engine::operator=(Engine&& other) noexcept = default;
+Engine::~Engine() = default;
+
+absl::StatusOr<Engine> Engine::Create(const EngineOptions& options) {
+  if (options.cache_capacity < 0) {
+    return Invalid("cache_capacity cannot be negative, found ", options.cache_capacity);
+  }
+  OpList ops;
+  AddBuiltinOps(ops);
+  Engine engine(options);
+  RETURN_IF_ERROR(engine.registry_.AddAll(std::move(ops)));
+  return engine;
+}
+
+absl::Status Engine::Register(OpDef op) {
+  cache_->Clear();
+  return registry_.Replace(std::move(op));
+}
+
+absl::Status Engine::SetRule(std::string_view op, RuleFn rule) {
+  ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, registry_.Find(op));
+  cache_->Clear();
+  return registry_.SetRule(*overloads[0], std::move(rule));
+}
+
+absl::StatusOr<std::vector<Strategy>> Engine::Candidates(const Request& request,
+                                                         const Mesh& mesh) const {
+  ASSIGN_OR_RETURN(const Call call, registry_.Bind(request));
+  return shardwise::Candidates(call, mesh);
+}
+
+absl::StatusOr<std::shared_ptr<const Decision>> Engine::Solve(const Request& request,
+                                                              const Mesh& mesh,
+                                                              const SolveOptions& options) const {
+  return cache_->Solve(registry_, request, mesh, options);
+}
+
+absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& mesh,
+                                          int64_t rank) const {
+  if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
+  const std::optional<int64_t> position = mesh.PositionOfRank(rank);
+  if (!position) return Program();
+  return ProgramAt(registry_, decision.call, decision.strategy, mesh, mesh.CoordinateAt(*position));
+}
+
+}  // namespace shardwise

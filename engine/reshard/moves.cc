@@ -1,0 +1,179 @@
+#include "engine/reshard/moves.h"
+
+#include <bit>
+
+namespace shardwise {
+namespace {
+
+Move MakeMove(Collective collective, AxisSet axes, Layout to) {
+  return {to, collective, static_cast<uint8_t>(axes)};
+}
+
+unsigned DimsSplitBy(Layout layout, AxisSet axes) {
+  unsigned dims = 0;
+  for (const int axis : EachAxis(axes)) dims |= 1U << layout[axis].dim();
+  return dims;
+}
+
+// `axes`, and those that split the same dims after them.
+AxisSet WithInnerAxes(Layout layout, AxisSet axes) {
+  AxisSet closed = axes;
+  for (const int axis : EachAxis(axes)) {
+    for (const int other : EachAxis(layout.AxesWith(layout[axis]) & ~closed)) {
+      if (layout.turn(other) > layout.turn(axis)) closed |= 1U << other;
+    }
+  }
+  return closed;
+}
+
+// Places as many of `pool`, which are R in `layout`, as can take their turn in `goal` now.
+AxisSet Advance(Layout& layout, AxisSet pool, Layout goal) {
+  AxisSet placed = 0;
+  for (AxisSet waiting = pool & goal.split_axes(), before = 0; waiting != before;) {
+    before = waiting;
+    for (const int axis : EachAxis(before)) {
+      const AxisSet outer = layout.AxesWith(goal[axis]);
+      if (Layout::CountAxes(outer) != goal.turn(axis) || (outer & layout.AxesUnlike(goal)) != 0) {
+        continue;
+      }
+      layout = layout.With(axis, goal[axis], goal.turn(axis));
+      placed |= 1U << axis;
+      waiting &= ~placed;
+    }
+  }
+  return placed;
+}
+
+AxisSet NextSubset(AxisSet subset, AxisSet of) { return (subset - 1) & of; }
+
+}  // namespace
+
+Move DirectMove(const Terrain& terrain, Layout from, Layout to) {
+  const AxisSet unlike = from.AxesUnlike(to);
+  const AxisSet to_reduce = unlike & from.partial_axes();
+  const AxisSet to_move = WithInnerAxes(from, unlike & from.split_axes());
+  Layout next = from;
+  if (const AxisSet axes = Advance(next, unlike & ~to_reduce & ~to_move, to)) {
+    return MakeMove(Collective::kSlice, axes, next);
+  }
+  if (to_reduce != 0) {
+    const Layout reduced = from.WithoutInnermost(to_reduce);
+    next = reduced;
+    const AxisSet axes = Advance(next, to_reduce, to);
+    if (axes == 0) return MakeMove(Collective::kAllReduce, to_reduce, reduced);
+    for (const int axis : EachAxis(to_reduce & ~axes)) next = next.With(axis, from[axis], 0);
+    return MakeMove(Collective::kReduceScatter, axes, next);
+  }
+  const AxisSet to_partition = unlike & to.partial_axes();
+  if (to_move == 0) return MakeMove(Collective::kPartition, to_partition, to);
+  if (const auto permute = terrain.Permute(from, to.WithoutInnermost(to_partition))) return *permute;
+  const Layout gathered = from.WithoutInnermost(to_move);
+  next = gathered;
+  if (Advance(next, to_move, to) == to_move &&
+      (DimsSplitBy(from, to_move) & DimsSplitBy(to, to_move)) == 0) {
+    return MakeMove(Collective::kAllToAll, to_move, next);
+  }
+  return MakeMove(Collective::kAllGather, to_move, gathered);
+}
+
+MoveGenerator::MoveGenerator(const Terrain& terrain, Layout start, Layout goal)
+    : terrain_(terrain) {
+  const Shape& shape = terrain.shape();
+  const int64_t ranks = terrain.tariff().ranks(terrain.tariff().active_axes());
+  const Dims named = DimsSplitBy(start, start.split_axes()) | DimsSplitBy(goal, goal.split_axes());
+  for (int dim = 1; dim < shape.size(); ++dim) {
+    for (int earlier = 0; earlier < dim && !Contains(named, dim); ++earlier) {
+      if (Contains(named, earlier)) continue;
+      if (shape[dim] == shape[earlier] || (shape[dim] % ranks == 0 && shape[earlier] % ranks == 0)) {
+        waits_for_[dim] = 1U << earlier;
+      }
+    }
+  }
+}
+
+// Dims are filled from the lowest up, so that each arrangement comes up once.
+bool MoveGenerator::Spread(const Spreading& spreading, Layout layout, AxisSet placed, int first_dim,
+                           Dims in_use, Visit visit) const {
+  for (int dim = first_dim; dim < terrain_.shape().size(); ++dim) {
+    if (Contains(spreading.closed, dim)) continue;
+    if (!Contains(in_use, dim) && (waits_for_[dim] & ~in_use) != 0) continue;
+    const Placement split = Placement::Shard(dim);
+    const int turn = Layout::CountAxes(layout.AxesWith(split));
+    for (const int axis : EachAxis(spreading.axes & ~placed)) {
+      const AxisSet axes = placed | 1U << axis;
+      const Layout next = layout.WithoutInnermost(1U << axis).With(axis, split, turn);
+      const bool is_complete = axes == spreading.axes;
+      if ((is_complete || !spreading.all_or_none) &&
+          !visit(MakeMove(spreading.collective, axes, next))) {
+        return false;
+      }
+      if (!is_complete && !Spread(spreading, next, axes, dim, in_use | 1U << dim, visit)) return false;
+    }
+  }
+  return true;
+}
+
+bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const {
+  const AxisSet split = from.split_axes();
+  for (AxisSet axes = split; axes != 0; axes = NextSubset(axes, split)) {
+    if (WithInnerAxes(from, axes) != axes) continue;
+    const Layout gathered = from.WithoutInnermost(axes);
+    const Spreading all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes)};
+    if (!visit(MakeMove(Collective::kAllGather, axes, gathered)) ||
+        !Spread(all_to_all, gathered, 0, 0, in_use, visit)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) const {
+  const AxisSet pending = from.partial_axes();
+  for (AxisSet axes = pending; axes != 0; axes = NextSubset(axes, pending)) {
+    if (!visit(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
+  }
+  // An R axis that is to split between two pending ones can join them, and save a step's latency.
+  const Tariff& tariff = terrain_.tariff();
+  if (Layout::CountAxes(pending) >= 2 && tariff.latency(pending) > 0) {
+    const AxisSet whole = tariff.active_axes() & ~pending & ~from.split_axes();
+    for (AxisSet axes = whole; axes != 0; axes = NextSubset(axes, whole)) {
+      Layout next = from;
+      for (const int axis : EachAxis(axes)) next = next.With(axis, from[std::countr_zero(pending)], 0);
+      if (!visit(MakeMove(Collective::kPartition, axes, next))) return false;
+    }
+  }
+  return Spread({Collective::kReduceScatter, pending, false, 0}, from, 0, 0, in_use, visit);
+}
+
+// Deals the `free` axes out to `dims`, so that each is cut into as many pieces as in `from`. The
+// lowest of `dims` has `parts` so far.
+bool MoveGenerator::Deal(Layout from, Layout dealt, AxisSet free, Dims dims, int64_t parts,
+                         Visit visit) const {
+  if (dims == 0) return dealt == from || visit(*terrain_.Permute(from, dealt));
+  const Tariff& tariff = terrain_.tariff();
+  const Placement split = Placement::Shard(std::countr_zero(dims));
+  const int64_t wanted = tariff.ranks(from.AxesWith(split));
+  if (parts == wanted) return Deal(from, dealt, free, dims & (dims - 1), 1, visit);
+  for (const int axis : EachAxis(free)) {
+    const int64_t more = parts * tariff.ranks(1U << axis);
+    if (more <= wanted &&
+        !Deal(from, dealt.With(axis, split), free & ~(1U << axis), dims, more, visit)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Visit visit) const {
+  const AxisSet split = from.split_axes();
+  const AxisSet settled = terrain_.tariff().active_axes() & ~from.partial_axes();
+  const Dims in_use = DimsSplitBy(from, split);
+  const bool may_permute = last != Collective::kPermute && split != 0 && terrain_.IsEven(from);
+  return ForEachUnsplitting(from, in_use, visit) &&
+         (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
+         (last == Collective::kSlice ||
+          Spread({Collective::kSlice, settled & ~split, false, 0}, from, 0, 0, in_use, visit)) &&
+         (!may_permute || Deal(from, from.WithoutInnermost(split), settled, in_use, 1, visit));
+}
+
+}  // namespace shardwise

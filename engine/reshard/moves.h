@@ -1,0 +1,57 @@
+// The moves that lead out of a layout.
+#ifndef SHARDWISE_ENGINE_RESHARD_MOVES_H_
+#define SHARDWISE_ENGINE_RESHARD_MOVES_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "engine/reshard/terrain.h"
+
+namespace shardwise {
+
+// A move that heads straight for `to`, which `from` must differ from. Such moves always get there,
+// and often by the cheapest path.
+Move DirectMove(const Terrain& terrain, Layout from, Layout to);
+
+// Lists every move that a cheapest path from `start` to `goal` may need, but the partition that may
+// end it, which is a DirectMove.
+class MoveGenerator {
+ public:
+  // Returns false to hear no more.
+  using Visit = absl::FunctionRef<bool(const Move&)>;
+
+  MoveGenerator(const Terrain& terrain, Layout start, Layout goal);
+
+  // `last` is the move that reached `from`: two slices or two permutes in a row are never cheaper
+  // than one. Returns false if `visit` did.
+  bool ForEachMove(Layout from, std::optional<Collective> last, Visit visit) const;
+
+ private:
+  // Bit `d` stands for dim `d`.
+  using Dims = unsigned;
+
+  // A move in the making, whose axes start to split dims.
+  struct Spreading {
+    Collective collective;
+    AxisSet axes;
+    bool all_or_none;  // Whether every one of `axes` must take part.
+    Dims closed;
+  };
+
+  bool Spread(const Spreading& spreading, Layout layout, AxisSet placed, int first_dim, Dims in_use,
+              Visit visit) const;
+  bool ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const;
+  bool ForEachReduction(Layout from, Dims in_use, Visit visit) const;
+  bool Deal(Layout from, Layout dealt, AxisSet free, Dims dims, int64_t parts, Visit visit) const;
+
+  const Terrain& terrain_;
+  // Dims that neither end splits, and that divide alike, are interchangeable: such a dim is taken
+  // only while the one before it, named here, is in use.
+  std::array<Dims, kMaxDims> waits_for_ = {};
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_RESHARD_MOVES_H_

@@ -1,0 +1,203 @@
+#include "engine/reshard/search.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "engine/reshard/moves.h"
+
+namespace shardwise {
+namespace {
+
+void AppendDirectMoves(const Terrain& terrain, Layout from, Layout to, Path& path) {
+  while (from != to) {
+    const Move move = DirectMove(terrain, from, to);
+    path.price += terrain.PriceOf(from, move);
+    path.moves.push_back(move);
+    from = move.to;
+  }
+}
+
+// The layouts reached so far, each with the cheapest way to it. Small searches stay on the stack.
+class Reached {
+ public:
+  struct Node {
+    Move move;
+    int parent;
+    Price price;
+  };
+
+  Reached() : table_(kFirstTableSize, kEmpty) {}
+
+  const Node& operator[](int index) const { return nodes_[index]; }
+
+  // Records the way, and returns the node's index; or -1 if a way no dearer is known.
+  int Offer(const Node& node) {
+    int& index = Cell(node.move.to);
+    if (index != kEmpty) {
+      if (!IsCheaper(node.price, nodes_[index].price)) return -1;
+      nodes_[index] = node;
+      return index;
+    }
+    index = static_cast<int>(nodes_.size());
+    nodes_.push_back(node);
+    if (2 * nodes_.size() > table_.size()) Grow();
+    return static_cast<int>(nodes_.size()) - 1;
+  }
+
+ private:
+  static constexpr int kEmpty = -1;
+  static constexpr size_t kFirstTableSize = 128;
+
+  int& Cell(Layout layout) {
+    size_t at = (layout.bits() * 0x9E3779B97F4A7C15) >> 40;
+    for (;; ++at) {
+      int& index = table_[at & (table_.size() - 1)];
+      if (index == kEmpty || nodes_[index].move.to == layout) return index;
+    }
+  }
+
+  void Grow() {
+    table_.assign(4 * table_.size(), kEmpty);
+    for (int index = 0; index < nodes_.size(); ++index) Cell(nodes_[index].move.to) = index;
+  }
+
+  absl::InlinedVector<Node, kFirstTableSize / 2> nodes_;
+  absl::InlinedVector<int, kFirstTableSize> table_;
+};
+
+class Search {
+ public:
+  Search(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget, Path& best)
+      : terrain_(terrain), moves_(terrain, from, to), goal_(to), ceiling_(ceiling), budget_(budget), best_(best) {
+    open_.push_back({best.bound, 0, reached_.Offer({.move = {from}, .parent = -1, .price = 0})});
+  }
+
+  void Run() {
+    while (!open_.empty() && IsWorthwhile(open_.front().bound)) {
+      std::pop_heap(open_.begin(), open_.end(), std::greater<>());
+      const Open next = open_.back();
+      open_.pop_back();
+      if (next.price != reached_[next.node].price) continue;
+      if (next.node != 0) FinishDirectly(next.node);
+      if (IsWorthwhile(next.bound) && !Expand(next.node)) {
+        best_.bound = std::max(best_.bound, next.bound);
+        return;
+      }
+    }
+    best_.bound = std::min(best_.price, ceiling_);
+  }
+
+ private:
+  struct Open {
+    Price bound;  // On any path through the node.
+    Price price;  // Of the way to it; out of date if the node has a cheaper one now.
+    int node;
+
+    // Among equal bounds, the node that is further along goes first.
+    bool operator>(const Open& other) const {
+      return bound != other.bound ? bound > other.bound : price < other.price;
+    }
+  };
+
+  bool IsWorthwhile(Price bound) const { return IsCheaper(bound, std::min(best_.price, ceiling_)); }
+
+  void FinishDirectly(int node) {
+    Path rest = {.price = reached_[node].price};
+    AppendDirectMoves(terrain_, reached_[node].move.to, goal_, rest);
+    if (!IsCheaper(rest.price, best_.price)) return;
+    best_.moves.clear();
+    for (; node != 0; node = reached_[node].parent) best_.moves.push_back(reached_[node].move);
+    std::reverse(best_.moves.begin(), best_.moves.end());
+    best_.moves.insert(best_.moves.end(), rest.moves.begin(), rest.moves.end());
+    best_.price = rest.price;
+  }
+
+  // False if the budget ran out.
+  bool Expand(int parent) {
+    const Reached::Node node = reached_[parent];
+    const auto last = parent == 0 ? std::nullopt : std::optional(node.move.collective);
+    return moves_.ForEachMove(node.move.to, last, [&](const Move& move) {
+      const Price price = node.price + terrain_.PriceOf(node.move.to, move);
+      if (!IsWorthwhile(price)) return --budget_ > 0;
+      const Price bound = price + terrain_.LowerBound(move.to, goal_);
+      const int child = IsWorthwhile(bound) ? reached_.Offer({move, parent, price}) : -1;
+      if (child >= 0 && move.to == goal_) {
+        FinishDirectly(child);
+      } else if (child >= 0) {
+        open_.push_back({bound, price, child});
+        std::push_heap(open_.begin(), open_.end(), std::greater<>());
+      }
+      return --budget_ > 0;
+    });
+  }
+
+  const Terrain& terrain_;
+  const MoveGenerator moves_;
+  const Layout goal_;
+  const Price ceiling_;
+  Budget& budget_;
+  Path& best_;
+  Reached reached_;
+  absl::InlinedVector<Open, 64> open_;
+};
+
+// The axes of one rank that can stay placed as they are while the others follow `path`.
+AxisSet RestingAxes(Layout from, Layout to, const Path& path, AxisSet active) {
+  AxisSet resting = ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout());
+  for (const int axis : EachAxis(resting & from.split_axes())) {
+    const Placement split = from[axis];
+    const auto splits = [split](const Move& move) { return move.to.AxesWith(split) != 0; };
+    const AxisSet sharing = from.AxesWith(split);
+    if ((sharing & ~resting) != 0 || to.AxesWith(split) != sharing ||
+        std::any_of(path.moves.begin(), path.moves.end(), splits)) {
+      resting &= ~sharing;
+    }
+  }
+  return resting;
+}
+
+}  // namespace
+
+Path DirectPath(const Terrain& terrain, Layout from, Layout to) {
+  Path path;
+  AppendDirectMoves(terrain, from, to, path);
+  path.bound = from == to ? 0 : terrain.LowerBound(from, to);
+  return path;
+}
+
+void Improve(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget,
+             Path& path) {
+  if (!IsCheaper(path.bound, std::min(path.price, ceiling)) || budget <= 0) return;
+  Search(terrain, from, to, ceiling, budget, path).Run();
+}
+
+ReshardPlan PlanOf(const Terrain& terrain, Layout from, Layout to, const Path& path) {
+  ReshardPlan plan = {.exact = path.is_cheapest()};
+  if (from == to) return plan;
+  const AxisSet active = terrain.tariff().active_axes();
+  const AxisSet resting = RestingAxes(from, to, path, active);
+  const AxisSet relabelled = 0xFF & ~active & ~resting;
+  Layout at = from;
+  const auto relabel = [&](Collective collective, AxisSet axes, Layout next) {
+    plan.steps.push_back({collective, axes, std::exchange(at, next), next});
+  };
+  if (const AxisSet axes = relabelled & from.split_axes()) {
+    relabel(Collective::kAllGather, axes, at.Without(axes));
+  }
+  if (const AxisSet axes = relabelled & from.partial_axes()) {
+    relabel(Collective::kAllReduce, axes, at.Without(axes));
+  }
+  for (Move move : path.moves) {
+    for (const int axis : EachAxis(resting)) move.to = move.to.With(axis, to[axis], to.turn(axis));
+    plan.steps.push_back(terrain.StepOf(std::exchange(at, move.to), move));
+    plan.cost += plan.steps.back().cost;
+  }
+  const AxisSet to_partition = relabelled & to.partial_axes();
+  if (const AxisSet axes = relabelled & to.split_axes()) {
+    relabel(Collective::kSlice, axes, to.Without(to_partition));
+  }
+  if (to_partition != 0) relabel(Collective::kPartition, to_partition, to);
+  return plan;
+}
+
+}  // namespace shardwise

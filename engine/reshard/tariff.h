@@ -1,0 +1,65 @@
+// What a step costs on a mesh, as the one number that the searches minimise.
+#ifndef SHARDWISE_ENGINE_RESHARD_TARIFF_H_
+#define SHARDWISE_ENGINE_RESHARD_TARIFF_H_
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+#include "engine/layout/layout.h"
+#include "engine/reshard/reshard.h"
+
+namespace shardwise {
+
+// In bytes or, when the objective is seconds, in the time of one byte on the fastest axis. Every
+// step adds kStepPrice, which is too small to outweigh a byte and so breaks ties.
+using Price = double;
+
+inline constexpr Price kStepPrice = 0x1p-12;
+inline constexpr Price kNoPrice = std::numeric_limits<Price>::infinity();
+
+// Less by more than rounding can explain.
+constexpr bool IsCheaper(Price a, Price b) { return a + (kStepPrice / 4 + a * 0x1p-50) < b; }
+
+class Tariff {
+ public:
+  // `mesh` must outlive it.
+  Tariff(const Mesh& mesh, Objective objective);
+
+  const Mesh& mesh() const { return mesh_; }
+  // The axes of two or more ranks. Nothing moves along the others.
+  AxisSet active_axes() const { return active_axes_; }
+  // `layout` with R on the other axes.
+  Layout ActivePart(Layout layout) const {
+    const AxisSet idle = layout.AxesUnlike(Layout()) & ~active_axes_;
+    return idle == 0 ? layout : layout.Without(idle);
+  }
+  bool is_exact() const { return Layout::CountAxes(active_axes_) <= kMaxExactAxes; }
+
+  int64_t ranks(AxisSet axes) const { return groups_[axes].ranks; }
+  // The share of a tensor that a rank holds when `axes` split it evenly.
+  double share(AxisSet axes) const { return groups_[axes].share; }
+  Price latency(AxisSet axes) const { return groups_[axes].latency; }
+  Price PriceOf(AxisSet axes, double bytes) const {
+    return groups_[axes].latency + bytes * groups_[axes].slowness + kStepPrice;
+  }
+
+  double Seconds(AxisSet axes, int64_t bytes) const;
+
+ private:
+  struct Group {
+    int64_t ranks;
+    double share;
+    Price latency;
+    double slowness;
+  };
+
+  const Mesh& mesh_;
+  AxisSet active_axes_ = 0;
+  // Filled for the sets of the mesh's axes alone.
+  std::array<Group, 1 << kMaxAxes> groups_;
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_RESHARD_TARIFF_H_

@@ -1,0 +1,150 @@
+#include "engine/solve/solve.h"
+
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/solve/candidates.h"
+#include "engine/solve/cheapest.h"
+#include "engine/solve/legs.h"
+
+namespace shardwise {
+namespace {
+
+absl::Status CheckSlot(const Call& call, int slot, Layout layout, const Mesh& mesh) {
+  const Slot& tensor = call.slots()[slot];
+  if (!tensor || layout == Layout()) return absl::OkStatus();
+  const absl::Status status = CheckLayout(layout, mesh.axes(), tensor->dims());
+  if (status.ok()) return status;
+  return Within(absl::StrCat(call.op().name, ": ", Quoted(call.SlotName(slot))), status);
+}
+
+absl::Status CheckQuestion(const Call& call, const Mesh& mesh, const SolveOptions& options) {
+  const int inputs = static_cast<int>(call.inputs().size());
+  for (int slot = 0; slot < inputs; ++slot) {
+    if (call.slots()[slot]) RETURN_IF_ERROR(CheckSlot(call, slot, call.slots()[slot]->layout, mesh));
+  }
+  if (!options.to.empty() && options.to.size() != call.outputs().size()) {
+    return Invalid(call.op().name, ": 'to' needs one entry per result: expected ",
+                   call.outputs().size(), ", found ", options.to.size());
+  }
+  for (int i = 0; i < options.to.size(); ++i) {
+    RETURN_IF_ERROR(CheckSlot(call, inputs + i, options.to[i].value_or(Layout()), mesh));
+  }
+  return absl::OkStatus();
+}
+
+bool FallsBack(const Call& call, const SolveOptions& options) {
+  return options.no_rule || !call.op().def().rule;
+}
+
+InPlace InPlaceOf(const Call& call, const SolveOptions& options) {
+  return FallsBack(call, options) ? InPlace::kKeep : options.inplace;
+}
+
+absl::StatusOr<Cheapest> SolveOne(const Call& call, const Tariff& tariff, Legs& legs) {
+  const absl::StatusOr<Rows> rows = Rows::Of(call);
+  RETURN_IF_ERROR(rows.status());
+  if (rows->size() > kMaxRows) {
+    return Invalid("the rule of ", call.op().name, " has more rows than the limit of ", kMaxRows);
+  }
+  return FindCheapest(*rows, tariff, legs);
+}
+
+// The entries of a call over lists are independent, so the time grows with their number alone.
+absl::StatusOr<Cheapest> SolveEntries(const Call& call, const Tariff& tariff,
+                                      const SolveOptions& options) {
+  Cheapest whole;
+  whole.strategy.layouts.resize(call.slots().size());
+  for (int i = 0; i < call.entries().size(); ++i) {
+    const Call& entry = call.entries()[i];
+    Legs legs(entry, tariff, options.inplace, options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
+    ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, tariff, legs));
+    MergeEntry(call, i, of_entry.strategy, whole.strategy);
+    whole.exact = whole.exact && of_entry.exact;
+  }
+  return whole;
+}
+
+// `legs` are those of `decision.call`, and the decision has its strategy.
+absl::Status AddReshards(Legs& legs, Decision& decision) {
+  const Call& call = decision.call;
+  const int inputs = static_cast<int>(call.inputs().size());
+  auto& finals = decision.final_layouts = decision.strategy.layouts;
+  for (int i = 0; i < legs.all().size(); ++i) {
+    const Leg& leg = legs.all()[i];
+    finals[leg.slot] = leg.fixed;
+    if (leg.fixed == decision.strategy.layouts[leg.slot]) continue;
+    decision.reshards.reserve(legs.all().size());
+    decision.reshards.push_back({leg.slot, leg.when, legs.PlanOf(i, decision.strategy)});
+    decision.cost += decision.reshards.back().plan.cost;
+    decision.exact = decision.exact && decision.reshards.back().plan.exact;
+  }
+  for (const Write& write : call.writes()) {
+    if (write.output >= 0) finals[write.input] = finals[inputs + write.output];
+  }
+  return Within(call.op().name, CheckCost(decision.cost));
+}
+
+// A written input that no result returns stays as the kernel had it, unless it is restored.
+void FollowUnreturned(Decision& decision) {
+  for (const Write& write : decision.call.writes()) {
+    if (write.output < 0) decision.final_layouts[write.input] = decision.strategy.layouts[write.input];
+  }
+}
+
+// Solves where there is no `strategy`.
+absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mesh& mesh,
+                                      const SolveOptions& options) {
+  RETURN_IF_ERROR(CheckQuestion(call, mesh, options));
+  const InPlace inplace = InPlaceOf(call, options);
+  const bool falls_back = FallsBack(call, options);
+  if (falls_back && options.strict) {
+    return Invalid(call.op().name, " has no rule, and strict mode refuses to replicate it");
+  }
+  Decision decision = {.call = std::move(call), .fallback = falls_back};
+  const Tariff tariff(mesh, options.objective);
+  Legs legs(decision.call, tariff, inplace, options.to);
+  if (strategy != nullptr) {
+    decision.strategy = std::move(*strategy);
+  } else if (falls_back) {
+    decision.strategy.layouts.resize(decision.call.slots().size());
+  } else {
+    ASSIGN_OR_RETURN(Cheapest cheapest, decision.call.entries().empty()
+                                            ? SolveOne(decision.call, tariff, legs)
+                                            : SolveEntries(decision.call, tariff, options));
+    decision.strategy = std::move(cheapest.strategy);
+    decision.exact = cheapest.exact;
+  }
+  RETURN_IF_ERROR(AddReshards(legs, decision));
+  if (inplace == InPlace::kFollow) FollowUnreturned(decision);
+  return decision;
+}
+
+}  // namespace
+
+absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& options) {
+  return MakeDecision(std::move(call), nullptr, mesh, options);
+}
+
+absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
+                                const SolveOptions& options) {
+  if (strategy.layouts.size() != call.slots().size()) {
+    return Invalid(call.op().name, ": a strategy needs ", Counted(call.slots().size(), "layout"),
+                   ", found ", strategy.layouts.size());
+  }
+  for (int slot = 0; slot < call.slots().size(); ++slot) {
+    RETURN_IF_ERROR(CheckSlot(call, slot, strategy.layouts[slot], mesh));
+  }
+  return MakeDecision(std::move(call), &strategy, mesh, options);
+}
+
+std::string TensorName(const Call& call, int slot) {
+  const int output = slot - static_cast<int>(call.inputs().size());
+  for (const Write& write : output >= 0 ? call.writes() : absl::Span<const Write>()) {
+    if (write.output == output) return call.SlotName(write.input);
+  }
+  return call.SlotName(slot);
+}
+
+}  // namespace shardwise
