@@ -66,7 +66,8 @@ Move DirectMove(const Terrain& terrain, Layout from, Layout to) {
   }
   const AxisSet to_partition = unlike & to.partial_axes();
   if (to_move == 0) return MakeMove(Collective::kPartition, to_partition, to);
-  if (const auto permute = terrain.Permute(from, to.WithoutInnermost(to_partition))) return *permute;
+  if (const auto permute = terrain.Permute(from, to.WithoutInnermost(to_partition)))
+    return *permute;
   const Layout gathered = from.WithoutInnermost(to_move);
   next = gathered;
   if (Advance(next, to_move, to) == to_move &&
@@ -84,7 +85,8 @@ MoveGenerator::MoveGenerator(const Terrain& terrain, Layout start, Layout goal)
   for (int dim = 1; dim < shape.size(); ++dim) {
     for (int earlier = 0; earlier < dim && !Contains(named, dim); ++earlier) {
       if (Contains(named, earlier)) continue;
-      if (shape[dim] == shape[earlier] || (shape[dim] % ranks == 0 && shape[earlier] % ranks == 0)) {
+      if (shape[dim] == shape[earlier] ||
+          (shape[dim] % ranks == 0 && shape[earlier] % ranks == 0)) {
         waits_for_[dim] = 1U << earlier;
       }
     }
@@ -107,7 +109,8 @@ bool MoveGenerator::Spread(const Spreading& spreading, Layout layout, AxisSet pl
           !visit(MakeMove(spreading.collective, axes, next))) {
         return false;
       }
-      if (!is_complete && !Spread(spreading, next, axes, dim, in_use | 1U << dim, visit)) return false;
+      if (!is_complete && !Spread(spreading, next, axes, dim, in_use | 1U << dim, visit))
+        return false;
     }
   }
   return true;
@@ -138,7 +141,8 @@ bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) cons
     const AxisSet whole = tariff.active_axes() & ~pending & ~from.split_axes();
     for (AxisSet axes = whole; axes != 0; axes = NextSubset(axes, whole)) {
       Layout next = from;
-      for (const int axis : EachAxis(axes)) next = next.With(axis, from[std::countr_zero(pending)], 0);
+      for (const int axis : EachAxis(axes))
+        next = next.With(axis, from[std::countr_zero(pending)], 0);
       if (!visit(MakeMove(Collective::kPartition, axes, next))) return false;
     }
   }

@@ -68,7 +68,12 @@ class Reached {
 class Search {
  public:
   Search(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget, Path& best)
-      : terrain_(terrain), moves_(terrain, from, to), goal_(to), ceiling_(ceiling), budget_(budget), best_(best) {
+      : terrain_(terrain),
+        moves_(terrain, from, to),
+        goal_(to),
+        ceiling_(ceiling),
+        budget_(budget),
+        best_(best) {
     open_.push_back({best.bound, 0, reached_.Offer({.move = {from}, .parent = -1, .price = 0})});
   }
 

@@ -16,13 +16,14 @@ int64_t Stride(Layout layout, int axis, const Tariff& tariff) {
   return tariff.ranks(inner);
 }
 
-// Whether one of `axes` takes a turn in `from` that `to` gives to another axis. Some rank then holds
-// nothing of the piece that it needs.
-bool Clashes(Layout from, Layout to, AxisSet axes) {
+// Those of `axes` that take a turn in `from` which `to` gives to another axis. If there are any,
+// some rank holds nothing of the piece that it needs.
+AxisSet Clashing(Layout from, Layout to, AxisSet axes) {
+  AxisSet clashing = 0;
   for (const int axis : EachAxis(axes)) {
-    if (from.turn(axis) < Layout::CountAxes(to.AxesWith(from[axis]))) return true;
+    if (from.turn(axis) < Layout::CountAxes(to.AxesWith(from[axis]))) clashing |= 1U << axis;
   }
-  return false;
+  return clashing;
 }
 
 }  // namespace
@@ -131,23 +132,23 @@ Price Terrain::LowerBound(Layout from, Layout to, AxisSet open) const {
   const AxisSet to_split = to.split_axes();
   const AxisSet placed = unlike & ~open;
   const AxisSet to_reduce = placed & pending;
-  const bool clashes = Clashes(from, to, unlike & split);
-  const AxisSet to_move = placed & split;
-  const bool moves = to_move != 0 || clashes;
+  const AxisSet clashing = Clashing(from, to, unlike & split);
+  const AxisSet to_move = (placed & split) | clashing;
   Price bound = (placed & to.partial_axes()) != 0 ? kStepPrice : 0;
-  if (to_reduce == 0 && !moves) return bound + ((placed & to_split) != 0 ? kStepPrice : 0);
+  if ((to_reduce | to_move) == 0) return bound + ((placed & to_split) != 0 ? kStepPrice : 0);
 
   // Some rank must receive all of its new piece but what it holds already.
   const auto whole = static_cast<double>(whole_bytes_);
   const double piece = whole * tariff_->share(to_split | open);
-  double bytes = clashes ? piece : piece - piece * tariff_->share(to_move);
+  double bytes = clashing != 0 ? piece : piece - piece * tariff_->share(to_move);
   if (!always_even_ && open == 0) {
     bytes = std::max(bytes, static_cast<double>(PieceBytes(to) - OverlapBytes(from, to)));
   }
-  if (moves) bound += tariff_->latency(to_move) + kStepPrice;
+  if (to_move != 0) bound += tariff_->latency(to_move) + kStepPrice;
   if (to_reduce != 0) {
     // An element's n terms take n - 1 sends to meet, and its value one more to each other holder.
-    const double least = whole * tariff_->share(tariff_->active_axes() & ~(pending & ~unlike & ~open));
+    const double least =
+        whole * tariff_->share(tariff_->active_axes() & ~(pending & ~unlike & ~open));
     const auto terms = static_cast<double>(tariff_->ranks(to_reduce));
     bytes = (terms - 1) * least + std::max(bytes, piece - least);
     bound += tariff_->latency(to_reduce) + kStepPrice;

@@ -19,7 +19,8 @@ constexpr int kMostDecisions = 1 << 20;
 constexpr size_t kWordsPerDecision = 64;
 
 absl::StatusOr<std::shared_ptr<const Decision>> SolveAfresh(const Registry& registry,
-                                                            const Request& request, const Mesh& mesh,
+                                                            const Request& request,
+                                                            const Mesh& mesh,
                                                             const SolveOptions& options) {
   ASSIGN_OR_RETURN(Call call, registry.Bind(request));
   ASSIGN_OR_RETURN(Decision decision, Solve(std::move(call), mesh, options));
@@ -81,7 +82,8 @@ DecisionCache::Share& DecisionCache::OwnShare() {
   for (Share& share : shares_) {
     std::thread::id owner = share.owner.load(std::memory_order_relaxed);
     if (owner == self) return share;
-    if (owner == std::thread::id() && share.owner.compare_exchange_strong(owner, self)) return share;
+    if (owner == std::thread::id() && share.owner.compare_exchange_strong(owner, self))
+      return share;
   }
   return shares_[std::hash<std::thread::id>()(self) % kShares];
 }

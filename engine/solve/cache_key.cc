@@ -71,8 +71,9 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
   uint64_t* counts = Extend(3);
   counts[0] = request.args.size() | request.kwargs.size() << 32;
   counts[1] = request.outputs.size() | options.to.size() << 32;
-  counts[2] = static_cast<uint64_t>(options.objective) | static_cast<uint64_t>(options.inplace) << 8 |
-              uint64_t{options.strict} << 16 | uint64_t{options.no_rule} << 24;
+  counts[2] = static_cast<uint64_t>(options.objective) |
+              static_cast<uint64_t>(options.inplace) << 8 | uint64_t{options.strict} << 16 |
+              uint64_t{options.no_rule} << 24;
   AddText(request.op);
   AddText(request.schema);
   // A decision does not depend on the names of axes or the numbers of ranks.

@@ -45,7 +45,8 @@ class StrategySearch {
         budget_(tariff.is_exact() ? kUnlimited : kBoundBudget) {}
 
   Cheapest Run() {
-    for (int order = 0; order < orders_.size(); ++order) Push({.order = static_cast<uint8_t>(order)});
+    for (int order = 0; order < orders_.size(); ++order)
+      Push({.order = static_cast<uint8_t>(order)});
     while (HasPromise() && budget_ > 0 && !legs_.is_spent()) {
       const Draft draft = Pop();
       if (!MayWin(draft)) continue;
@@ -95,7 +96,8 @@ class StrategySearch {
   bool CanBeatReplicating(int row, int axis) const {
     return row == 0 || std::any_of(legs_.all().begin(), legs_.all().end(), [&](const Leg& leg) {
              const Placement placement = rows_[row][leg.slot];
-             return placement.is_shard() || (placement.is_partial() && placement == leg.fixed[axis]);
+             return placement.is_shard() ||
+                    (placement.is_partial() && placement == leg.fixed[axis]);
            });
   }
 
@@ -118,10 +120,12 @@ class StrategySearch {
       Draft child = draft;
       child.rows[axis] = row;
       ++child.depth;
-      if (!rows_.conditions(row).empty() && !Combine(rows_, ChoicesOf(child), tariff_.mesh())) continue;
+      if (!rows_.conditions(row).empty() && !Combine(rows_, ChoicesOf(child), tariff_.mesh()))
+        continue;
       child.bound = 0;
       for (int leg = 0; leg < legs.size(); ++leg) {
-        child.bound += legs[leg].LowerBound(placed[leg].With(axis, rows_[row][legs[leg].slot]), open);
+        child.bound +=
+            legs[leg].LowerBound(placed[leg].With(axis, rows_[row][legs[leg].slot]), open);
       }
       budget_ -= static_cast<Budget>(legs.size());
       if (MayWin(child)) visit(child);
@@ -159,7 +163,8 @@ class StrategySearch {
     Choices choices = ChoicesOf(best_);
     for (const int axis : EachAxis(units)) {
       const auto is_right_of = [axis](const Choice& choice) { return choice.axis > axis; };
-      Choice& choice = *choices.insert(std::find_if(choices.begin(), choices.end(), is_right_of), {axis, 0});
+      Choice& choice =
+          *choices.insert(std::find_if(choices.begin(), choices.end(), is_right_of), {axis, 0});
       for (int row = 1; row < rows_.size(); ++row) {
         if (Changes(row, axis) >= Changes(choice.row, axis)) continue;
         const int before = std::exchange(choice.row, row);

@@ -26,7 +26,8 @@ Legs::Legs(const Call& call, const Tariff& tariff, InPlace inplace, Wanted to)
     const TensorSpec& written = *call.inputs()[write.input];
     if (write.output < 0) {
       Add(call, write.input, When::kAfter, written.layout);
-    } else if ((to.empty() || !to[write.output]) && call.output(write.output).shape == written.shape) {
+    } else if ((to.empty() || !to[write.output]) &&
+               call.output(write.output).shape == written.shape) {
       Add(call, inputs + write.output, When::kAfter, written.layout);
     }
   }
@@ -36,7 +37,8 @@ Legs::Legs(const Call& call, const Tariff& tariff, InPlace inplace, Wanted to)
 }
 
 void Legs::Add(const Call& call, int slot, When when, Layout fixed) {
-  legs_.push_back({slot, when, fixed, tariff_.ActivePart(fixed), Terrain(*call.slots()[slot], tariff_)});
+  legs_.push_back(
+      {slot, when, fixed, tariff_.ActivePart(fixed), Terrain(*call.slots()[slot], tariff_)});
   newest_.push_back(-1);
 }
 
@@ -46,7 +48,8 @@ int Legs::Find(int leg, const Strategy& strategy) {
     if (known_[index].placed == placed) return index;
   }
   const auto [from, to] = Ends(legs_[leg], legs_[leg].fixed_active, placed);
-  known_.push_back({.placed = placed, .next = newest_[leg], .path = DirectPath(legs_[leg].terrain, from, to)});
+  known_.push_back(
+      {.placed = placed, .next = newest_[leg], .path = DirectPath(legs_[leg].terrain, from, to)});
   return newest_[leg] = static_cast<int>(known_.size()) - 1;
 }
 

@@ -21,7 +21,8 @@ absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const Leg> legs, const 
   for (const int axis : EachAxis(tariff.active_axes())) natural[count++] = axis;
   absl::InlinedVector<AxisOrder, 2> orders = {natural};
   const auto include = [&orders](const AxisOrder& order) {
-    if (orders.size() < kMostOrders && std::find(orders.begin(), orders.end(), order) == orders.end()) {
+    if (orders.size() < kMostOrders &&
+        std::find(orders.begin(), orders.end(), order) == orders.end()) {
       orders.push_back(order);
     }
   };
@@ -34,8 +35,11 @@ absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const Leg> legs, const 
         if (Agrees(order, count, layout)) include(order);
       }
     } else {
-      const auto turn = [layout](int axis) { return layout[axis].is_shard() ? layout.turn(axis) : kMaxAxes; };
-      std::stable_sort(order.begin(), order.begin() + count, [&](int a, int b) { return turn(a) < turn(b); });
+      const auto turn = [layout](int axis) {
+        return layout[axis].is_shard() ? layout.turn(axis) : kMaxAxes;
+      };
+      std::stable_sort(order.begin(), order.begin() + count,
+                       [&](int a, int b) { return turn(a) < turn(b); });
       include(order);
     }
   }

@@ -22,7 +22,8 @@ absl::Status CheckSlot(const Call& call, int slot, Layout layout, const Mesh& me
 absl::Status CheckQuestion(const Call& call, const Mesh& mesh, const SolveOptions& options) {
   const int inputs = static_cast<int>(call.inputs().size());
   for (int slot = 0; slot < inputs; ++slot) {
-    if (call.slots()[slot]) RETURN_IF_ERROR(CheckSlot(call, slot, call.slots()[slot]->layout, mesh));
+    if (call.slots()[slot])
+      RETURN_IF_ERROR(CheckSlot(call, slot, call.slots()[slot]->layout, mesh));
   }
   if (!options.to.empty() && options.to.size() != call.outputs().size()) {
     return Invalid(call.op().name, ": 'to' needs one entry per result: expected ",
@@ -58,7 +59,8 @@ absl::StatusOr<Cheapest> SolveEntries(const Call& call, const Tariff& tariff,
   whole.strategy.layouts.resize(call.slots().size());
   for (int i = 0; i < call.entries().size(); ++i) {
     const Call& entry = call.entries()[i];
-    Legs legs(entry, tariff, options.inplace, options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
+    Legs legs(entry, tariff, options.inplace,
+              options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
     ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, tariff, legs));
     MergeEntry(call, i, of_entry.strategy, whole.strategy);
     whole.exact = whole.exact && of_entry.exact;
@@ -89,7 +91,8 @@ absl::Status AddReshards(Legs& legs, Decision& decision) {
 // A written input that no result returns stays as the kernel had it, unless it is restored.
 void FollowUnreturned(Decision& decision) {
   for (const Write& write : decision.call.writes()) {
-    if (write.output < 0) decision.final_layouts[write.input] = decision.strategy.layouts[write.input];
+    if (write.output < 0)
+      decision.final_layouts[write.input] = decision.strategy.layouts[write.input];
   }
 }
 

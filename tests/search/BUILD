@@ -1,0 +1,26 @@
+cc_library(
+    name = "brute_force",
+    testonly = True,
+    srcs = ["brute_force.cc"],
+    hdrs = ["brute_force.h"],
+    deps = ["//engine/reshard"],
+)
+
+cc_test(
+    name = "reshard_test",
+    srcs = ["reshard_test.cc"],
+    deps = [
+        ":brute_force",
+        "@deps//:catch2",
+    ],
+)
+
+cc_test(
+    name = "solve_test",
+    srcs = ["solve_test.cc"],
+    deps = [
+        ":brute_force",
+        "//api:engine",
+        "@deps//:catch2",
+    ],
+)
