@@ -1,6 +1,6 @@
 #!/bin/bash
 # The environment's GCC. Given -DSHARDWISE_PRECOMPILE, it loads precompiled.h ready-parsed, which
-# halves the time of a compile. Bazel has no rule for that, so it is made here, once per set of flags.
+# halves a compile's time. Bazel has no rule for that, so it is made here, once per set of flags.
 set -euo pipefail
 prefix='%{prefix}'
 gcc=$prefix/bin/x86_64-conda-linux-gnu-gcc

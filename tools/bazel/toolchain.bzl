@@ -5,6 +5,9 @@ load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_gro
 load("//:prefix.bzl", "PREFIX")
 
 _TOOLS = ["ar", "cpp", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
+
+# Not the whole environment: Bazel works inside it, and would then ignore changes to our headers.
+_SYSTEM_FOLDERS = ["bin", "include", "lib", "share/precompiled", "x86_64-conda-linux-gnu"]
 _COMPILE = [ACTION_NAMES.c_compile, ACTION_NAMES.cpp_compile]
 _LINK = [
     ACTION_NAMES.cpp_link_dynamic_library,
@@ -28,7 +31,7 @@ def _gcc_config_impl(ctx):
         target_cpu = "k8",
         target_libc = "glibc",
         target_system_name = "linux",
-        cxx_builtin_include_directories = [PREFIX],
+        cxx_builtin_include_directories = [PREFIX + "/" + folder for folder in _SYSTEM_FOLDERS],
         tool_paths = [tool_path(name = "gcc", path = "gcc.sh")] +
                      [tool_path(name = name, path = tool_prefix + name) for name in _TOOLS],
         features = [
