@@ -4,7 +4,7 @@
 
 // Ops that move elements.
 
-// Ops that reduce.
+#include "rules/reduction/ops.h"
 
 // Ops that contract.
 
@@ -15,7 +15,7 @@ void AddBuiltinOps([[maybe_unused]] OpList& ops) {
 
   // Moving.
 
-  // Reducing.
+  AddReductionOps(ops);
 
   // Contracting.
 }

@@ -4,7 +4,7 @@
 
 // Ops that move elements.
 
-// Ops that reduce.
+#include "rules/reduction/kernels.h"
 
 // Ops that contract.
 
@@ -15,7 +15,7 @@ void AddBuiltinKernels([[maybe_unused]] Kernels& kernels) {
 
   // Moving.
 
-  // Reducing.
+  AddReductionKernels(kernels);
 
   // Contracting.
 }

@@ -219,6 +219,23 @@ Strategies& Strategies::Pointwise() {
   return *this;
 }
 
+Strategies& Strategies::AlsoPartial(Operand operand, Reduce reduce) {
+  EndRow();
+  const SlotRange slots = Resolve(operand);
+  if (slots.count == 0 || !call_.slots()[slots.first]) return *this;
+  for (int row = 0, count = rows_.size(); row < count; ++row) {
+    if (!rows_[row][slots.first].is_replicate()) continue;
+    RowBuilder again = Row();
+    std::ranges::copy(rows_[row], Current().begin());
+    rows_.notes_.back().rewrite = rows_.rewrite(row);
+    for (int& i = rows_.notes_.back().conditions; i < rows_.conditions(row).size(); ++i) {
+      rows_.conditions_.push_back(Condition(rows_.conditions(row)[i]));
+    }
+    again.Partial(reduce, {operand});
+  }
+  return *this;
+}
+
 Strategies& Strategies::Fail(const absl::Status& status) {
   status_.Update(status);
   return *this;

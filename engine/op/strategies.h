@@ -91,6 +91,9 @@ class Strategies {
   // the inputs, or pass `fill` for a constant that the op itself writes.
   Strategies& Selects(Operands inputs, Operands results = kAllResults);
   Strategies& SelectsOr(double fill, Operands inputs, Operands results = kAllResults);
+  // Offers the rows so far again, with `operand` pending where it was R. That is right for an input
+  // whose values are never read, and for a result that is always zero.
+  Strategies& AlsoPartial(Operand operand, Reduce reduce = Reduce::kSum);
 
   // Makes the rule fail, if `status` is an error.
   Strategies& Fail(const absl::Status& status);
