@@ -7,6 +7,7 @@ cc_library(
     deps = [
         "//engine/op",
         "//engine/solve",
+        "//moe",
         "//rules",
         "@deps//:abseil",
     ],

@@ -5,6 +5,7 @@
 #include "engine/base/status.h"
 #include "engine/solve/cache.h"
 #include "engine/solve/candidates.h"
+#include "moe/ops.h"
 #include "rules/builtin.h"
 
 namespace shardwise {
@@ -21,6 +22,7 @@ absl::StatusOr<Engine> Engine::Create(const EngineOptions& options) {
   }
   OpList ops;
   AddBuiltinOps(ops);
+  AddMoeOps(ops);
   Engine engine(options);
   RETURN_IF_ERROR(engine.registry_.AddAll(std::move(ops)));
   return engine;

@@ -8,6 +8,8 @@
 
 // Ops that contract.
 
+#include "rules/training/ops.h"
+
 namespace shardwise {
 
 void AddBuiltinOps([[maybe_unused]] OpList& ops) {
@@ -18,6 +20,8 @@ void AddBuiltinOps([[maybe_unused]] OpList& ops) {
   AddReductionOps(ops);
 
   // Contracting.
+
+  AddTrainingOps(ops);
 }
 
 }  // namespace shardwise

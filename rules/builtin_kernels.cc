@@ -8,6 +8,8 @@
 
 // Ops that contract.
 
+#include "rules/training/kernels.h"
+
 namespace shardwise {
 
 void AddBuiltinKernels([[maybe_unused]] Kernels& kernels) {
@@ -18,6 +20,8 @@ void AddBuiltinKernels([[maybe_unused]] Kernels& kernels) {
   AddReductionKernels(kernels);
 
   // Contracting.
+
+  AddTrainingKernels(kernels);
 }
 
 }  // namespace shardwise

@@ -1,0 +1,26 @@
+# Kernels stand beside their rules, in files named *kernels, so an embedder links none.
+
+cc_library(
+    name = "moe",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*kernels.cc"],
+    ),
+    hdrs = ["ops.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/op",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = glob(["*kernels.cc"]),
+    hdrs = ["kernels.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/kernel",
+        "@deps//:abseil",
+    ],
+)

@@ -1,0 +1,28 @@
+// The ops of a mixture-of-experts model. docs/moe.md says what they mean.
+#ifndef SHARDWISE_MOE_OPS_H_
+#define SHARDWISE_MOE_OPS_H_
+
+#include "engine/op/op.h"
+
+namespace shardwise {
+
+// Choosing experts for each token.
+void AddGatingOps(OpList& ops);
+// Sorting tokens by expert and back, and the gradients of that.
+void AddTokenOps(OpList& ops);
+// The experts' matrix products.
+void AddGroupedMmOps(OpList& ops);
+// torch_npu's fused norm, activation and rotary embedding.
+void AddFusedNpuOps(OpList& ops);
+
+// All of the above.
+inline void AddMoeOps(OpList& ops) {
+  AddGatingOps(ops);
+  AddTokenOps(ops);
+  AddGroupedMmOps(ops);
+  AddFusedNpuOps(ops);
+}
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_MOE_OPS_H_

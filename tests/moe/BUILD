@@ -1,0 +1,13 @@
+cc_test(
+    name = "kernels_test",
+    srcs = ["kernels_test.cc"],
+    deps = [
+        "//api:engine",
+        "//engine/kernel",
+        "//engine/op",
+        "//moe:kernels",
+        "//rules:kernels",
+        "@deps//:abseil",
+        "@deps//:catch2",
+    ],
+)
