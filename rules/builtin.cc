@@ -2,7 +2,7 @@
 
 // Ops that work element by element.
 
-// Ops that move elements.
+#include "rules/movement/ops.h"
 
 #include "rules/reduction/ops.h"
 
@@ -15,7 +15,7 @@ namespace shardwise {
 void AddBuiltinOps([[maybe_unused]] OpList& ops) {
   // Element by element.
 
-  // Moving.
+  AddMovementOps(ops);
 
   AddReductionOps(ops);
 

@@ -2,7 +2,7 @@
 
 // Ops that work element by element.
 
-// Ops that move elements.
+#include "rules/movement/kernels.h"
 
 #include "rules/reduction/kernels.h"
 
@@ -15,7 +15,7 @@ namespace shardwise {
 void AddBuiltinKernels([[maybe_unused]] Kernels& kernels) {
   // Element by element.
 
-  // Moving.
+  AddMovementKernels(kernels);
 
   AddReductionKernels(kernels);
 
