@@ -123,8 +123,10 @@ class Search {
     const auto last = parent == 0 ? std::nullopt : std::optional(node.move.collective);
     return moves_.ForEachMove(node.move.to, last, [&](const Move& move) {
       const Price price = node.price + terrain_.PriceOf(node.move.to, move);
-      if (!IsWorthwhile(price)) return --budget_ > 0;
-      const Price bound = price + terrain_.LowerBound(move.to, goal_);
+      if (!IsWorthwhile(price) || !IsWorthwhile(price + terrain_.LowerBound(move.to, goal_))) {
+        return --budget_ > 0;
+      }
+      const Price bound = price + terrain_.SharpBound(move.to, goal_);
       const int child = IsWorthwhile(bound) ? reached_.Offer({move, parent, price}) : -1;
       if (child >= 0 && move.to == goal_) {
         FinishDirectly(child);
@@ -166,7 +168,7 @@ AxisSet RestingAxes(Layout from, Layout to, const Path& path, AxisSet active) {
 Path DirectPath(const Terrain& terrain, Layout from, Layout to) {
   Path path;
   AppendDirectMoves(terrain, from, to, path);
-  path.bound = from == to ? 0 : terrain.LowerBound(from, to);
+  path.bound = from == to ? 0 : terrain.SharpBound(from, to);
   return path;
 }
 

@@ -16,6 +16,7 @@ Tariff::Tariff(const Mesh& mesh, Objective objective) : mesh_(mesh) {
     const bool is_timed = objective == Objective::kSeconds && Contains(active_axes_, axis);
     const Price latency = is_timed ? mesh.latency(axis) * fastest : 0;
     const double slowness = is_timed ? fastest / mesh.bandwidth(axis) : 1;
+    if (Contains(active_axes_, axis)) least_latency_ = std::min(least_latency_, latency);
     for (AxisSet rest = 0; rest < 1U << axis; ++rest) {
       const int64_t ranks = groups_[rest].ranks * mesh.size(axis);
       groups_[rest | 1U << axis] = {.ranks = ranks,

@@ -40,6 +40,7 @@ class Tariff {
   // The share of a tensor that a rank holds when `axes` split it evenly.
   double share(AxisSet axes) const { return groups_[axes].share; }
   Price latency(AxisSet axes) const { return groups_[axes].latency; }
+  Price least_latency() const { return least_latency_; }
   Price PriceOf(AxisSet axes, double bytes) const {
     return groups_[axes].latency + bytes * groups_[axes].slowness + kStepPrice;
   }
@@ -56,6 +57,7 @@ class Tariff {
 
   const Mesh& mesh_;
   AxisSet active_axes_ = 0;
+  Price least_latency_ = kNoPrice;
   // Filled for the sets of the mesh's axes alone.
   std::array<Group, 1 << kMaxAxes> groups_;
 };

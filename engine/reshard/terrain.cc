@@ -156,4 +156,40 @@ Price Terrain::LowerBound(Layout from, Layout to, AxisSet open) const {
   return bound + bytes;
 }
 
+// Take a dim where axes clash. A path either has a permute, and then other steps must take away the
+// cuts that dims have too many; or the axes that are there leave before the right ones arrive.
+// Every such step sends all but its own share of a piece that is at least the smallest.
+Price Terrain::SharpBound(Layout from, Layout to) const {
+  const Price plain = LowerBound(from, to);
+  const AxisSet unlike = from.AxesUnlike(to);
+  const AxisSet clashing = Clashing(from, to, unlike & from.split_axes());
+  if (clashing == 0 || from.partial_axes() != 0) return plain;
+  const auto whole = static_cast<double>(whole_bytes_);
+  const double least = whole * tariff_->share(tariff_->active_axes());
+  const double piece = whole * tariff_->share(to.split_axes());
+  const Price first_step = tariff_->latency(unlike & from.split_axes()) + kStepPrice;
+  const auto in_two_steps = [&](double pieces) {
+    return first_step + tariff_->least_latency() + kStepPrice + std::max(piece, pieces * least);
+  };
+
+  double kept = 1;
+  Price without_permute = 0;
+  for (AxisSet rest = from.split_axes(); rest != 0;) {
+    const Placement split = from[std::countr_zero(rest)];
+    const AxisSet here = from.AxesWith(split);
+    const AxisSet there = to.AxesWith(split);
+    rest &= ~here;
+    if (tariff_->ranks(there) % tariff_->ranks(here) != 0) {
+      kept *= std::min(0.5, tariff_->share(here) / tariff_->share(there));
+    }
+    if ((here & clashing) == 0) continue;
+    const double leaving = tariff_->share(here & unlike);
+    const double arriving = tariff_->share(there & unlike);
+    const Price then_slicing = first_step + kStepPrice + piece / arriving * (1 - leaving);
+    without_permute =
+        std::max(without_permute, std::min(then_slicing, in_two_steps(2 - leaving - arriving)));
+  }
+  return kept == 1 ? plain : std::max(plain, std::min(without_permute, in_two_steps(2 - kept)));
+}
+
 }  // namespace shardwise

@@ -38,6 +38,8 @@ class Terrain {
   // No path costs less, however the `open` axes, which are R in one of the two, come to be placed
   // after those that are placed already.
   Price LowerBound(Layout from, Layout to, AxisSet open = 0) const;
+  // The same for placed axes alone. It takes longer, and is higher where splits must trade places.
+  Price SharpBound(Layout from, Layout to) const;
 
  private:
   // A move sends `piece` bytes, `times` times, over `parts`.
