@@ -12,3 +12,16 @@ cc_library(
         "@deps//:abseil",
     ],
 )
+
+cc_library(
+    name = "prover",
+    srcs = ["prover.cc"],
+    hdrs = ["prover.h"],
+    deps = [
+        ":engine",
+        "//engine/sim",
+        "//moe:kernels",
+        "//rules:kernels",
+        "@deps//:abseil",
+    ],
+)

@@ -20,7 +20,8 @@ class Prover {
   // With the built-in kernels. `engine` must outlive the prover, and stay where it is.
   explicit Prover(const Engine& engine);
 
-  // Gives one op of the engine a kernel, in place of any that it had. Its derived forms run it too.
+  // Gives an op of the engine a kernel, in place of any that it had; its derived forms run it too.
+  // A name with no overload stands for the first.
   absl::Status AddKernel(std::string_view op, KernelFn kernel);
 
   // For an Executor.

@@ -27,8 +27,8 @@ struct Discovery {
   std::optional<Shrunk> shrunk;
 };
 
-// Tries R, S(d) and P(sum|avg|max|min) on as many ranks as the mesh's first axis has. Two ranks
-// make many accidents, so there a strategy is valid only if it also holds on three.
+// Tries R, S(d) and P(sum|avg|max|min) on as many ranks as the mesh's first axis has. A mesh of
+// two ranks, or an axis of one, makes many accidents: there a strategy must hold on two and three.
 //
 // Right but of no use, and so left out: P(avg|max|min) for a result that is also R; S(d) on a dim
 // of size 1; P(sum) for a bool result; anything but R for a result with no elements. Pending

@@ -3,10 +3,11 @@
 #define SHARDWISE_ENGINE_SIM_DISTRIBUTED_H_
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "engine/kernel/tensor.h"
+#include "engine/sim/groups.h"
 #include "engine/sim/random.h"
 
 namespace shardwise {
@@ -19,13 +20,21 @@ struct DistributedTensor {
 
   // With storage of its own.
   DistributedTensor Clone() const;
+  // The pieces of a group's ranks.
+  std::vector<const Tensor*> PiecesAt(const Group& group) const;
 };
+
+// Refuses a tensor whose pieces are not those that its spec has on `mesh`.
+absl::Status CheckPieces(const DistributedTensor& tensor, const Mesh& mesh);
+
+// Copies the elements that two pieces of one tensor have in common, and returns their count.
+int64_t CopyOverlap(const Tensor& source, const Piece& from, Tensor& target, const Piece& to);
 
 // Deals `whole` out as `layout`, which must pass CheckLayout. The terms of a pending reduction are
 // unequal, of mixed sign, with zeros and ties.
 DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random);
 
-// The value that `tensor` stands for. Of replicas it reads the first; Compare reads them all.
+// The value that `tensor` stands for. It does not check that replicas agree; Compare does.
 Tensor Assemble(const DistributedTensor& tensor, const Mesh& mesh);
 
 }  // namespace shardwise

@@ -17,6 +17,9 @@ namespace shardwise {
 // none for a tensor whose id is outside the list, or whose entry is kAny.
 using Hints = std::vector<Domain>;
 
+// Null if there is none.
+const Domain* HintFor(const TensorSpec& tensor, const Hints& hints);
+
 // Successive trials differ in character: signs, scales, zeros, ties, and the density of masks.
 // This many go through every character once.
 inline constexpr int kTrialCharacters = 12;

@@ -33,6 +33,9 @@ struct Execution {
 // The position in the mesh of the rank whose failure `status` is, if it is one rank's.
 std::optional<int64_t> FailedPosition(const absl::Status& status);
 
+// Refuses a strategy whose layouts the call's tensors cannot have on `mesh`.
+absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mesh& mesh);
+
 class Executor {
  public:
   // Builds every rank's program, once for any number of runs. What `runtime` refers to must outlive
@@ -42,6 +45,7 @@ class Executor {
   // `inputs` has a tensor for each input of the call, as the call describes it, or null for None.
   // One that is written in place is updated in the storage that it has, and takes its final shape,
   // dtype and layout. The others stay as they are. Every rank's kernel gets the same `seed`.
+  // If a kernel fails, the ranks before it have already written.
   absl::StatusOr<Execution> Run(absl::Span<DistributedTensor* const> inputs,
                                 uint64_t seed = 0) const;
 

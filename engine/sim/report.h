@@ -43,6 +43,9 @@ struct Failure {
 struct Shrunk {
   std::vector<Slot> slots;  // As Call::slots(); for a reshard, its tensor.
   std::string call;         // Its arguments, as text.
+  // Sizes divide as before by the ranks of every set of axes. If that left the call too large this
+  // is false, and they do so by each axis alone and by the sets that the plan splits them over.
+  bool keeps_all_divisors = true;
 };
 
 struct Report {
@@ -56,6 +59,13 @@ struct Report {
 
 // "[S(0), R], None -> [S(0), P(sum)]", and the rewrite if there is one.
 std::string ToString(const Strategy& strategy, const Call& call, const Mesh& mesh);
+
+// "float32[4, 8], [0], False".
+std::string ArgumentsText(const Call& call);
+
+// Gives `report` its verdict, from its failures and from how the work on it ended. Any error but
+// NotChecked is passed on.
+absl::StatusOr<Report> Conclude(Report report, const absl::Status& status);
 
 }  // namespace shardwise
 

@@ -1,0 +1,77 @@
+#include "api/prover.h"
+
+#include <exception>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "moe/kernels.h"
+#include "rules/builtin_kernels.h"
+
+namespace shardwise {
+namespace {
+
+// Turns whatever a user's kernel throws into its refusal.
+KernelFn Guarded(KernelFn kernel) {
+  return [kernel = std::move(kernel)](const Call& call, Tensors& tensors) {
+    try {
+      kernel(call, tensors);
+    } catch (const KernelRefusal&) {
+      throw;
+    } catch (const std::exception& exception) {
+      Refuse(absl::StrCat("the kernel threw: ", exception.what()));
+    } catch (...) {
+      Refuse("the kernel threw");
+    }
+  };
+}
+
+}  // namespace
+
+Prover::Prover(const Engine& engine) : engine_(&engine) {
+  AddBuiltinKernels(kernels_);
+  AddMoeKernels(kernels_);
+}
+
+absl::Status Prover::AddKernel(std::string_view op, KernelFn kernel) {
+  if (!kernel) return Invalid("the kernel for ", Quoted(op), " is empty");
+  ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, engine_->registry().Find(op));
+  if (overloads[0]->base != nullptr) {
+    return Invalid(Quoted(op), " runs the kernel of ", overloads[0]->origin().id,
+                   "; give the kernel to that op");
+  }
+  kernels_.Add(overloads[0]->id, Guarded(std::move(kernel)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Report> Prover::ValidateCall(const Request& request, const Mesh& mesh,
+                                            const SolveOptions& solve,
+                                            const SimOptions& options) const {
+  ASSIGN_OR_RETURN(const Call call, engine_->registry().Bind(request));
+  return shardwise::ValidateCall(runtime(), call, mesh, solve, options);
+}
+
+absl::StatusOr<Report> Prover::ValidateClaim(const Request& request, const Strategy& claim,
+                                             const Mesh& mesh, ClaimRuns runs,
+                                             const SimOptions& options) const {
+  ASSIGN_OR_RETURN(const Call call, engine_->registry().Bind(request));
+  return shardwise::ValidateClaim(runtime(), call, claim, mesh, runs, options);
+}
+
+absl::StatusOr<Report> Prover::ValidateReshard(const TensorSpec& tensor, Layout to,
+                                               const Mesh& mesh, Objective objective,
+                                               const SimOptions& options) {
+  return shardwise::ValidateReshard(tensor, to, mesh, objective, options);
+}
+
+absl::StatusOr<std::vector<OpReport>> Prover::ValidateAll(const ValidateAllOptions& options) const {
+  return shardwise::ValidateAll(runtime(), options);
+}
+
+absl::StatusOr<Discovery> Prover::Discover(const Request& request, const Mesh& mesh,
+                                           const SimOptions& options) const {
+  ASSIGN_OR_RETURN(const Call call, engine_->registry().Bind(request));
+  return shardwise::Discover(runtime(), call, mesh, options);
+}
+
+}  // namespace shardwise

@@ -1,0 +1,40 @@
+// How much the simulator takes on. docs/proving.md lists these limits for users.
+#ifndef SHARDWISE_ENGINE_SIM_LIMITS_H_
+#define SHARDWISE_ENGINE_SIM_LIMITS_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "engine/op/call.h"
+
+namespace shardwise {
+
+inline constexpr int64_t kMaxSimulatedRanks = 1024;
+
+// A load counts the elements of a run on all ranks, as if each held every tensor whole. Eight flops
+// count as one element. A call is shrunk past the first limit, and refused past the second.
+inline constexpr int64_t kShrinkPastLoad = int64_t{1} << 20;
+inline constexpr int64_t kMaxLoad = int64_t{1} << 23;
+
+// Every dtype is held as a double.
+inline constexpr double kMaxExactInteger = 0x1p53;
+
+double LoadOf(const TensorSpec& tensor, int64_t ranks);
+double LoadOf(const Call& call, int64_t ranks);
+
+// The error for input that is fine, but cannot be simulated. RunKernel gives it for no kernel.
+template <typename... Parts>
+absl::Status NotChecked(const Parts&... parts) {
+  return absl::UnimplementedError(absl::StrCat(parts...));
+}
+inline bool IsNotChecked(const absl::Status& status) { return absl::IsUnimplemented(status); }
+
+// These give NotChecked, naming the limit.
+absl::Status CheckRanks(const Mesh& mesh);
+absl::Status CheckLoad(double load);
+absl::Status CheckDType(DType dtype);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_SIM_LIMITS_H_

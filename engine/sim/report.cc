@@ -1,0 +1,46 @@
+#include "engine/sim/report.h"
+
+#include "absl/strings/str_cat.h"
+#include "engine/layout/layout_text.h"
+#include "engine/sim/limits.h"
+
+namespace shardwise {
+
+std::string ToString(const Strategy& strategy, const Call& call, const Mesh& mesh) {
+  const auto list = [&](size_t first, size_t end) {
+    std::string text;
+    for (size_t slot = first; slot < end; ++slot) {
+      const Layout layout = strategy.layouts[slot];
+      const std::string placed = mesh.axes() == 1 ? ToString(layout[0]) : ToString(layout, mesh);
+      absl::StrAppend(&text, text.empty() ? "" : ", ", call.slots()[slot] ? placed : "None");
+    }
+    return text.empty() ? "()" : text;
+  };
+  const size_t inputs = call.inputs().size();
+  std::string text = absl::StrCat(list(0, inputs), " -> ", list(inputs, call.slots().size()));
+  if (strategy.rewrite != nullptr) absl::StrAppend(&text, " with ", strategy.rewrite->name);
+  return text;
+}
+
+std::string ArgumentsText(const Call& call) {
+  std::string text;
+  for (int position = 0; position < call.schema().arguments.size(); ++position) {
+    absl::StrAppend(&text, position == 0 ? "" : ", ", ToString(call.Argument(position)));
+  }
+  return text;
+}
+
+absl::StatusOr<Report> Conclude(Report report, const absl::Status& status) {
+  if (!status.ok() && !IsNotChecked(status)) return status;
+  if (!report.failures.empty()) {
+    report.verdict = Verdict::kFailed;
+  } else if (status.ok()) {
+    report.verdict = Verdict::kOk;
+  } else {
+    report.verdict = Verdict::kNotChecked;
+    report.reason = status.message();
+  }
+  return report;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,173 @@
+#include "engine/sim/selection.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/solve/candidates.h"
+
+namespace shardwise {
+namespace {
+
+using Choices = absl::InlinedVector<Choice, kMaxAxes>;
+
+// Rows often cannot go together, so a random combination gets this many tries.
+constexpr int kTries = 8;
+
+// Collects distinct strategies of a call that has no entries.
+class Selector {
+ public:
+  Selector(const Rows& rows, const Mesh& mesh, Random& random)
+      : rows_(rows), mesh_(mesh), random_(random), covered_(rows.size()) {}
+
+  void Add(const Strategy& strategy) {
+    const auto same = [&](const Strategy& other) {
+      return other.layouts == strategy.layouts && other.rewrite == strategy.rewrite;
+    };
+    if (std::ranges::none_of(strategies_, same)) strategies_.push_back(strategy);
+  }
+
+  void AddCandidates() {
+    for (int row = 0; row < rows_.size(); ++row) Try({{.axis = 0, .row = row}});
+  }
+
+  // A row that is right on one axis is most often wrong where it meets itself.
+  void AddRepeatedRows() {
+    for (int row = 1; row < rows_.size(); ++row) {
+      Choices choices = DrawChoices();
+      for (Choice& choice : choices) choice.row = row;
+      // Its conditions may allow only some of the axes.
+      while (choices.size() >= 2 && !Try(choices)) choices.pop_back();
+    }
+  }
+
+  void AddRandom() {
+    for (int i = 0; i < kTries && !Try(DrawChoices());) ++i;
+  }
+
+  void CoverRows() {
+    for (int row = 1; row < rows_.size(); ++row) {
+      for (int axis = 0; axis < mesh_.axes(); ++axis) {
+        for (int i = 0; i < kTries && !Contains(covered_[row], axis); ++i) {
+          Choices choices = DrawChoices();
+          std::ranges::find(choices, axis, &Choice::axis)->row = row;
+          Try(choices);
+        }
+        if (!Contains(covered_[row], axis)) Try({{axis, row}});
+      }
+    }
+  }
+
+  std::vector<Strategy> Take() { return std::move(strategies_); }
+
+ private:
+  // A row for each axis. The axes split in any order, as the solver may have them.
+  Choices DrawChoices() {
+    Choices choices;
+    for (int axis = 0; axis < mesh_.axes(); ++axis) {
+      choices.push_back({axis, static_cast<int>(random_.Below(rows_.size()))});
+    }
+    if (random_.OneIn(2)) random_.Shuffle(choices);
+    return choices;
+  }
+
+  bool Try(const Choices& choices) {
+    const std::optional<Strategy> strategy = Combine(rows_, choices, mesh_);
+    if (!strategy) return false;
+    Add(*strategy);
+    for (const auto [axis, row] : choices) covered_[row] |= 1U << axis;
+    return true;
+  }
+
+  const Rows& rows_;
+  const Mesh& mesh_;
+  Random& random_;
+  std::vector<AxisSet> covered_;  // By row.
+  std::vector<Strategy> strategies_;
+};
+
+absl::StatusOr<std::vector<Strategy>> SelectOwn(const Call& call, const Mesh& mesh,
+                                                const SelectionOptions& options, Random& random) {
+  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+  Selector selector(rows, mesh, random);
+  if (options.candidates || mesh.axes() == 1) selector.AddCandidates();
+  if (mesh.axes() == 1) return selector.Take();
+  selector.AddRepeatedRows();
+  if (std::pow(rows.size(), mesh.axes()) <= options.combinations) {
+    RETURN_IF_ERROR(ForEachStrategy(call, mesh, [&](const Strategy& strategy) {
+      selector.Add(strategy);
+      return true;
+    }));
+  } else {
+    for (int i = 0; i < options.combinations; ++i) selector.AddRandom();
+    selector.CoverRows();
+  }
+  return selector.Take();
+}
+
+// Tries each row that has the claim's placements on the axes from `choices.size()` on.
+std::optional<Strategy> FindOffer(const Rows& rows, const Strategy& claim, const Mesh& mesh,
+                                  Choices& choices) {
+  const int axis = static_cast<int>(choices.size());
+  if (axis == mesh.axes()) {
+    const auto turn = [&](const Choice& choice) {
+      int latest = 0;
+      for (const Layout layout : claim.layouts) latest = std::max(latest, layout.turn(choice.axis));
+      return latest;
+    };
+    Choices ordered = choices;
+    std::ranges::stable_sort(ordered, {}, turn);
+    std::optional<Strategy> offer = Combine(rows, ordered, mesh);
+    return offer && offer->layouts == claim.layouts ? offer : std::nullopt;
+  }
+  const auto placement = [&](Layout layout) { return layout[axis]; };
+  for (int row = 0; row < rows.size(); ++row) {
+    if (!std::ranges::equal(rows[row], claim.layouts, {}, {}, placement)) continue;
+    choices.push_back({axis, row});
+    if (std::optional<Strategy> offer = FindOffer(rows, claim, mesh, choices)) return offer;
+    choices.pop_back();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
+                                           const SelectionOptions& options, Random& random) {
+  Selection selection;
+  if (call.entries().empty()) {
+    ASSIGN_OR_RETURN(selection.strategies, SelectOwn(call, mesh, options, random));
+    selection.proven = static_cast<int64_t>(selection.strategies.size());
+    return selection;
+  }
+  Strategy replicated;
+  replicated.layouts.resize(call.slots().size());
+  selection = {.strategies = {replicated}, .proven = 1};
+  for (int entry = 0; entry < call.entries().size(); ++entry) {
+    ASSIGN_OR_RETURN(std::vector<Strategy> own,
+                     SelectOwn(call.entries()[entry], mesh, options, random));
+    std::erase_if(own, [](const Strategy& strategy) {
+      return std::ranges::all_of(strategy.layouts, [](Layout layout) { return layout == Layout(); });
+    });
+    // Like entries should not all be placed alike.
+    random.Shuffle(own);
+    selection.proven += static_cast<int64_t>(own.size());
+    if (selection.strategies.size() <= own.size()) {
+      selection.strategies.resize(own.size() + 1, replicated);
+    }
+    for (int i = 0; i < own.size(); ++i) MergeEntry(call, entry, own[i], selection.strategies[i + 1]);
+  }
+  return selection;
+}
+
+absl::StatusOr<const Rewrite*> RewriteFor(const Call& call, const Strategy& claim,
+                                          const Mesh& mesh) {
+  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+  Choices choices;
+  const std::optional<Strategy> offer = FindOffer(rows, claim, mesh, choices);
+  return offer ? offer->rewrite : nullptr;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,374 @@
+#include "engine/sim/shrink.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "engine/base/status.h"
+#include "engine/sim/size_search.h"
+
+namespace shardwise {
+namespace {
+
+// Once a call is shrunk at all, it may as well be quick.
+constexpr double kAimBelowLimit = 16;
+// Attempts times the call's slots, which bounds the time spent on one that cannot be shrunk.
+constexpr int64_t kSearchBudget = 1 << 18;
+
+// The facts that must not change, in an order that depends on the original alone.
+using Traits = std::vector<int64_t>;
+
+// Ways to cut one dim, each as the layout of a tensor of that dim alone.
+using Cuts = std::vector<Layout>;
+
+void AddCut(absl::Span<const int> axes, Cuts& cuts) {
+  Layout cut;
+  for (const int axis : axes) cut = cut.With(axis, Placement::Shard(0));
+  if (!axes.empty() && std::ranges::find(cuts, cut) == cuts.end()) cuts.push_back(cut);
+}
+
+// Each axis alone, or a set of axes for every count of ranks that one can have.
+Cuts CutsOf(const Mesh& mesh, bool all_sets) {
+  Cuts cuts;
+  std::set<int64_t> counts;
+  for (AxisSet axes = 1; axes < 1U << mesh.axes(); ++axes) {
+    const bool is_single = std::has_single_bit(axes);
+    if (!is_single && !all_sets) continue;
+    if (!counts.insert(mesh.GroupSize(axes)).second && !is_single) continue;
+    std::vector<int> order;
+    for (const int axis : EachAxis(axes)) order.push_back(axis);
+    AddCut(order, cuts);
+  }
+  return cuts;
+}
+
+void AddCuts(Layout layout, std::vector<Cuts>& by_dim) {
+  for (int dim = 0; dim < by_dim.size(); ++dim) AddCut(SplitOrder(layout, dim), by_dim[dim]);
+}
+
+void AddCuts(const ReshardPlan& plan, std::vector<Cuts>& by_dim) {
+  for (const Step& step : plan.steps) {
+    AddCuts(step.from, by_dim);
+    AddCuts(step.to, by_dim);
+  }
+}
+
+void AddTraits(int64_t size, const Cuts& cuts, const Mesh& mesh, Traits& traits) {
+  traits.push_back(std::min<int64_t>(size, 2));
+  for (const Layout cut : cuts) {
+    traits.push_back(Condition{.kind = Condition::Kind::kEven, .size = size}.Holds(cut, mesh));
+    traits.push_back(
+        Condition{.kind = Condition::Kind::kAtLeast, .size = size, .other = 1}.Holds(cut, mesh));
+  }
+}
+
+std::vector<int64_t> DivisorsOf(const Mesh& mesh) {
+  std::set<int64_t> counts = {1};
+  for (const Layout cut : CutsOf(mesh, true)) counts.insert(mesh.GroupSize(cut.split_axes()));
+  return {counts.rbegin(), counts.rend()};
+}
+
+bool HasValues(const TensorSpec& tensor, const Hints& hints) {
+  const Domain* hint = HintFor(tensor, hints);
+  return hint != nullptr && hint->kind == Domain::Kind::kValues;
+}
+
+absl::Status CheckShrunk(double load) {
+  const absl::Status status = CheckLoad(load);
+  if (status.ok()) return status;
+  return NotChecked(status.message(), ", and it cannot be shrunk any further");
+}
+
+// An integer that may be a size. A small one may as well be a dim, a stride or a mode.
+bool MayStateSize(const Parameter& parameter, int64_t value) {
+  const std::string& name = parameter.name;
+  const bool is_named_so = absl::StrContains(name, "shape") ||
+                           (absl::StrContains(name, "size") && !absl::StrContains(name, "kernel"));
+  return parameter.type == Type::kInt && value > (is_named_so ? 1 : kMaxDims) &&
+         value <= kMaxTensorBytes;
+}
+
+// The calls whose rows make up those of `call`.
+absl::Span<const Call> PartsOf(const Call& call) {
+  return call.entries().empty() ? absl::MakeConstSpan(&call, 1) : call.entries();
+}
+
+// The slot of `call` that slot `slot` of its part `part` is.
+int SlotInWhole(const Call& call, int part, int slot) {
+  if (call.entries().empty()) return slot;
+  const absl::Span<const Slot> inputs = call.entries()[part].inputs();
+  if (slot < inputs.size()) return inputs[slot]->id;
+  return call.outputs().empty() ? inputs[0]->id : static_cast<int>(call.inputs().size()) + part;
+}
+
+class CallShrinker {
+ public:
+  CallShrinker(const Decision& decision, const Mesh& mesh, const Hints& hints)
+      : decision_(decision),
+        call_(decision.call),
+        mesh_(mesh),
+        hints_(hints),
+        request_(call_.ToRequest()) {}
+
+  absl::Status Prepare() {
+    RETURN_IF_ERROR(FindFactors());
+    FindSizes();
+    search_.divisors = DivisorsOf(mesh_);
+    search_.attempts = kSearchBudget / std::max<int64_t>(call_.slots().size(), 8);
+    return absl::OkStatus();
+  }
+
+  // Goes on from the sizes reached so far, and returns their load.
+  double Lower(bool all_divisors, double aim) {
+    ChooseCuts(all_divisors);
+    const std::optional<Traits> wanted = TraitsOf(call_);
+    const auto load_of = [&](const Sizes& sizes) -> std::optional<double> {
+      const absl::StatusOr<Call> call = Bind(sizes);
+      if (!wanted || !call.ok() || TraitsOf(*call) != wanted) return std::nullopt;
+      return LoadOf(*call, mesh_.rank_count());
+    };
+    search_.aim = aim;
+    const double load = load_of(sizes_).value_or(LoadOf(call_, mesh_.rank_count()));
+    return LowerSizes(search_, load_of, load, sizes_);
+  }
+
+  absl::StatusOr<Call> Result() { return Bind(sizes_); }
+
+ private:
+  using Dim = std::pair<int, int>;  // A slot and one of its dims.
+
+  // Dims that a row splits together are one factor.
+  absl::Status FindFactors() {
+    int count = 0;
+    for (int part = 0; part < PartsOf(call_).size(); ++part) {
+      ASSIGN_OR_RETURN(const Rows rows, Rows::Of(PartsOf(call_)[part]));
+      for (int row = 0; row < rows.size(); ++row) {
+        std::vector<Dim> dims;
+        int factor = ++count;
+        for (int slot = 0; slot < rows[row].size(); ++slot) {
+          if (!rows[row][slot].is_shard()) continue;
+          dims.emplace_back(SlotInWhole(call_, part, slot), rows[row][slot].dim());
+          if (factor_of_.contains(dims.back())) factor = factor_of_[dims.back()];
+        }
+        for (const Dim& dim : dims) factor_of_[dim] = factor;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // 0 for a dim that no row splits.
+  int FactorOf(int slot, int dim) const {
+    const auto found = factor_of_.find({slot, dim});
+    return found == factor_of_.end() ? 0 : found->second;
+  }
+
+  void FindSizes() {
+    std::map<int64_t, std::map<int, SizeSet>> sets;  // By size, then by factor.
+    const auto add = [&](int64_t& size, int factor) {
+      sets[size][factor].push_back(static_cast<int>(sizes_.size()));
+      sizes_.push_back(size);
+      places_.push_back(&size);
+    };
+    const auto add_tensor = [&](TensorSpec& tensor, int slot) {
+      for (int dim = 0; dim < tensor.dims(); ++dim) {
+        if (tensor.shape[dim] > 1) add(tensor.shape[dim], FactorOf(slot, dim));
+      }
+    };
+    const std::vector<TensorSpec*> tensors = TensorsOf(request_, call_);
+    const int inputs = static_cast<int>(tensors.size());
+    for (int slot = 0; slot < inputs; ++slot) {
+      if (tensors[slot] && !HasValues(*tensors[slot], hints_)) add_tensor(*tensors[slot], slot);
+    }
+    for (int i = 0; i < request_.outputs.size(); ++i) {
+      if (request_.outputs[i]) add_tensor(*request_.outputs[i], inputs + i);
+    }
+    for (int position = 0; position < request_.args.size(); ++position) {
+      const Parameter& parameter = call_.schema().arguments[position];
+      const bool is_shape = parameter.name == call_.op().def().size_argument;
+      const absl::Span<int64_t> integers = IntegersOf(request_.args[position]);
+      for (int i = 0; i < integers.size(); ++i) {
+        if (!MayStateSize(parameter, integers[i])) continue;
+        add(integers[i], is_shape ? FactorOf(inputs, i) : 0);
+      }
+    }
+    for (const auto& [size, by_factor] : sets) {
+      SizeSet& all = search_.classes.emplace_back();
+      for (const auto& [factor, set] : by_factor) {
+        all.insert(all.end(), set.begin(), set.end());
+        search_.factors.push_back(set);
+      }
+      std::ranges::sort(all);
+    }
+  }
+
+  static absl::Span<int64_t> IntegersOf(Value& value) {
+    if (auto* list = value.If<IntList>()) return absl::MakeSpan(*list);
+    auto* integer = value.If<int64_t>();
+    return {integer, integer != nullptr ? size_t{1} : size_t{0}};
+  }
+
+  void ChooseCuts(bool all_divisors) {
+    mesh_cuts_ = CutsOf(mesh_, all_divisors);
+    cuts_.assign(call_.slots().size(), {});
+    for (int slot = 0; slot < cuts_.size(); ++slot) {
+      const Slot& tensor = call_.slots()[slot];
+      if (!tensor) continue;
+      for (int dim = 0; dim < tensor->dims(); ++dim) {
+        cuts_[slot].push_back(FactorOf(slot, dim) != 0 ? mesh_cuts_ : Cuts());
+      }
+      AddCuts(decision_.strategy.layouts[slot], cuts_[slot]);
+    }
+    for (const Reshard& reshard : decision_.reshards) AddCuts(reshard.plan, cuts_[reshard.slot]);
+  }
+
+  absl::StatusOr<Call> Bind(const Sizes& sizes) {
+    for (size_t i = 0; i < sizes.size(); ++i) *places_[i] = sizes[i];
+    return call_.Rebind(request_);
+  }
+
+  std::optional<Traits> TraitsOf(const Call& call) const {
+    if (call.slots().size() != cuts_.size()) return std::nullopt;
+    Traits traits;
+    for (int slot = 0; slot < cuts_.size(); ++slot) {
+      const Slot& tensor = call.slots()[slot];
+      if ((tensor ? tensor->dims() : 0) != cuts_[slot].size()) return std::nullopt;
+      for (int dim = 0; dim < cuts_[slot].size(); ++dim) {
+        AddTraits(tensor->shape[dim], cuts_[slot][dim], mesh_, traits);
+      }
+    }
+    for (int part = 0; part < PartsOf(call).size(); ++part) {
+      if (!AddRowTraits(call, part, traits)) return std::nullopt;
+    }
+    if (!AddDomainTraits(call, traits)) return std::nullopt;
+    return traits;
+  }
+
+  bool AddRowTraits(const Call& call, int part, Traits& traits) const {
+    const absl::StatusOr<Rows> rows = Rows::Of(PartsOf(call)[part]);
+    for (int row = 0; rows.ok() && row < rows->size(); ++row) {
+      traits.push_back(std::bit_cast<intptr_t>(rows->rewrite(row)));
+      for (const Placement placement : (*rows)[row]) traits.push_back(Layout{placement}.bits());
+      for (Condition condition : rows->conditions(row)) {
+        const int slot = SlotInWhole(call, part, condition.slot);
+        const int dim = std::exchange(condition.dim, 0);
+        for (const Layout cut : cuts_[slot][dim]) traits.push_back(condition.Holds(cut, mesh_));
+      }
+    }
+    return rows.ok();
+  }
+
+  // Indices that are given outright must stay within what they index.
+  bool AddDomainTraits(const Call& call, Traits& traits) const {
+    const auto has_values = [&](const Slot& slot) { return slot && HasValues(*slot, hints_); };
+    if (std::ranges::none_of(call.inputs(), has_values)) return true;
+    const absl::StatusOr<std::vector<Domain>> domains = Domains::Of(call);
+    for (int slot = 0; domains.ok() && slot < domains->size(); ++slot) {
+      if (!has_values(call.inputs()[slot])) continue;
+      const Domain& domain = (*domains)[slot];
+      traits.push_back(std::ranges::count_if(
+          hints_[call.inputs()[slot]->id].values,
+          [&](double value) { return value >= domain.low && value < domain.high; }));
+    }
+    return domains.ok();
+  }
+
+  const Decision& decision_;
+  const Call& call_;
+  const Mesh& mesh_;
+  const Hints& hints_;
+  Request request_;
+  std::vector<int64_t*> places_;  // Where in the request each size stands.
+  Sizes sizes_;
+  SizeSearch search_;
+  std::map<Dim, int> factor_of_;
+  Cuts mesh_cuts_;
+  std::vector<std::vector<Cuts>> cuts_;  // By slot and dim.
+};
+
+// A range that was meant for the large call, such as that of token ids, gives way where the op's
+// own domain has shrunk from under it.
+absl::StatusOr<Hints> FitHints(const Call& large, const Call& small, Hints hints) {
+  ASSIGN_OR_RETURN(const std::vector<Domain> before, Domains::Of(large));
+  ASSIGN_OR_RETURN(const std::vector<Domain> after, Domains::Of(small));
+  for (int slot = 0; slot < after.size(); ++slot) {
+    const Slot& tensor = small.inputs()[slot];
+    const Domain* hint = tensor ? HintFor(*tensor, hints) : nullptr;
+    if (hint == nullptr || hint->kind == Domain::Kind::kValues) continue;
+    const bool has_moved = before[slot].low != after[slot].low || before[slot].high != after[slot].high;
+    if (has_moved && (hint->low < after[slot].low || hint->high > after[slot].high)) {
+      hints[tensor->id] = {};
+    }
+  }
+  return hints;
+}
+
+}  // namespace
+
+absl::StatusOr<StandIn> ShrinkCall(const Decision& decision, const Mesh& mesh, const Hints& hints,
+                                   double shrink_past) {
+  const Call& call = decision.call;
+  const double original = LoadOf(call, mesh.rank_count());
+  if (original <= shrink_past) return StandIn{call, hints};
+  CallShrinker shrinker(decision, mesh, hints);
+  RETURN_IF_ERROR(shrinker.Prepare());
+  const double aim = shrink_past / kAimBelowLimit;
+  const double faithful = shrinker.Lower(/*all_divisors=*/true, aim);
+  const double load = faithful > shrink_past ? shrinker.Lower(/*all_divisors=*/false, aim) : faithful;
+  RETURN_IF_ERROR(CheckShrunk(load));
+  if (load == original) return StandIn{call, hints};
+  ASSIGN_OR_RETURN(Call small, shrinker.Result());
+  ASSIGN_OR_RETURN(Hints fitted, FitHints(call, small, hints));
+  Shrunk shrunk = {.slots = {small.slots().begin(), small.slots().end()},
+                   .call = ArgumentsText(small),
+                   .keeps_all_divisors = load == faithful};
+  return StandIn{std::move(small), std::move(fitted), std::move(shrunk)};
+}
+
+absl::StatusOr<TensorSpec> ShrinkTensor(const TensorSpec& tensor, const ReshardPlan& plan,
+                                        const Mesh& mesh, const Hints& hints) {
+  double load = LoadOf(tensor, mesh.rank_count());
+  if (load <= kShrinkPastLoad) return tensor;
+  std::vector<Cuts> cuts(tensor.dims());
+  AddCuts(tensor.layout, cuts);
+  AddCuts(plan, cuts);
+  const auto traits_of = [&](absl::Span<const int64_t> shape) {
+    Traits traits;
+    for (int dim = 0; dim < shape.size(); ++dim) AddTraits(shape[dim], cuts[dim], mesh, traits);
+    return traits;
+  };
+  const Traits wanted = traits_of(tensor.shape);
+  const auto load_of = [&](const Sizes& sizes) -> std::optional<double> {
+    if (traits_of(sizes) != wanted) return std::nullopt;
+    return LoadOf(TensorSpec{.shape = {sizes.begin(), sizes.end()}}, mesh.rank_count());
+  };
+  SizeSearch search = {.divisors = DivisorsOf(mesh),
+                       .aim = kShrinkPastLoad / kAimBelowLimit,
+                       .attempts = kSearchBudget};
+  for (int dim = 0; dim < tensor.dims() && !HasValues(tensor, hints); ++dim) {
+    if (tensor.shape[dim] > 1) search.classes.push_back({dim});
+  }
+  Sizes sizes(tensor.shape.begin(), tensor.shape.end());
+  load = LowerSizes(search, load_of, load, sizes);
+  RETURN_IF_ERROR(CheckShrunk(load));
+  TensorSpec small = tensor;
+  small.shape.assign(sizes.begin(), sizes.end());
+  return small;
+}
+
+std::vector<TensorSpec*> TensorsOf(Request& request, const Call& call) {
+  std::vector<TensorSpec*> tensors;
+  for (int position = 0; position < request.args.size(); ++position) {
+    Value& argument = request.args[position];
+    auto* list = argument.If<Value::List>();
+    for (int i = 0; i < call.SlotsOfArgument(position).count; ++i) {
+      tensors.push_back((list != nullptr ? (*list)[i] : argument).If<TensorSpec>());
+    }
+  }
+  return tensors;
+}
+
+}  // namespace shardwise
