@@ -139,7 +139,7 @@ absl::StatusOr<Value> ConvertList(const Value& value, const Parameter& parameter
 }  // namespace
 
 absl::StatusOr<Value> Convert(const Value& value, const Parameter& parameter) {
-  if (value.is_none() && parameter.is_optional) return Value();
+  if (value.is_none() && (parameter.is_optional || parameter.may_be_undefined)) return Value();
   return parameter.is_list ? ConvertList(value, parameter) : ConvertOne(value, parameter);
 }
 

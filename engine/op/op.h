@@ -37,6 +37,9 @@ struct OpDef {
   // The argument that states the first result's whole shape. Each rank passes its local shape.
   std::string size_argument;
 
+  // Tensors that may be None though the schema does not say so, as ATen's undefined tensors.
+  std::vector<std::string> may_be_undefined;
+
   // Forms to derive: in place ("add_.Tensor"), out ("add.out") and over lists ("_foreach_add.List",
   // "_foreach_add_.List"). Give a whole schema in place of a name where the derived one would not
   // be right. A form over lists matches its arguments to this op's by position, and an in-place one

@@ -51,6 +51,11 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
   absl::StatusOr<Schema> schema = ParseSchema(def.schema);
   if (!schema.ok()) return Within(absl::StrCat("schema ", Quoted(def.schema)), schema.status());
   op->schema = *std::move(schema);
+  for (const std::string& name : def.may_be_undefined) {
+    const int position = op->schema.Find(name);
+    if (position < 0) return Invalid(op->schema.name, ": no argument is named ", Quoted(name));
+    op->schema.arguments[position].may_be_undefined = true;
+  }
   if (!def.infer) def.infer = InferDeclared;
   if (!def.size_argument.empty()) {
     const int position = op->schema.Find(def.size_argument);

@@ -61,9 +61,13 @@ class Rows {
     return {conditions_.data() + notes_[row].first_condition,
             static_cast<size_t>(notes_[row].conditions)};
   }
-  // The rewrite that the row always needs, if it has no conditions; otherwise the one that makes it
-  // right where a condition fails. May be null.
+  // Unless the row always rewrites, this makes it right where a condition fails. May be null.
   const Rewrite* rewrite(int row) const { return notes_[row].rewrite; }
+  // Whether the row needs its rewrite even where its conditions hold. The rewrite then mends none.
+  bool always_rewrites(int row) const {
+    const Notes& notes = notes_[row];
+    return notes.rewrite != nullptr && (notes.conditions == 0 || notes.needs_both);
+  }
 
  private:
   friend class RowBuilder;
@@ -73,6 +77,7 @@ class Rows {
     const Rewrite* rewrite = nullptr;
     int first_condition = 0;
     int conditions = 0;
+    bool needs_both = false;
   };
 
   int width_;

@@ -38,6 +38,7 @@ struct Parameter {
   bool is_list = false;
   int list_size = 0;  // The 2 of "int[2]": one value then stands for that many.
   bool is_optional = false;
+  bool may_be_undefined = false;      // Takes None, without a "?" in the schema.
   bool has_optional_entries = false;  // "Tensor?[]".
   bool is_keyword_only = false;
   std::string default_text;  // Empty if there is no default.

@@ -133,6 +133,11 @@ RowBuilder& RowBuilder::Rewriting(const Rewrite& rewrite) {
   return *this;
 }
 
+RowBuilder& RowBuilder::AlwaysRewriting(const Rewrite& rewrite) {
+  strategies_.rows_.notes_.back().needs_both = true;
+  return Rewriting(rewrite);
+}
+
 SlotRange Strategies::Resolve(Operand operand) {
   const std::optional<SlotRange> slots = call_.Find(operand);
   if (!slots) Fail(UnknownOperand(call_, operand));
@@ -191,7 +196,7 @@ void Strategies::EndRow() {
   Rows::Notes& notes = rows_.notes_.back();
   if (call_.is_entry() && notes.rewrite != nullptr) {
     // The entries share one local call, so none can have a rewrite of its own.
-    is_impossible_ |= notes.conditions == 0;
+    is_impossible_ |= rows_.always_rewrites(rows_.size() - 1);
     notes.rewrite = nullptr;
   }
   const bool is_void = names_input_ && !places_input_;

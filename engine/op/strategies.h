@@ -47,6 +47,8 @@ class RowBuilder {
 
   // The row needs `rewrite`: always, or if it has conditions, where one of them fails.
   RowBuilder& Rewriting(const Rewrite& rewrite);
+  // The row needs both `rewrite` and its conditions.
+  RowBuilder& AlwaysRewriting(const Rewrite& rewrite);
 
  private:
   friend class Strategies;

@@ -58,7 +58,8 @@ std::optional<Strategy> Combine(const Rows& rows, absl::Span<const Choice> choic
         std::all_of(conditions.begin(), conditions.end(),
                     [&](const Condition& c) { return c.Holds(layouts[c.slot], mesh); });
     const Rewrite* rewrite = rows.rewrite(row);
-    if (all_hold && (rewrite == nullptr || !conditions.empty())) continue;
+    if (all_hold && !rows.always_rewrites(row)) continue;
+    if (!all_hold && rows.always_rewrites(row)) return std::nullopt;
     if (rewrite == nullptr || (strategy->rewrite != nullptr && strategy->rewrite != rewrite)) {
       return std::nullopt;
     }
