@@ -6,7 +6,7 @@
 
 #include "rules/reduction/ops.h"
 
-// Ops that contract.
+#include "rules/contraction/ops.h"
 
 #include "rules/training/ops.h"
 
@@ -19,7 +19,7 @@ void AddBuiltinOps([[maybe_unused]] OpList& ops) {
 
   AddReductionOps(ops);
 
-  // Contracting.
+  AddContractionOps(ops);
 
   AddTrainingOps(ops);
 }

@@ -6,7 +6,7 @@
 
 #include "rules/reduction/kernels.h"
 
-// Ops that contract.
+#include "rules/contraction/kernels.h"
 
 #include "rules/training/kernels.h"
 
@@ -19,7 +19,7 @@ void AddBuiltinKernels([[maybe_unused]] Kernels& kernels) {
 
   AddReductionKernels(kernels);
 
-  // Contracting.
+  AddContractionKernels(kernels);
 
   AddTrainingKernels(kernels);
 }

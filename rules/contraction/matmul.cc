@@ -1,0 +1,267 @@
+// Matrix products, with and without an added term.
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "engine/op/infer.h"
+#include "engine/op/strategies.h"
+#include "rules/contraction/ops.h"
+
+namespace shardwise {
+namespace {
+
+// `left` times `right`, summed over the last dim of `left`.
+struct Product {
+  std::string_view left;
+  std::string_view right;
+  std::string_view factors;
+};
+
+// Checks that `addend` has the result's dtype, and broadcasts to its shape.
+absl::Status CheckAddend(const Call& call, std::string_view addend) {
+  if (!call.Has(addend)) return absl::OkStatus();
+  const TensorSpec& term = call.Tensor(addend);
+  const TensorSpec& result = call.output();
+  RETURN_IF_ERROR(ExpectDType(call, addend, result.dtype));
+  bool fits = term.dims() <= result.dims();
+  for (int dim = -term.dims(); dim < 0; ++dim) {
+    fits &= term.size(dim) == 1 || term.size(dim) == result.size(dim);
+  }
+  if (fits) return absl::OkStatus();
+  return BadArgument(call, addend,
+                     absl::StrCat("a shape that broadcasts to ", ToString(result.shape)));
+}
+
+absl::Status InferProduct(Call& call, const Product& product) {
+  const DType dtype = call.Tensor(product.left).dtype;
+  if (dtype == DType::kBool) return BadArgument(call, product.left, "a dtype other than bool");
+  RETURN_IF_ERROR(ExpectDType(call, product.right, dtype));
+  return InferFactors(call, product.factors, dtype);
+}
+
+void ProductRule(const Product& product, Strategies& s) {
+  s.Factors(product.factors).LinearInEach({product.left, product.right});
+}
+
+// For a product with `addend` added to it, `scale` times.
+void AddedProductRule(const Product& product, Operand addend, double scale, Strategies& s) {
+  s.Factors(product.factors, {addend});
+  s.LinearIn({product.left, addend}).LinearIn({product.right, addend}).MonotoneIn(addend, scale);
+}
+
+double ProductFlops(const Call& call, std::string_view left) {
+  return 2.0 * call.output().elements() * call.Tensor(left).size(-1);
+}
+
+OpDef PlainProduct(Product product, OpDef def) {
+  def.infer = [product](Call& call) { return InferProduct(call, product); };
+  def.rule = [product](const Call&, Strategies& s) { ProductRule(product, s); };
+  def.flops = [product](const Call& call) { return ProductFlops(call, product.left); };
+  return def;
+}
+
+// ---- beta * self + alpha * (left times right). The factors start with the word of `self`.
+
+void ScaledSumRule(const Call& call, const Product& product, Strategies& s) {
+  AddedProductRule(product, "self", call.Float("beta"), s);
+  if (call.Float("beta") != 0) return;
+  ProductRule(product, s);
+  s.IgnoresValuesOf("self");
+}
+
+OpDef ScaledSum(Product product, OpDef def) {
+  // To inference `self` is of any shape, since letters do not broadcast there.
+  const std::string_view factors = product.factors;
+  def.infer = [product,
+               loose = absl::StrCat("...", factors.substr(factors.find(',')))](Call& call) {
+    RETURN_IF_ERROR(InferProduct(call, {product.left, product.right, loose}));
+    return CheckAddend(call, "self");
+  };
+  def.rule = [product](const Call& call, Strategies& s) { ScaledSumRule(call, product, s); };
+  def.flops = [product](const Call& call) {
+    const TensorSpec& right = call.Tensor(product.right);
+    return 2.0 * call.Tensor(product.left).elements() * (right.dims() > 1 ? right.size(-1) : 1);
+  };
+  return def;
+}
+
+// ATen's addmv gives a result of the shape of `self` when the matrix is empty, so where `self`
+// broadcasts, no piece may be.
+void AddmvRule(const Call& call, Strategies& s) {
+  if (call.Tensor("self").shape == call.output().shape) {
+    ScaledSumRule(call, {"mat", "vec", "m,mk,k->m"}, s);
+    return;
+  }
+  ScaledSumRule(call, {"mat", "vec", "M,MK,K->M"}, s);
+  s.Row().Shard(0, {"mat", "result"}).NonEmpty("mat");
+  s.Row().Shard(-1, {"mat", "vec"}).Partial(Reduce::kSum, {"self", "result"}).NonEmpty("mat");
+}
+
+// ---- Products whose factors depend on the operands' dims.
+
+Product Matmul(const Call& call) {
+  const bool left_is_vector = call.Tensor("self").dims() <= 1;
+  if (call.Tensor("other").dims() <= 1) return {"self", "other", "...k,k->..."};
+  return {"self", "other", left_is_vector ? "k,...kn->...n" : "...mk,...kn->...mn"};
+}
+
+absl::Status InferLinear(Call& call) {
+  const bool is_vector = call.Tensor("weight").dims() <= 1;
+  RETURN_IF_ERROR(
+      InferProduct(call, {"input", "weight", is_vector ? "...k,k->..." : "...k,nk->...n"}));
+  if (is_vector && call.Has("bias") && call.Tensor("input").dims() == 2) {
+    return BadArgument(call, "weight", "a tensor of 2 dims, beside a bias and an input of 2 dims");
+  }
+  return CheckAddend(call, "bias");
+}
+
+void LinearRule(const Call& call, Strategies& s) {
+  const bool is_vector = call.Tensor("weight").dims() == 1;
+  const std::string_view factors = is_vector ? "...k,k,...->..." : "...k,nk,...n->...n";
+  AddedProductRule({"input", "weight", factors}, "bias", 1, s);
+}
+
+// ---- Products of quantised matrices.
+
+// Whether _scaled_mm has a scale for each row and column, and not one for each matrix.
+bool IsRowwise(const Call& call) {
+  return call.Tensor("scale_a").elements() != 1 || call.Tensor("scale_b").elements() != 1;
+}
+
+bool IsFloat8(DType dtype) { return IsFloating(dtype) && ByteSize(dtype) == 1; }
+
+absl::Status InferIntMm(Call& call) {
+  RETURN_IF_ERROR(ExpectDType(call, "self", DType::kInt8));
+  RETURN_IF_ERROR(ExpectDType(call, "mat2", DType::kInt8));
+  return InferFactors(call, "mk,kn->mn", DType::kInt32);
+}
+
+absl::Status InferScaledMm(Call& call) {
+  for (const std::string_view name : {"self", "mat2"}) {
+    if (!IsFloat8(call.Tensor(name).dtype)) return BadArgument(call, name, "a float8 dtype");
+  }
+  const DType dtype = call.DTypeOr("out_dtype", call.Tensor("self").dtype);
+  if (!IsFloating(dtype)) return BadArgument(call, "out_dtype", "a floating dtype");
+  RETURN_IF_ERROR(InferFactors(call, "mk,kn->mn", dtype));
+  const Shape& shape = call.output().shape;
+  for (const std::string_view name : {"scale_a", "scale_b", "scale_result"}) {
+    RETURN_IF_ERROR(ExpectDType(call, name, DType::kFloat32));
+  }
+  if (IsRowwise(call)) {
+    RETURN_IF_ERROR(ExpectShape(call, "scale_a", {shape[0], 1}));
+    RETURN_IF_ERROR(ExpectShape(call, "scale_b", {1, shape[1]}));
+  }
+  if (call.Has("scale_result") && call.Tensor("scale_result").elements() != 1) {
+    return BadArgument(call, "scale_result", "one element");
+  }
+  return ExpectShape(call, "bias", {shape[1]});
+}
+
+// Terms rounded to eight bits do not add up to the rounded sum, so nothing in float8 is pending.
+void ScaledMmRule(const Call& call, Strategies& s) {
+  RowBuilder rows = s.Row().Shard(0, {"self", "result"});
+  if (IsRowwise(call)) rows.Shard(0, {"scale_a"});
+  RowBuilder columns = s.Row().Shard(-1, {"mat2", "bias", "result"});
+  if (IsRowwise(call)) columns.Shard(1, {"scale_b"});
+  if (IsFloat8(call.output().dtype)) return;
+  s.Row().Shard(1, {"self"}).Shard(0, {"mat2"}).Partial(Reduce::kSum, {"bias", "result"});
+}
+
+void AddPlainProducts(OpList& ops) {
+  ops.push_back(PlainProduct({"self", "mat2", "mk,kn->mn"},
+                             {.schema = "aten::mm(Tensor self, Tensor mat2) -> Tensor",
+                              .forms = {"mm.out"},
+                              .samples = {"f32[6,4], f32[4,5]", "i64[3,5], i64[5,1]"}}));
+  ops.push_back(PlainProduct({"self", "mat2", "bmk,bkn->bmn"},
+                             {.schema = "aten::bmm(Tensor self, Tensor mat2) -> Tensor",
+                              .forms = {"bmm.out"},
+                              .samples = {"f32[3,4,5], f32[3,5,2]"}}));
+  ops.push_back(PlainProduct({"self", "vec", "mk,k->m"},
+                             {.schema = "aten::mv(Tensor self, Tensor vec) -> Tensor",
+                              .forms = {"mv.out"},
+                              .samples = {"f32[6,5], f32[5]"}}));
+  ops.push_back(PlainProduct({"self", "tensor", "k,k->"},
+                             {.schema = "aten::dot(Tensor self, Tensor tensor) -> Tensor",
+                              .forms = {"dot.out"},
+                              .samples = {"f32[6], f32[6]", "f32[3], f32[3]"}}));
+  ops.push_back({
+      .schema = "aten::matmul(Tensor self, Tensor other) -> Tensor",
+      .infer = [](Call& call) { return InferProduct(call, Matmul(call)); },
+      .rule = [](const Call& call, Strategies& s) { ProductRule(Matmul(call), s); },
+      .flops = [](const Call& call) { return ProductFlops(call, "self"); },
+      .forms = {"matmul.out"},
+      .samples = {"f32[2,1,3,4], f32[3,4,2]", "f32[5], f32[3,5,2]", "f32[4,3,5], f32[5]",
+                  "f32[6], f32[6]"},
+  });
+}
+
+void AddProductsWithAddends(OpList& ops) {
+  const auto schema = [](std::string_view name, std::string_view left, std::string_view right) {
+    return absl::StrCat("aten::", name, "(Tensor self, Tensor ", left, ", Tensor ", right,
+                        ", *, Scalar beta=1, Scalar alpha=1) -> Tensor");
+  };
+  ops.push_back(ScaledSum(
+      {"mat1", "mat2", "mn,mk,kn->mn"},
+      {.schema = schema("addmm", "mat1", "mat2"),
+       .forms = {"addmm_", "addmm.out"},
+       .samples = {"f32[5], f32[6,4], f32[4,5]", "f32[4,3], f32[4,5], f32[5,3], beta=-0.5, alpha=2",
+                   "f32[3,1], f32[3,4], f32[4,2], beta=0"}}));
+  ops.push_back(ScaledSum({"batch1", "batch2", "bmn,bmk,bkn->bmn"},
+                          {.schema = schema("baddbmm", "batch1", "batch2"),
+                           .forms = {"baddbmm_", "baddbmm.out"},
+                           .samples = {"f32[3,4,2], f32[3,4,3], f32[3,3,2], beta=2, alpha=-1",
+                                       "f32[1,2], f32[2,3,4], f32[2,4,2]"}}));
+  ops.push_back(ScaledSum({"batch1", "batch2", "mn,bmk,bkn->mn"},
+                          {.schema = schema("addbmm", "batch1", "batch2"),
+                           .forms = {"addbmm_", "addbmm.out"},
+                           .samples = {"f32[4,2], f32[3,4,3], f32[3,3,2], beta=2, alpha=-1"}}));
+  ops.push_back(ScaledSum(
+      {"mat", "vec", "m,mk,k->m"},
+      {.schema = schema("addmv", "mat", "vec"),
+       .forms = {"addmv_", "addmv.out"},
+       .samples = {"f32[6], f32[6,5], f32[5], beta=-2, alpha=3", "f32[1], f32[4,3], f32[3]"}}));
+  ops.back().rule = AddmvRule;
+  ops.push_back({
+      .schema = "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+      .infer = InferLinear,
+      .rule = LinearRule,
+      .flops = [](const Call& call) { return ProductFlops(call, "input"); },
+      .forms = {"linear.out"},
+      .samples = {"f32[2,3,4], f32[5,4], f32[5]", "f32[6,5], f32[4,5]", "f32[4], f32[3,4], f32[1]",
+                  "f32[3,4], f32[4]"},
+  });
+}
+
+void AddQuantisedProducts(OpList& ops) {
+  const auto flops = [](const Call& call) { return ProductFlops(call, "self"); };
+  ops.push_back({
+      .schema = "aten::_int_mm(Tensor self, Tensor mat2) -> Tensor",
+      .infer = InferIntMm,
+      .rule = [](const Call&, Strategies& s) { s.Factors("mk,kn->mn"); },
+      .flops = flops,
+      .forms = {"_int_mm.out"},
+      .samples = {"int8[6,4], int8[4,5]"},
+  });
+  ops.push_back({
+      .schema = "aten::_scaled_mm(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, "
+                "Tensor? bias=None, Tensor? scale_result=None, ScalarType? out_dtype=None, "
+                "bool use_fast_accum=False) -> Tensor",
+      .infer = InferScaledMm,
+      .rule = ScaledMmRule,
+      .flops = flops,
+      .forms = {"_scaled_mm.out"},
+      .samples = {"float8_e4m3fn[6,4], float8_e4m3fn[4,5], f32[], f32[], out_dtype=float32",
+                  "float8_e4m3fn[4,6], float8_e4m3fn[6,3], f32[4,1], f32[1,3], f32[3], f32[], "
+                  "float32"},
+  });
+}
+
+}  // namespace
+
+void AddMatmulOps(OpList& ops) {
+  AddPlainProducts(ops);
+  AddProductsWithAddends(ops);
+  AddQuantisedProducts(ops);
+}
+
+}  // namespace shardwise
