@@ -129,4 +129,11 @@ Strategies& Strategies::SelectsOr(double fill, Operands inputs, Operands results
   return *this;
 }
 
+Strategies& Strategies::IgnoresValuesOf(Operand input) {
+  for (const Reduce reduce : {Reduce::kSum, Reduce::kAvg, Reduce::kMax, Reduce::kMin}) {
+    AlsoPartial(input, reduce);
+  }
+  return *this;
+}
+
 }  // namespace shardwise

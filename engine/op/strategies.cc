@@ -233,6 +233,7 @@ Strategies& Strategies::AlsoPartial(Operand operand, Reduce reduce) {
     RowBuilder again = Row();
     std::ranges::copy(rows_[row], Current().begin());
     rows_.notes_.back().rewrite = rows_.rewrite(row);
+    rows_.notes_.back().needs_both = rows_.notes_[row].needs_both;
     for (int& i = rows_.notes_.back().conditions; i < rows_.conditions(row).size(); ++i) {
       rows_.conditions_.push_back(Condition(rows_.conditions(row)[i]));
     }

@@ -96,6 +96,8 @@ class Strategies {
   // Offers the rows so far again, with `operand` pending where it was R. That is right for an input
   // whose values are never read, and for a result that is always zero.
   Strategies& AlsoPartial(Operand operand, Reduce reduce = Reduce::kSum);
+  // Only the shape of `input` counts, so the rows so far also take it as any pending reduction.
+  Strategies& IgnoresValuesOf(Operand input);
 
   // Makes the rule fail, if `status` is an error.
   Strategies& Fail(const absl::Status& status);
