@@ -2,12 +2,9 @@
 
 // Ops that work element by element.
 
-#include "rules/movement/ops.h"
-
-#include "rules/reduction/ops.h"
-
 #include "rules/contraction/ops.h"
-
+#include "rules/movement/ops.h"
+#include "rules/reduction/ops.h"
 #include "rules/training/ops.h"
 
 namespace shardwise {

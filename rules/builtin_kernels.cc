@@ -2,12 +2,9 @@
 
 // Ops that work element by element.
 
-#include "rules/movement/kernels.h"
-
-#include "rules/reduction/kernels.h"
-
 #include "rules/contraction/kernels.h"
-
+#include "rules/movement/kernels.h"
+#include "rules/reduction/kernels.h"
 #include "rules/training/kernels.h"
 
 namespace shardwise {

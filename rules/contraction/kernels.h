@@ -6,10 +6,23 @@
 
 namespace shardwise {
 
-void AddMatmulKernels(Kernels& kernels);
+// A copy of a 2-d tensor, with its dims swapped.
+Tensor Transposed(const Tensor& matrix);
 
-// All of the above.
-inline void AddContractionKernels(Kernels& kernels) { AddMatmulKernels(kernels); }
+void AddMatmulKernels(Kernels& kernels);
+void AddAttentionKernels(Kernels& kernels);
+void AddConvolutionKernels(Kernels& kernels);
+void AddResamplingKernels(Kernels& kernels);
+void AddLinalgKernels(Kernels& kernels);
+
+// All the families above.
+inline void AddContractionKernels(Kernels& kernels) {
+  AddMatmulKernels(kernels);
+  AddAttentionKernels(kernels);
+  AddConvolutionKernels(kernels);
+  AddResamplingKernels(kernels);
+  AddLinalgKernels(kernels);
+}
 
 }  // namespace shardwise
 

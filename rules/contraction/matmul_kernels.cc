@@ -60,12 +60,6 @@ KernelFn ScaledSum(std::string_view left, std::string_view right) {
   };
 }
 
-Tensor Transposed(const Tensor& matrix) {
-  Tensor result({matrix.size(1), matrix.size(0)});
-  ForEachIndex(result.shape(), [&](const IntList& i) { result.at(i) = matrix.at({i[1], i[0]}); });
-  return result;
-}
-
 void Linear(const Call& call, Tensors& t) {
   const Tensor& weight = t.In("weight");
   AddProduct(t.In("input"), weight.dims() == 2 ? Transposed(weight) : weight, 1, t.Out());
@@ -86,6 +80,12 @@ void ScaledMm(const Call& call, Tensors& t) {
 }
 
 }  // namespace
+
+Tensor Transposed(const Tensor& matrix) {
+  Tensor result({matrix.size(1), matrix.size(0)});
+  ForEachIndex(result.shape(), [&](const IntList& i) { result.at(i) = matrix.at({i[1], i[0]}); });
+  return result;
+}
 
 void AddMatmulKernels(Kernels& kernels) {
   kernels.Add({"mm", "bmm", "_int_mm"}, Product("mat2"));

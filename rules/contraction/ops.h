@@ -7,9 +7,21 @@
 namespace shardwise {
 
 void AddMatmulOps(OpList& ops);
+void AddAttentionOps(OpList& ops);
+void AddConvolutionOps(OpList& ops);
+void AddPoolingOps(OpList& ops);
+void AddUpsamplingOps(OpList& ops);
+void AddLinalgOps(OpList& ops);
 
 // All of the above.
-inline void AddContractionOps(OpList& ops) { AddMatmulOps(ops); }
+inline void AddContractionOps(OpList& ops) {
+  AddMatmulOps(ops);
+  AddAttentionOps(ops);
+  AddConvolutionOps(ops);
+  AddPoolingOps(ops);
+  AddUpsamplingOps(ops);
+  AddLinalgOps(ops);
+}
 
 }  // namespace shardwise
 
