@@ -8,11 +8,19 @@ namespace shardwise {
 
 void AddSumKernels(Kernels& kernels);
 void AddOrderKernels(Kernels& kernels);
+void AddScanKernels(Kernels& kernels);
+void AddHistogramKernels(Kernels& kernels);
+void AddNormalizationKernels(Kernels& kernels);
+void AddLossKernels(Kernels& kernels);
 
 // All of the above.
 inline void AddReductionKernels(Kernels& kernels) {
   AddSumKernels(kernels);
   AddOrderKernels(kernels);
+  AddScanKernels(kernels);
+  AddHistogramKernels(kernels);
+  AddNormalizationKernels(kernels);
+  AddLossKernels(kernels);
 }
 
 }  // namespace shardwise

@@ -2,6 +2,7 @@
 #ifndef SHARDWISE_RULES_REDUCTION_LANE_KERNELS_H_
 #define SHARDWISE_RULES_REDUCTION_LANE_KERNELS_H_
 
+#include <cmath>
 #include <vector>
 
 #include "engine/kernel/kernel.h"
@@ -25,6 +26,8 @@ double Mean(const Lane& lane);
 // The sum of squared distances from the mean, over the length less `correction`.
 double Variance(const Lane& lane, double correction = 0);
 double LogSumExp(const Lane& lane);
+
+inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 }  // namespace shardwise::reduction
 

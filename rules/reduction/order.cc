@@ -1,5 +1,4 @@
 // Ops that pick elements by their order: extremes, medians, modes, sort and topk.
-#include "engine/op/domain.h"
 #include "rules/reduction/lanes.h"
 #include "rules/reduction/ops.h"
 
