@@ -58,6 +58,8 @@ Schema SchemaForName(std::string_view text, const Op& base, const DerivedForms& 
                                  : OverLists(base.schema);
   } else {
     schema = name == base.schema.name ? WithOut(base.schema) : InPlace(base.schema);
+    // The out form of a backward op names its buffer as it is named itself.
+    if (overload == "grad_input") schema.arguments.back().name = overload;
   }
   schema.name = name;
   schema.overload = overload;

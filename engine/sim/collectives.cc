@@ -137,7 +137,8 @@ class Exchange {
       if (chunk.size == 0) break;
       const Piece part = {{chunk.start}, {chunk.size}};
       const Tensor reduced = ReduceAt(group, group[i], flat, part);
-      for (const int64_t target : group) Send(group[i], reduced, part, target, after_[target], flat);
+      for (const int64_t target : group)
+        Send(group[i], reduced, part, target, after_[target], flat);
     }
   }
 

@@ -76,9 +76,10 @@ absl::Status Search(Runtime runtime, const Call& original, const Mesh& mesh,
   ASSIGN_OR_RETURN(
       const std::vector<Trial> trials,
       DrawTrials(runtime.kernels, call, TrialsFor(options), options.seed, stand_in.hints));
-  ASSIGN_OR_RETURN(discovery.valid, call.entries().empty()
-                                        ? SearchRows(runtime.kernels, call, meshes, trials)
-                                        : SearchEntries(runtime.kernels, stand_in, meshes, options));
+  ASSIGN_OR_RETURN(discovery.valid,
+                   call.entries().empty()
+                       ? SearchRows(runtime.kernels, call, meshes, trials)
+                       : SearchEntries(runtime.kernels, stand_in, meshes, options));
   for (const Strategy& strategy : discovery.valid) {
     if (!Has(offered, strategy)) discovery.missing.push_back(strategy);
   }

@@ -111,7 +111,8 @@ absl::Status Executor::RunReshards(When when, Slots& slots, int64_t& bytes) cons
 }
 
 absl::Status Executor::CheckLayouts(const Slots& slots, When when) const {
-  const auto& promised = when == When::kBefore ? decision_.strategy.layouts : decision_.final_layouts;
+  const auto& promised =
+      when == When::kBefore ? decision_.strategy.layouts : decision_.final_layouts;
   for (int slot = 0; slot < slots.size(); ++slot) {
     if (!slots[slot] || slots[slot]->spec.layout == promised[slot]) continue;
     return Invalid("the reshards leave ", decision_.call.SlotName(slot), " as ",
@@ -180,14 +181,15 @@ absl::StatusOr<Execution> Executor::Run(absl::Span<DistributedTensor* const> inp
 
 absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mesh& mesh) {
   if (strategy.layouts.size() != call.slots().size()) {
-    return Invalid(call.op().name, ": expected a strategy of ", Counted(call.slots().size(), "slot"),
-                   ", found ", strategy.layouts.size());
+    return Invalid(call.op().name, ": expected a strategy of ",
+                   Counted(call.slots().size(), "slot"), ", found ", strategy.layouts.size());
   }
   for (int slot = 0; slot < call.slots().size(); ++slot) {
     const Slot& tensor = call.slots()[slot];
     if (!tensor) continue;
     const absl::Status status = CheckLayout(strategy.layouts[slot], mesh.axes(), tensor->dims());
-    if (!status.ok()) return Within(absl::StrCat(call.op().name, ": ", call.SlotName(slot)), status);
+    if (!status.ok())
+      return Within(absl::StrCat(call.op().name, ": ", call.SlotName(slot)), status);
   }
   return absl::OkStatus();
 }

@@ -93,7 +93,8 @@ class RowSearch {
     for (int slot = 0; slot < inputs_; ++slot) {
       splits.push_back(SplitsOf(IsFixed(slot) ? Slot() : call_.inputs()[slot]));
     }
-    // The size argument follows the first result, so that result's split is chosen with the inputs'.
+    // The size argument follows the first result, so that result's split is chosen with the
+    // inputs'.
     if (size_argument_ >= 0) splits.push_back(SplitsOf(call_.outputs()[0]));
     if (CountRows(splits) > kMaxSearchedSplits) {
       return NotChecked("its inputs can be split in ", CountRows(splits),
@@ -199,7 +200,8 @@ class RowSearch {
     const Mesh& mesh = meshes_[m];
     std::vector<DistributedTensor> slots(call_.slots().size());
     for (int slot = 0; slot < inputs_; ++slot) {
-      if (trial.inputs[slot]) slots[slot] = Distribute(*trial.inputs[slot], {row[slot]}, mesh, random_);
+      if (trial.inputs[slot])
+        slots[slot] = Distribute(*trial.inputs[slot], {row[slot]}, mesh, random_);
     }
     if (!RunRanks(calls_[m], trial, slots)) return false;
     const auto differs = [&](int slot, Placement placement) {
@@ -212,7 +214,8 @@ class RowSearch {
     }
     for (int i = 0; i < results.size(); ++i) {
       if (!call_.outputs()[i]) continue;
-      std::erase_if(results[i], [&](Placement placement) { return differs(inputs_ + i, placement); });
+      std::erase_if(results[i],
+                    [&](Placement placement) { return differs(inputs_ + i, placement); });
       if (results[i].empty()) return false;
     }
     return true;

@@ -17,8 +17,8 @@ inline constexpr int64_t kMaxSearchedSplits = int64_t{1} << 21;
 inline constexpr int64_t kMaxSearchLoad = int64_t{1} << 29;
 inline constexpr int64_t kMaxFoundStrategies = int64_t{1} << 15;
 
-// The useful strategies that pass every trial on each of `meshes`, which have one axis. The call has
-// no entries. NotChecked past a limit.
+// The useful strategies that pass every trial on each of `meshes`, which have one axis. The call
+// has no entries. NotChecked past a limit.
 absl::StatusOr<std::vector<Strategy>> SearchRows(const Kernels& kernels, const Call& call,
                                                  absl::Span<const Mesh> meshes,
                                                  absl::Span<const Trial> trials);

@@ -149,7 +149,8 @@ absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
     ASSIGN_OR_RETURN(std::vector<Strategy> own,
                      SelectOwn(call.entries()[entry], mesh, options, random));
     std::erase_if(own, [](const Strategy& strategy) {
-      return std::ranges::all_of(strategy.layouts, [](Layout layout) { return layout == Layout(); });
+      return std::ranges::all_of(strategy.layouts,
+                                 [](Layout layout) { return layout == Layout(); });
     });
     // Like entries should not all be placed alike.
     random.Shuffle(own);
@@ -157,7 +158,8 @@ absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
     if (selection.strategies.size() <= own.size()) {
       selection.strategies.resize(own.size() + 1, replicated);
     }
-    for (int i = 0; i < own.size(); ++i) MergeEntry(call, entry, own[i], selection.strategies[i + 1]);
+    for (int i = 0; i < own.size(); ++i)
+      MergeEntry(call, entry, own[i], selection.strategies[i + 1]);
   }
   return selection;
 }

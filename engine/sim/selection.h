@@ -30,7 +30,8 @@ absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
 
 // The rewrite that the rule runs `claim` with. Null if it offers the claim without one, or not at
 // all.
-absl::StatusOr<const Rewrite*> RewriteFor(const Call& call, const Strategy& claim, const Mesh& mesh);
+absl::StatusOr<const Rewrite*> RewriteFor(const Call& call, const Strategy& claim,
+                                          const Mesh& mesh);
 
 }  // namespace shardwise
 

@@ -298,7 +298,8 @@ absl::StatusOr<Hints> FitHints(const Call& large, const Call& small, Hints hints
     const Slot& tensor = small.inputs()[slot];
     const Domain* hint = tensor ? HintFor(*tensor, hints) : nullptr;
     if (hint == nullptr || hint->kind == Domain::Kind::kValues) continue;
-    const bool has_moved = before[slot].low != after[slot].low || before[slot].high != after[slot].high;
+    const bool has_moved =
+        before[slot].low != after[slot].low || before[slot].high != after[slot].high;
     if (has_moved && (hint->low < after[slot].low || hint->high > after[slot].high)) {
       hints[tensor->id] = {};
     }
@@ -317,7 +318,8 @@ absl::StatusOr<StandIn> ShrinkCall(const Decision& decision, const Mesh& mesh, c
   RETURN_IF_ERROR(shrinker.Prepare());
   const double aim = shrink_past / kAimBelowLimit;
   const double faithful = shrinker.Lower(/*all_divisors=*/true, aim);
-  const double load = faithful > shrink_past ? shrinker.Lower(/*all_divisors=*/false, aim) : faithful;
+  const double load =
+      faithful > shrink_past ? shrinker.Lower(/*all_divisors=*/false, aim) : faithful;
   RETURN_IF_ERROR(CheckShrunk(load));
   if (load == original) return StandIn{call, hints};
   ASSIGN_OR_RETURN(Call small, shrinker.Result());

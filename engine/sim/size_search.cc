@@ -43,7 +43,8 @@ class Descent {
   }
 
   // Lowers `set` with up to `more` of the sets from `first` on.
-  bool LowerInCompany(const SizeSet& set, const std::vector<SizeSet>& sets, size_t first, int more) {
+  bool LowerInCompany(const SizeSet& set, const std::vector<SizeSet>& sets, size_t first,
+                      int more) {
     const size_t end = std::min(sets.size(), kMostCombined);
     for (size_t i = first; i < end; ++i) {
       if (Lower(Union(set, sets[i]))) return true;
@@ -81,7 +82,8 @@ class Descent {
   }
 
   std::vector<SizeSet> LargestFirst(std::vector<SizeSet> sets) const {
-    std::ranges::stable_sort(sets, std::greater(), [&](const SizeSet& set) { return sizes_[set[0]]; });
+    std::ranges::stable_sort(sets, std::greater(),
+                             [&](const SizeSet& set) { return sizes_[set[0]]; });
     return sets;
   }
 

@@ -74,8 +74,8 @@ absl::Status CheckBytes(const Step& step, int64_t sent, const Shape& shape, cons
   }
   const bool is_even = SplitsEvenly(shape, step.from, mesh) && SplitsEvenly(shape, step.to, mesh);
   if (is_even ? sent == step.cost.bytes : sent <= step.cost.bytes) return absl::OkStatus();
-  return Invalid("the ", ToString(step.collective), " to ", ToString(step.to, mesh), " sends ", sent,
-                 " bytes, but the plan says ", step.cost.bytes);
+  return Invalid("the ", ToString(step.collective), " to ", ToString(step.to, mesh), " sends ",
+                 sent, " bytes, but the plan says ", step.cost.bytes);
 }
 
 absl::Status RunSteps(const ReshardPlan& plan, Layout to, bool checks_bytes, const Mesh& mesh,

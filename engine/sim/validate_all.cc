@@ -91,7 +91,8 @@ class SampleCheck {
   absl::StatusOr<Decision> SolveFromRandomLayouts() {
     Call call = call_;
     for (int slot = 0; slot < call.inputs().size(); ++slot) {
-      if (call.inputs()[slot]) call.SetLayout(slot, DrawLayout(*call.inputs()[slot], mesh_, random_));
+      if (call.inputs()[slot])
+        call.SetLayout(slot, DrawLayout(*call.inputs()[slot], mesh_, random_));
     }
     const InPlace inplace = random_.OneIn(3) ? InPlace::kFollow : InPlace::kKeep;
     return Solve(std::move(call), mesh_, {.inplace = inplace});
@@ -186,7 +187,8 @@ absl::StatusOr<std::vector<OpReport>> ValidateAll(Runtime runtime,
     }
   };
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  const int threads = std::min({options.threads > 0 ? options.threads : cores, total, kMostThreads});
+  const int threads =
+      std::min({options.threads > 0 ? options.threads : cores, total, kMostThreads});
   std::vector<std::jthread> others;
   for (int i = 1; i < threads; ++i) others.emplace_back(work);
   work();

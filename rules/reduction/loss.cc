@@ -69,8 +69,9 @@ void WeighMean(const Call& call, LocalProgram& p) {
 }
 
 void DivideByWholeCount(const Call& call, LocalProgram& p) {
-  const Value summed = p.RunItself({{"reduction", kSumReduction}})[0];
-  p.Return({p.Run("aten.div.Scalar", {summed, call.Tensor("self").elements()})});
+  const double local = ElementCount(p.PieceOf("self").shape);
+  const double share = local > 0 ? local / call.Tensor("self").elements() : 0;
+  p.Return({p.Run("aten.mul.Scalar", {p.RunItself()[0], share})});
 }
 
 constexpr Rewrite kWeighMean = {"weigh_mean", WeighMean};
@@ -142,6 +143,7 @@ void AddDistance(OpList& ops, const Distance& loss) {
                              loss.argument, ") -> Tensor"),
       .infer = InferLoss({"self"}),
       .rule = loss.backward};
+  if (loss.name != "huber_loss") backward.forms = {absl::StrCat(loss.name, "_backward.grad_input")};
   for (const auto& [grad, arguments] :
        {std::pair("f32[5,4]", "f32[5,4], f32[5,4], 0"), std::pair("f32[]", "f32[6,3], f32[6,3], 1"),
         std::pair("f32[]", "f32[5,4], f32[4], 2")}) {
@@ -166,6 +168,7 @@ void AddCrossEntropies(OpList& ops) {
        .infer = InferLoss({"self"}),
        .rule = LossBackward,
        .domain = Probabilities,
+       .forms = {"binary_cross_entropy_backward.grad_input"},
        .samples = {"f32[], f32[6,3], f32[6,3], f32[3]", "f32[5], f32[5], f32[5], None, 0"}});
   ops.push_back(
       {.schema = "binary_cross_entropy_with_logits(Tensor self, Tensor target, "

@@ -62,9 +62,10 @@ absl::Status InferNllBackward(Call& call) {
 
 // ---- Rewrites.
 
-Value WideTargets(const Call& call, LocalProgram& p) {
-  if (call.Tensor("target").dtype == DType::kInt64) return p.Arg("target");
-  return p.Run("aten._to_copy.default", {p.Arg("target")}, {{"dtype", DType::kInt64}});
+Value Converted(LocalProgram& p, const Value& tensor, DType dtype) {
+  const auto* spec = tensor.If<TensorSpec>();
+  if (spec != nullptr && spec->dtype == dtype) return tensor;
+  return p.Run("aten._to_copy.default", {tensor}, {{"dtype", dtype}});
 }
 
 // The part of a whole `tensor` that matches this rank's piece of `self` on one dim.
@@ -93,20 +94,21 @@ Keywords ForLocalClasses(const Call& call, LocalProgram& p, const Value& targets
 }
 
 // The weight of those `targets` that are not ignored, whichever ranks hold their classes.
-Value TotalWeight(const Call& call, LocalProgram& p, const Value& targets) {
+Value TotalWeight(const Call& call, LocalProgram& p, const Value& targets, DType dtype) {
   if (!call.Has("weight")) {
     const Value counted = p.Run("aten.ne.Scalar", {targets, call.Int("ignore_index")});
-    return p.Run("aten.sum.default", {counted}, {{"dtype", call.output().dtype}});
+    return p.Run("aten.sum.default", {counted}, {{"dtype", dtype}});
   }
   const Value ignored = p.Run("aten.eq.Scalar", {targets, call.Int("ignore_index")});
   const Value classes = p.Run("aten.masked_fill.Scalar", {targets, ignored, 0});
   const Value weights = p.Run("aten.index.Tensor", {p.Arg("weight"), Value::List{classes}});
-  return p.Run("aten.sum.default", {p.Run("aten.masked_fill.Scalar", {weights, ignored, 0})});
+  return p.Run("aten.sum.default", {p.Run("aten.masked_fill.Scalar", {weights, ignored, 0})},
+               {{"dtype", dtype}});
 }
 
 // Sums the terms that this rank holds. For a mean it has every target, and so knows the divisor.
 void LocalNll(const Call& call, LocalProgram& p) {
-  const Value given = WideTargets(call, p);
+  const Value given = Converted(p, p.Arg("target"), DType::kInt64);
   Value targets = given;
   for (int dim = 0; TakesMean(call) && dim < TargetDims(call); ++dim) {
     if (p.PieceCount("self", DimInSelf(dim)) > 1) {
@@ -115,14 +117,18 @@ void LocalNll(const Call& call, LocalProgram& p) {
   }
   Keywords changed = ForLocalClasses(call, p, targets);
   if (IsPerTarget(call)) return p.Return(p.RunItself(changed));
-  changed.emplace_back("reduction", kSumReduction);
-  const Value loss = p.RunItself(changed)[0];
-  const Value total = TotalWeight(call, p, given);
-  p.Return({TakesMean(call) ? p.Run("aten.div.Tensor", {loss, total}) : loss, total});
+  changed.emplace_back("reduction", kNoReduction);
+  // A 16-bit sum would overflow long before the mean does.
+  const DType dtype = call.output().dtype;
+  const DType wide = Promote(dtype, DType::kFloat32);
+  Value loss = p.Run("aten.sum.default", {p.RunItself(changed)[0]}, {{"dtype", wide}});
+  const Value total = TotalWeight(call, p, given, wide);
+  if (TakesMean(call)) loss = p.Run("aten.div.Tensor", {loss, total});
+  p.Return({Converted(p, loss, dtype), Converted(p, total, dtype)});
 }
 
 void LocalNllBackward(const Call& call, LocalProgram& p) {
-  p.Return(p.RunItself(ForLocalClasses(call, p, WideTargets(call, p))));
+  p.Return(p.RunItself(ForLocalClasses(call, p, Converted(p, p.Arg("target"), DType::kInt64))));
 }
 
 constexpr Rewrite kLocalNll = {"local_targets", LocalNll};
@@ -163,9 +169,7 @@ void NllBackward(const Call& call, Strategies& s) {
   s.LinearInEach({"grad_output", "weight"});
   if (!TakesMean(call) && !call.Has("weight")) s.MonotoneIn("grad_output", /*slope=*/-1);
   // Only the shape of `self` is read, and only a mean reads `total_weight`.
-  for (const Reduce reduce : {Reduce::kSum, Reduce::kAvg, Reduce::kMax, Reduce::kMin}) {
-    s.AlsoPartial("self", reduce);
-  }
+  s.IgnoresValuesOf("self");
   if (!TakesMean(call)) s.AlsoPartial("total_weight");
 }
 
@@ -199,7 +203,8 @@ void AddNll(OpList& ops, std::string_view name, absl::Span<const Sample> samples
                                            ", Tensor total_weight) -> Tensor"),
                     .infer = InferNllBackward,
                     .rule = NllBackward,
-                    .domain = NllDomain};
+                    .domain = NllDomain,
+                    .forms = {absl::StrCat(name, "_backward.grad_input")}};
   for (const Sample& sample : samples) {
     forward.samples.emplace_back(sample.arguments);
     backward.samples.push_back(absl::StrCat(sample.grad_output, ", ", sample.arguments, ", f32[]"));

@@ -230,19 +230,34 @@ absl::Status InferGroupNormBackward(Call& call) {
   return InferGradients(call, {call.Int("C")}, dtype);
 }
 
-void PassLocalBatchSize(const Call& /*call*/, LocalProgram& p) {
-  p.Return(p.RunItself({{"N", p.PieceOf("input").shape[0]}}));
+void PassLocalSizes(const Call& call, LocalProgram& p) {
+  const Shape local = p.PieceOf("input").shape;
+  const int64_t channels_per_group = call.Int("C") / call.Int("group");
+  p.Return(
+      p.RunItself({{"N", local[0]}, {"C", local[1]}, {"group", local[1] / channels_per_group}}));
 }
 
-constexpr Rewrite kLocalBatchSize = {"local_batch_size", PassLocalBatchSize};
+constexpr Rewrite kLocalSizes = {"local_sizes", PassLocalSizes};
+
+// Starts a row that splits the channels, between groups.
+RowBuilder GroupRow(const Call& call, Strategies& s) {
+  return s.Row()
+      .Shard(1, {"input"})
+      .Shard(0, {"weight"})
+      .Aligned("input", call.Int("group"))
+      .NonEmpty("input")
+      .AlwaysRewriting(kLocalSizes);
+}
 
 void GroupNorm(const Call& call, Strategies& s) {
-  s.Row().Shard(0, {"input", "result"}).Rewriting(kLocalBatchSize);
+  s.Row().Shard(0, {"input", "result"}).Rewriting(kLocalSizes);
+  GroupRow(call, s).Shard(1, kAllResults).Shard(0, {"bias"});
   ScaleAndShift(call, s);
 }
 
-void GroupNormBackward(const Call& /*call*/, Strategies& s) {
-  SampleRow(s, /*dim=*/0, {"mean", "rstd"}).Rewriting(kLocalBatchSize);
+void GroupNormBackward(const Call& call, Strategies& s) {
+  SampleRow(s, /*dim=*/0, {"mean", "rstd"}).Rewriting(kLocalSizes);
+  GroupRow(call, s).Shard(0, kAllResults).Shard(1, {"grad_out", "mean", "rstd", Result(0)});
   ScaleAndShiftBackward(s);
 }
 

@@ -155,6 +155,7 @@ void AddScanOps(OpList& ops) {
   ops.push_back({.schema = "glu_backward(Tensor grad_output, Tensor self, int dim) -> Tensor",
                  .infer = reduction::InferGluBackward,
                  .rule = reduction::Backward("self"),
+                 .forms = {"glu_backward.grad_input"},
                  .samples = {"f32[6,3,2], f32[6,3,4], -1", "f32[2,5], f32[4,5], 0"}});
 }
 
