@@ -25,3 +25,31 @@ cc_library(
         "@deps//:abseil",
     ],
 )
+
+cc_library(
+    name = "answers",
+    srcs = ["answers.cc"],
+    hdrs = ["answers.h"],
+    deps = [
+        ":engine",
+        "//engine/json",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "proofs",
+    srcs = ["proofs.cc"],
+    hdrs = ["proofs.h"],
+    deps = [
+        ":answers",
+        ":prover",
+        "//engine/json",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+)

@@ -14,13 +14,15 @@ from xml.etree import ElementTree
 
 
 def count_log(log: str, succeeded: bool) -> Counter[str]:
-    """Counts the cases in a Catch2 log. Any other test program is one case."""
+    """Counts the cases in a log of Catch2 or `shardwise test`. Any other program is one case."""
     counts: Counter[str] = Counter()
     if match := re.search(r"^All tests passed \(.* in (\d+) test cases?\)", log, re.MULTILINE):
         counts["passed"] = int(match[1])
     elif match := re.search(r"^test cases:.*", log, re.MULTILINE):
         for number, outcome in re.findall(r"(\d+) (passed|failed|skipped)(?! as)", match[0]):
             counts[outcome] = int(number)
+    elif match := re.search(r"^(\d+) passed, (\d+) failed$", log, re.MULTILINE):
+        counts.update(passed=int(match[1]), failed=int(match[2]))
     elif succeeded:
         counts["passed"] = 1
     # A crash or a leak fails the program without failing a case.

@@ -1,0 +1,19 @@
+// The program's commands. Each has a file of its name, and a place in main.cc's list.
+#ifndef SHARDWISE_CLI_COMMANDS_H_
+#define SHARDWISE_CLI_COMMANDS_H_
+
+#include "cli/command.h"
+
+namespace shardwise::cli {
+
+Command OpsCommand();
+Command StrategiesCommand();
+Command SolveCommand();
+Command ReshardCommand();
+Command ValidateCommand();
+Command DiscoverCommand();
+Command TestCommand();
+
+}  // namespace shardwise::cli
+
+#endif  // SHARDWISE_CLI_COMMANDS_H_

@@ -1,0 +1,52 @@
+// shardwise discover
+#include "api/proofs.h"
+#include "cli/answer_loop.h"
+#include "cli/commands.h"
+#include "cli/display.h"
+#include "engine/base/status.h"
+
+namespace shardwise::cli {
+namespace {
+
+void Print(Json description, const DiscoverAnswer& answer, Output& out) {
+  const Discovery& found = answer.discovery;
+  PrintTitle(description, answer.call.op().name, answer.mesh, out);
+  if (!found.not_checked.empty()) {
+    out.Text("  ").Text("not checked", Style::kWarning).Text(": ").Line(found.not_checked);
+    return;
+  }
+  PrintShrunk(found.shrunk, out);
+  const auto print = [&](const std::vector<Strategy>& strategies, const char* title, Style style) {
+    if (!strategies.empty())
+      PrintStrategies(strategies, answer.call, out.Line().Line(title, style));
+  };
+  print(found.valid, "  Valid for these shapes:", Style::kGood);
+  print(found.missing, "  Missing from the rule:", Style::kWarning);
+  print(found.unsound, "  Unsound, and offered by the rule:", Style::kBad);
+  out.Line().Line(absl::StrCat("  ", found.valid.size(), " valid, ", found.missing.size(),
+                               " missing, ", found.unsound.size(), " unsound with seed ",
+                               found.seed));
+}
+
+bool Holds(const DiscoverAnswer& answer) {
+  return answer.discovery.not_checked.empty() && answer.discovery.unsound.empty();
+}
+
+absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
+  ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
+  const auto ask = [&](Json json) { return AnswerDiscover(context.prover(), json, seed); };
+  return AnswerEach<DiscoverAnswer>(arguments, context, ask, Print, Holds);
+}
+
+}  // namespace
+
+Command DiscoverCommand() {
+  return {.name = "discover",
+          .summary = "Find a call's strategies by running it, and hold its rule to them",
+          .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT..."},
+          .flags = {kJson, kMesh, kSeed},
+          .examples = {"call.json", "mul --mesh 2 'f32[4,6]' -3.0"},
+          .run = Run};
+}
+
+}  // namespace shardwise::cli

@@ -1,0 +1,41 @@
+#include "cli/junit.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "engine/json/unicode.h"
+
+namespace shardwise::cli {
+namespace {
+
+// XML has no way at all to write control characters, U+FFFE or U+FFFF.
+std::string Escaped(std::string_view text) {
+  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},
+                                               {"<", "&lt;"},
+                                               {">", "&gt;"},
+                                               {"\"", "&quot;"},
+                                               {"\xEF\xBF\xBE", "\\ufffe"},
+                                               {"\xEF\xBF\xBF", "\\uffff"}});
+}
+
+}  // namespace
+
+void JunitReport::Add(std::string_view file, std::string_view name,
+                      absl::Span<const std::string> problems) {
+  ++count_;
+  absl::StrAppend(&cases_, "    <testcase classname=\"", Escaped(file), "\" name=\"", Escaped(name),
+                  problems.empty() ? "\"/>\n" : "\">\n");
+  if (problems.empty()) return;
+  ++failures_;
+  absl::StrAppend(&cases_, "      <failure message=\"", Escaped(problems[0]), "\">");
+  for (const std::string& problem : problems) absl::StrAppend(&cases_, Escaped(problem), "\n");
+  cases_ += "</failure>\n    </testcase>\n";
+}
+
+std::string JunitReport::ToXml() const {
+  const std::string counts = absl::StrCat("tests=\"", count_, "\" failures=\"", failures_, "\"");
+  return absl::StrCat("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites ", counts,
+                      ">\n  <testsuite name=\"shardwise\" ", counts, ">\n", cases_,
+                      "  </testsuite>\n</testsuites>\n");
+}
+
+}  // namespace shardwise::cli

@@ -1,0 +1,61 @@
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "api/version.h"
+#include "cli/command_line.h"
+#include "cli/commands.h"
+#include "cli/context.h"
+#include "cli/files.h"
+#include "engine/base/status.h"
+#include "engine/json/input.h"
+
+namespace shardwise::cli {
+namespace {
+
+absl::StatusOr<Exit> Run(int argc, const char* const* argv, Streams& streams) {
+  const std::vector<Command> commands = {
+      OpsCommand(),      StrategiesCommand(), SolveCommand(), ReshardCommand(),
+      ValidateCommand(), DiscoverCommand(),   TestCommand(),
+  };
+  ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(argc, argv, commands, kVersion));
+  if (invocation.command == nullptr) {
+    streams.out.buffer() = invocation.text;
+    return Exit::kFine;
+  }
+  ASSIGN_OR_RETURN(Engine engine, Engine::Create({.cache_capacity = 0}));
+  Context context(std::move(engine), streams);
+  return invocation.command->run(invocation.arguments, context);
+}
+
+[[noreturn]] void RunOutOfMemory() {
+  WriteAll(STDERR_FILENO, "error: out of memory\n");
+  _exit(static_cast<int>(Exit::kBadInput));
+}
+
+Exit Main(int argc, const char* const* argv) {
+  // A write that fails is then an error to handle, and not the end of the process.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::set_new_handler(RunOutOfMemory);
+
+  Streams streams;
+  absl::StatusOr<Exit> outcome = Run(argc, argv, streams);
+  streams.out.Flush();
+  // A reader that closed its pipe has all that it wanted.
+  if (const int error = streams.out.error(); error != 0 && error != EPIPE) {
+    errno = error;
+    outcome = FileError("<stdout>", "write");
+  }
+  if (!outcome.ok()) streams.Complain(outcome.status());
+  return outcome.value_or(Exit::kBadInput);
+}
+
+}  // namespace
+}  // namespace shardwise::cli
+
+int main(int argc, char** argv) { return static_cast<int>(shardwise::cli::Main(argc, argv)); }

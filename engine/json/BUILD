@@ -1,0 +1,16 @@
+cc_library(
+    name = "json",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/base",
+        "//engine/layout",
+        "//engine/op",
+        "//engine/reshard",
+        "//engine/solve",
+        "@deps//:abseil",
+        "@deps//:json",
+        "@deps//:zlib",
+    ],
+)

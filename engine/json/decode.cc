@@ -1,0 +1,304 @@
+#include "engine/json/decode.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/layout/layout_text.h"
+
+namespace shardwise {
+namespace {
+
+using Kind = Json::Kind;
+using TensorReader = absl::FunctionRef<absl::StatusOr<TensorSpec>(Json)>;
+template <size_t N>
+using Keys = std::array<std::string_view, N>;
+
+constexpr Keys<5> kMeshKeys = {"shape", "names", "bandwidth", "latency", "ranks"};
+constexpr Keys<5> kTensorKeys = {"shape", "dtype", "placements", "range", "value"};
+constexpr Keys<3> kStrategyKeys = {"inputs", "outputs", "rewrite"};
+
+template <typename T, typename List>
+absl::Status ReadList(Json json, absl::StatusOr<T> (Json::*read)() const, List& list) {
+  if (!json.is(Kind::kList)) return json.Expected("a list");
+  for (const Json entry : json) {
+    ASSIGN_OR_RETURN(const T value, (entry.*read)());
+    list.emplace_back(value);
+  }
+  return absl::OkStatus();
+}
+
+// To a Mesh an empty list means the default, so one that is written must not be empty.
+template <typename T, typename List>
+absl::Status ReadMeshList(Json json, absl::StatusOr<T> (Json::*read)() const, List& list) {
+  if (!json.is_given()) return absl::OkStatus();
+  RETURN_IF_ERROR(ReadList(json, read, list));
+  return list.empty() ? json.Error("the list is empty") : absl::OkStatus();
+}
+
+absl::StatusOr<Domain> ReadRange(Json json) {
+  std::vector<double> bounds;
+  RETURN_IF_ERROR(ReadList(json, &Json::Float, bounds));
+  if (bounds.size() != 2) return json.Expected("[low, high]");
+  if (bounds[0] < bounds[1] && std::isfinite(bounds[1] - bounds[0])) {
+    return Domain{.kind = Domain::Kind::kRange, .low = bounds[0], .high = bounds[1]};
+  }
+  return json.Error("expected finite bounds with low < high, found ", bounds[0], " and ",
+                    bounds[1]);
+}
+
+absl::Status ReadElements(Json json, absl::Span<const int64_t> shape, std::vector<double>& values) {
+  if (shape.empty()) {
+    ASSIGN_OR_RETURN(values.emplace_back(),
+                     json.is(Kind::kBool) ? static_cast<double>(*json.Bool()) : json.Float());
+    return absl::OkStatus();
+  }
+  if (!json.is(Kind::kList) || json.size() != shape[0]) {
+    return json.Expected(absl::StrCat("a list of ", Counted(shape[0], "entry", "entries")));
+  }
+  for (const Json entry : json) RETURN_IF_ERROR(ReadElements(entry, shape.subspan(1), values));
+  return absl::OkStatus();
+}
+
+// One number for every element, a flat list, or lists nested as the shape is.
+absl::StatusOr<Domain> ReadValues(Json json, const TensorSpec& tensor) {
+  Shape shape;
+  if (json.is(Kind::kList))
+    shape = json.At(0).is(Kind::kList) ? tensor.shape : Shape{tensor.elements()};
+  Domain domain = {.kind = Domain::Kind::kValues};
+  RETURN_IF_ERROR(ReadElements(json, shape, domain.values));
+  return domain;
+}
+
+absl::StatusOr<Value> ReadValue(Json json, TensorReader read_tensor);
+
+absl::StatusOr<Value> ReadListValue(Json json, TensorReader read_tensor) {
+  if (json.size() > kMaxListLength) {
+    return json.Error("a list of ", json.size(), " entries is past the limit of ", kMaxListLength);
+  }
+  IntList integers;
+  for (const Json entry : json) {
+    if (entry.is(Kind::kInteger)) integers.push_back(entry.node().integer);
+  }
+  if (!integers.empty() && integers.size() == json.size()) return Value(std::move(integers));
+  Value::List list;
+  list.reserve(json.size());
+  for (const Json entry : json) {
+    ASSIGN_OR_RETURN(list.emplace_back(), ReadValue(entry, read_tensor));
+  }
+  return Value(std::move(list));
+}
+
+absl::StatusOr<Value> ReadValue(Json json, TensorReader read_tensor) {
+  const Json::Node& node = json.node();
+  switch (node.kind) {
+    case Kind::kNull:
+      return Value();
+    case Kind::kBool:
+      return Value(node.integer != 0);
+    case Kind::kInteger:
+    case Kind::kHugeInteger:
+      return json.Int();
+    case Kind::kFloat:
+      return Value(node.number);
+    case Kind::kString:
+      return Value(std::string(node.text));
+    case Kind::kList:
+      return ReadListValue(json, read_tensor);
+    case Kind::kObject:
+      break;
+  }
+  return read_tensor(json);
+}
+
+absl::Status ReadArguments(Json json, TensorReader read_tensor, Request& request) {
+  if (json.size() > kMaxArguments) {
+    return json.Error(json.size(), " arguments are past the limit of ", kMaxArguments);
+  }
+  const bool is_named = json.is(Kind::kObject);
+  if (!is_named) request.args.reserve(json.size());
+  for (const Json argument : json) {
+    Value& value = is_named ? request.kwargs.emplace_back(argument.key(), Value()).second
+                            : request.args.emplace_back();
+    ASSIGN_OR_RETURN(value, ReadValue(argument, read_tensor));
+  }
+  return absl::OkStatus();
+}
+
+// The argument called `name` in the op called `op`, however it was given.
+Json FindArgument(const Registry& registry, const CallMembers& members, const Request& request,
+                  std::string_view op, std::string_view name) {
+  for (const Json named : {members.kwargs.Find(name), members.args.Find(name)}) {
+    if (named.exists()) return named;
+  }
+  if (const auto overloads = registry.Find(op); overloads.ok()) {
+    return members.args.At(overloads->front()->schema.Find(name));
+  }
+  const absl::StatusOr<Schema> schema = ParseSchema(request.schema);
+  return schema.ok() ? members.args.At(schema->Find(name)) : Json();
+}
+
+// The value that an error from binding is about. Its message reads "OP: ... 'ARGUMENT' ...".
+Json Culprit(const Registry& registry, const CallMembers& members, const Request& request,
+             const absl::Status& status) {
+  if (absl::IsNotFound(status)) return members.op;
+  if (!request.schema.empty() && !ParseSchema(request.schema).ok()) return members.schema;
+  std::string_view message = status.message();
+  const std::string_view op = message.substr(0, message.find(": "));
+  if (const size_t quote = message.find('\''); quote != message.npos) {
+    message.remove_prefix(quote + 1);
+    const std::string_view name = message.substr(0, message.find_first_of("'["));
+    const Json argument =
+        name.empty() ? Json() : FindArgument(registry, members, request, op, name);
+    message.remove_prefix(name.size());
+    int entry = -1;
+    const bool names_entry = absl::ConsumePrefix(&message, "': entry ") &&
+                             absl::SimpleAtoi(message.substr(0, message.find(':')), &entry);
+    if (names_entry && argument.At(entry).exists()) return argument.At(entry);
+    if (argument.exists()) return argument;
+  }
+  return members.args.exists() ? members.args : members.op;
+}
+
+absl::StatusOr<const Rewrite*> ReadRewrite(Json json, const Call& call) {
+  ASSIGN_OR_RETURN(const std::string_view name, json.String());
+  ASSIGN_OR_RETURN(const Rows rows, json.Locate(Rows::Of(call)));
+  std::vector<std::string_view> names;
+  for (int row = 0; row < rows.size(); ++row) {
+    if (rows.rewrite(row) == nullptr) continue;
+    if (names.emplace_back(rows.rewrite(row)->name) == name) return rows.rewrite(row);
+  }
+  return json.Error("the rule of ", call.op().name, " has no rewrite ", Quoted(name),
+                    " for this call", DidYouMean(name, names));
+}
+
+}  // namespace
+
+absl::StatusOr<Mesh> ReadMesh(Json json) {
+  MeshOptions options;
+  if (json.is(Kind::kObject)) {
+    ASSIGN_OR_RETURN(const auto members, json.Members(kMeshKeys));
+    const auto [shape, names, bandwidth, latency, ranks] = members;
+    if (!shape.exists()) return json.Missing("shape");
+    RETURN_IF_ERROR(ReadList(shape, &Json::Int, options.shape));
+    RETURN_IF_ERROR(ReadMeshList(names, &Json::String, options.names));
+    RETURN_IF_ERROR(ReadMeshList(bandwidth, &Json::Float, options.bandwidth));
+    RETURN_IF_ERROR(ReadMeshList(latency, &Json::Float, options.latency));
+    RETURN_IF_ERROR(ReadMeshList(ranks, &Json::Int, options.ranks));
+  } else if (json.is(Kind::kList)) {
+    RETURN_IF_ERROR(ReadList(json, &Json::Int, options.shape));
+  } else {
+    return json.Expected("a list of sizes, such as [2, 4], or an object with a 'shape'");
+  }
+  return json.Locate(Mesh::Create(std::move(options)));
+}
+
+absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading) {
+  if (reading == Reading::kPattern) {
+    const absl::StatusOr<Layout> exact = ReadLayout(json, axes, dims);
+    return exact.ok() ? exact : ReadLayout(json, axes, kMaxDims);
+  }
+  if (json.is(Kind::kString)) return json.Locate(ParseLayout(json.node().text, axes, dims));
+  if (!json.is(Kind::kList)) return json.Expected("a list of placements");
+  absl::InlinedVector<std::string_view, kMaxAxes> placements;
+  RETURN_IF_ERROR(ReadList(json, &Json::String, placements));
+  const absl::StatusOr<Layout> layout = ParseLayout(placements, axes, dims);
+  if (layout.ok()) return layout;
+  for (const Json entry : json) {
+    const absl::Status alone = ParsePlacement(entry.node().text, dims).status();
+    if (alone == layout.status()) return entry.Locate(alone);
+  }
+  return json.Locate(layout);
+}
+
+absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placements, int axes) {
+  TensorSpec tensor;
+  RETURN_IF_ERROR(ReadList(shape, &Json::Int, tensor.shape));
+  if (dtype.is_given()) {
+    ASSIGN_OR_RETURN(const std::string_view name, dtype.String());
+    ASSIGN_OR_RETURN(tensor.dtype, dtype.Locate(ParseDType(name)));
+  }
+  RETURN_IF_ERROR(shape.Locate(CheckShape(tensor.shape, tensor.dtype)));
+  if (placements.is_given()) {
+    ASSIGN_OR_RETURN(tensor.layout, ReadLayout(placements, axes, tensor.dims()));
+  }
+  return tensor;
+}
+
+absl::StatusOr<TensorSpec> ReadTensor(Json json, int axes, std::vector<Domain>& hints) {
+  ASSIGN_OR_RETURN(const auto members, json.Members(kTensorKeys));
+  const auto [shape, dtype, placements, range, value] = members;
+  if (!shape.exists()) return json.Missing("shape");
+  absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype, placements, axes);
+  if (!tensor.ok() || (!range.is_given() && !value.is_given())) return tensor;
+  if (range.is_given() && value.is_given()) return value.Error("give 'range' or 'value', not both");
+  tensor->id = static_cast<int>(hints.size());
+  ASSIGN_OR_RETURN(hints.emplace_back(),
+                   range.is_given() ? ReadRange(range) : ReadValues(value, *tensor));
+  return tensor;
+}
+
+absl::StatusOr<Call> ReadCall(const Registry& registry, const CallMembers& members,
+                              TensorReader read_tensor, std::vector<Slot> outputs) {
+  const auto [op, args, kwargs, schema] = members;
+  Request request = {.outputs = std::move(outputs)};
+  ASSIGN_OR_RETURN(const std::string_view name, op.String());
+  request.op = absl::StripAsciiWhitespace(name);
+  if (request.op.empty()) return op.Expected("the name of an op");
+  if (schema.is_given()) {
+    ASSIGN_OR_RETURN(request.schema, schema.String());
+  }
+  if (args.is_given() && !args.is(Kind::kList) && !args.is(Kind::kObject)) {
+    return args.Expected("a list of arguments, or an object that names them");
+  }
+  if (kwargs.is_given() && !kwargs.is(Kind::kObject)) return kwargs.Expected("an object");
+  RETURN_IF_ERROR(ReadArguments(args, read_tensor, request));
+  RETURN_IF_ERROR(ReadArguments(kwargs, read_tensor, request));
+  absl::StatusOr<Call> call = registry.Bind(request);
+  if (!call.ok()) call = Culprit(registry, members, request, call.status()).Locate(call.status());
+  return call;
+}
+
+absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot> slots, int axes,
+                                                Reading reading) {
+  if (!json.is(Kind::kList) || json.size() != slots.size()) {
+    return json.Expected(
+        absl::StrCat("a list of ", Counted(slots.size(), "slot"), ", one for each tensor or None"));
+  }
+  std::vector<Layout> layouts;
+  for (const Json entry : json) {
+    const Slot& slot = slots[layouts.size()];
+    if (!slot && entry.is_given()) return entry.Expected("null, for this tensor is None");
+    ASSIGN_OR_RETURN(layouts.emplace_back(),
+                     slot ? ReadLayout(entry, axes, slot->dims(), reading) : Layout());
+  }
+  return layouts;
+}
+
+absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Reading reading) {
+  ASSIGN_OR_RETURN(const auto members, json.Members(kStrategyKeys));
+  const auto [inputs, outputs, rewrite] = members;
+  Strategy strategy;
+  for (const auto& [key, side, slots] : {std::tuple("inputs", inputs, call.inputs()),
+                                         std::tuple("outputs", outputs, call.outputs())}) {
+    if (!side.exists() && slots.empty()) continue;
+    if (!side.exists()) return json.Missing(key);
+    ASSIGN_OR_RETURN(const std::vector<Layout> layouts, ReadLayouts(side, slots, axes, reading));
+    strategy.layouts.insert(strategy.layouts.end(), layouts.begin(), layouts.end());
+  }
+  if (rewrite.is_given()) {
+    ASSIGN_OR_RETURN(strategy.rewrite, ReadRewrite(rewrite, call));
+  }
+  return strategy;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,120 @@
+#include "engine/json/description.h"
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/json/decode.h"
+
+namespace shardwise {
+namespace {
+
+using Kind = Json::Kind;
+using Targets = std::vector<std::optional<Layout>>;
+
+constexpr std::array<std::string_view, 13> kCallKeys = {
+    "op",      "mesh",     "args",   "kwargs", "schema", "outputs", "to",
+    "inplace", "strategy", "expect", "id",     "note",   "source"};
+constexpr std::array<std::string_view, 7> kReshardKeys = {"mesh", "tensor", "to",    "expect",
+                                                          "id",   "note",   "source"};
+constexpr std::array<std::string_view, 2> kResultKeys = {"shape", "dtype"};
+
+absl::StatusOr<std::vector<Slot>> ReadResults(Json json) {
+  std::vector<Slot> results;
+  if (json.is_given() && !json.is(Kind::kList)) return json.Expected("a list of tensors");
+  if (json.size() > kMaxListLength) {
+    return json.Error(json.size(), " results are past the limit of ", kMaxListLength);
+  }
+  for (const Json entry : json) {
+    Slot& result = results.emplace_back();
+    if (!entry.is_given()) continue;
+    if (const Json placements = entry.Find("placements"); placements.exists()) {
+      return placements.Error("a result has no placements; ask for them with 'to'");
+    }
+    ASSIGN_OR_RETURN(const auto members, entry.Members(kResultKeys));
+    const auto [shape, dtype] = members;
+    if (!shape.exists()) return entry.Missing("shape");
+    ASSIGN_OR_RETURN(result, ReadTensorSpec(shape, dtype, Json(), /*axes=*/0));
+  }
+  return results;
+}
+
+absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, int axes) {
+  if (!json.is_given()) return std::nullopt;
+  if (!result) return json.Expected("null, for this result is undefined");
+  return ReadLayout(json, axes, result->dims());
+}
+
+absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes) {
+  Targets targets;
+  // The placements of a sole result need no list around them.
+  const bool is_bare = json.is(Kind::kString) || (json.size() > 1 && json.At(0).is(Kind::kString));
+  if (results.size() == 1 && is_bare) {
+    ASSIGN_OR_RETURN(targets.emplace_back(), ReadTarget(json, results[0], axes));
+    return targets;
+  }
+  if (!json.is(Kind::kList) || json.size() != results.size()) {
+    return json.Expected(absl::StrCat("a list of ", Counted(results.size(), "entry", "entries"),
+                                      ", with the placements of each result or null"));
+  }
+  for (const Json entry : json) {
+    ASSIGN_OR_RETURN(std::optional<Layout> target,
+                     ReadTarget(entry, results[targets.size()], axes));
+    targets.push_back(target);
+  }
+  return targets;
+}
+
+}  // namespace
+
+bool DescribesReshard(Json json) {
+  return !json.Find("op").exists() && json.Find("tensor").exists();
+}
+
+absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Json json,
+                                                    SolveOptions options) {
+  if (DescribesReshard(json)) return json.Error("expected an op's description, found a reshard's");
+  ASSIGN_OR_RETURN(const auto members, json.Members(kCallKeys));
+  const auto [op, mesh_json, args, kwargs, schema, outputs, to, inplace, strategy, expect, id, note,
+              source] = members;
+  if (!op.exists()) return json.Missing("op");
+  if (!mesh_json.exists()) return json.Missing("mesh");
+  ASSIGN_OR_RETURN(Mesh mesh, ReadMesh(mesh_json));
+  ASSIGN_OR_RETURN(std::vector<Slot> results, ReadResults(outputs));
+  std::vector<Domain> hints;
+  const auto read_tensor = [&](Json tensor) { return ReadTensor(tensor, mesh.axes(), hints); };
+  ASSIGN_OR_RETURN(Call call,
+                   ReadCall(registry, {op, args, kwargs, schema}, read_tensor, std::move(results)));
+  if (to.is_given()) {
+    ASSIGN_OR_RETURN(options.to, ReadTargets(to, call.outputs(), mesh.axes()));
+  }
+  if (inplace.is_given()) {
+    ASSIGN_OR_RETURN(const int choice, inplace.OneOf({"keep", "follow"}));
+    options.inplace = choice == 0 ? InPlace::kKeep : InPlace::kFollow;
+  }
+  std::optional<Strategy> claim;
+  if (strategy.is_given()) {
+    ASSIGN_OR_RETURN(claim, ReadStrategy(strategy, call, mesh.axes(), Reading::kExact));
+  }
+  return CallDescription{std::move(mesh), std::move(call), std::move(options), std::move(claim),
+                         std::move(hints)};
+}
+
+absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json) {
+  if (json.Find("op").exists())
+    return json.Error("expected a reshard's description, found an op's");
+  ASSIGN_OR_RETURN(const auto members, json.Members(kReshardKeys));
+  const auto [mesh, tensor, to, expect, id, note, source] = members;
+  if (!mesh.exists()) return json.Missing("mesh");
+  if (!tensor.exists()) return json.Missing("tensor");
+  if (!to.exists()) return json.Missing("to");
+  ReshardDescription reshard;
+  ASSIGN_OR_RETURN(reshard.mesh, ReadMesh(mesh));
+  ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh.axes(), reshard.hints));
+  ASSIGN_OR_RETURN(reshard.to, ReadLayout(to, reshard.mesh.axes(), reshard.tensor.dims()));
+  return reshard;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,49 @@
+// Writes the parts that answers are made of.
+#ifndef SHARDWISE_ENGINE_JSON_ENCODE_H_
+#define SHARDWISE_ENGINE_JSON_ENCODE_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "engine/json/writer.h"
+#include "engine/solve/solve.h"
+
+namespace shardwise {
+
+// In place of a count of axes: the first axis's placement alone, with no list around it.
+inline constexpr int kFirstAxisOnly = 0;
+
+// ---- These write one value.
+
+void WriteMesh(const Mesh& mesh, JsonWriter& out);
+void WriteLayout(Layout layout, int axes, JsonWriter& out);
+// A list with the layout of each of `slots`, and null for each that is None.
+void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts, int axes,
+                  JsonWriter& out);
+// As a description has it.
+void WriteValue(const Value& value, int axes, JsonWriter& out);
+void WriteStrategy(const Strategy& strategy, const Call& call, int axes, JsonWriter& out);
+void WriteSteps(const ReshardPlan& plan, int axes, JsonWriter& out);
+void WriteCost(const Cost& cost, JsonWriter& out);
+// A decision's `inputs`, `outputs` and `mutated`.
+void WriteInputs(const Decision& decision, int axes, JsonWriter& out);
+void WriteOutputs(const Decision& decision, int axes, JsonWriter& out);
+void WriteMutated(const Decision& decision, int axes, JsonWriter& out);
+
+// ---- These write members of an object that the caller has begun.
+
+void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out);
+// `program`, whose steps read as a graph's nodes do, and `results`.
+void WriteProgramMembers(const Program& program, const Call& call, JsonWriter& out);
+
+// The name that a framework calls the op by, or else the registry's.
+std::string_view FullName(const Op& op);
+
+// The name of a variable of one of `call`'s programs: an input's own, or "%0", "%1" and so on.
+std::string VariableName(const Call& call, int variable);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_JSON_ENCODE_H_
