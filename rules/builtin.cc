@@ -1,23 +1,18 @@
 #include "rules/builtin.h"
 
-// Ops that work element by element.
-
 #include "rules/contraction/ops.h"
+#include "rules/elementwise/ops.h"
 #include "rules/movement/ops.h"
 #include "rules/reduction/ops.h"
 #include "rules/training/ops.h"
 
 namespace shardwise {
 
-void AddBuiltinOps([[maybe_unused]] OpList& ops) {
-  // Element by element.
-
+void AddBuiltinOps(OpList& ops) {
+  AddElementwiseOps(ops);
   AddMovementOps(ops);
-
   AddReductionOps(ops);
-
   AddContractionOps(ops);
-
   AddTrainingOps(ops);
 }
 

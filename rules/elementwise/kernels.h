@@ -1,0 +1,17 @@
+// Reference kernels of the ops in ops.h.
+#ifndef SHARDWISE_RULES_ELEMENTWISE_KERNELS_H_
+#define SHARDWISE_RULES_ELEMENTWISE_KERNELS_H_
+
+#include "engine/kernel/kernel.h"
+
+namespace shardwise {
+
+// All the families below, and the pointwise ones.
+void AddElementwiseKernels(Kernels& kernels);
+
+void AddCreationKernels(Kernels& kernels);
+void AddRandomKernels(Kernels& kernels);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_RULES_ELEMENTWISE_KERNELS_H_
