@@ -131,12 +131,13 @@ def check_close(ours, theirs, what):
 
 def check_types(name, op, sample):
     device = "meta" if family(name) in GPU_ONLY else "cpu"
-    reference = TorchRun(op, sample, sample["runs"][0], at_float64=False, device=device)
-    if family(name) == "_scaled_mm":  # It takes `mat2` by columns, and has no meta out form.
-        reference.arguments["mat2"] = reference.arguments["mat2"].mT.contiguous().mT
-        reference.arguments.pop("out", None)
-        reference.op = op.overloadpacket.default
-    assert sample["outputs"] == [type_of(result) for result in reference.results()]
+    results = TorchRun(op, sample, sample["runs"][0], at_float64=False, device=device).results()
+    # Some of PyTorch's kernels return a gradient that was not asked for.
+    wanted = sample["arguments"].get("output_mask", [True] * len(results))
+    assert sample["outputs"] == [
+        type_of(result) if is_wanted else None
+        for result, is_wanted in zip(results, wanted, strict=True)
+    ]
 
 
 def check_equivalent(equivalent, reference, run):

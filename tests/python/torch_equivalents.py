@@ -87,10 +87,9 @@ def attention_ops(kernel, from_last_key=False, padded_to=1):
 # Their shapes and dtypes come from the meta device.
 GPU_ONLY = {
     "_fused_rms_norm_backward": rms_norm_backward,
-    "_scaled_mm": scaled_mm,
     **attention_ops("flash", from_last_key=True),
     **attention_ops("efficient", padded_to=32),
     **attention_ops("cudnn"),
 }
 
-EQUIVALENTS = {**GPU_ONLY, "_grouped_mm": grouped_mm}
+EQUIVALENTS = {**GPU_ONLY, "_grouped_mm": grouped_mm, "_scaled_mm": scaled_mm}
