@@ -180,23 +180,28 @@ absl::Status InferCombine(Call& call) {
 // Numbers the rows from this rank's first, and wraps around. The indices stay a permutation, and
 // other ranks' rows land past the end of the piece, where the op drops them.
 Value RotatedIndices(const Call& call, LocalProgram& p, std::string_view permuted) {
+  const int64_t first = p.PieceOf(permuted).offsets[0];
+  if (first == 0) return p.Arg("sorted_indices");
   const int64_t rows =
-      std::max({call.Tensor("sorted_indices").size(0), call.Tensor(permuted).size(0), int64_t{1}});
-  const Value shifted =
-      p.Run("aten.sub.Scalar", {p.Arg("sorted_indices"), p.PieceOf(permuted).offsets[0]});
+      std::max(call.Tensor("sorted_indices").size(0), call.Tensor(permuted).size(0));
+  const Value shifted = p.Run("aten.sub.Scalar", {p.Arg("sorted_indices"), first});
   return p.Run("aten.remainder.Scalar", {shifted, rows});
 }
 
-void KeepOwnRows(const Call& call, LocalProgram& p) {
+// The `_v2` ops state counts of rows as integers, which become local too.
+void LocalRows(const Call& call, LocalProgram& p) {
   const char* permuted = call.Has("permuted_tokens") ? "permuted_tokens" : "grad_permuted_tokens";
   Keywords changed = {{"sorted_indices", RotatedIndices(call, p, permuted)}};
   if (call.Has("permuted_tokens_size_0")) {
     changed.emplace_back("permuted_tokens_size_0", p.PieceOf(permuted).shape[0]);
   }
+  if (call.Has("tokens_size_0")) {
+    changed.emplace_back("tokens_size_0", p.PieceOf("grad_tokens").shape[0]);
+  }
   p.Return(p.RunItself(changed));
 }
 
-constexpr Rewrite kKeepOwnRows = {"keep_own_rows", KeepOwnRows};
+constexpr Rewrite kLocalRows = {"local_rows", LocalRows};
 
 // ---- Rules.
 
@@ -206,28 +211,31 @@ void Permute(const Call& /*call*/, Strategies& s) {
   s.Selects({"tokens"}, {"permuted_tokens"});
 }
 
-void PermuteGradV2(const Call& /*call*/, Strategies& s) {
-  s.Row().Shard(1, {"grad_permuted_tokens", "grad_tokens"});
+// What both gradients of permute share, by the rows' gradient alone.
+void SumOfPermutedRows(Strategies& s) {
   s.LinearIn({"grad_permuted_tokens"});
   s.Row()
       .Shard(0, {"grad_permuted_tokens"})
       .Partial(Reduce::kSum, {"grad_tokens"})
-      .Rewriting(kKeepOwnRows);
+      .Rewriting(kLocalRows);
 }
 
 void PermuteGrad(const Call& call, Strategies& s) {
+  SumOfPermutedRows(s);
+  s.IgnoresValuesOf("tokens");
   s.Row().Shard(1, {"tokens", "grad_permuted_tokens", "grad_tokens"});
   s.Row()
       .Shard(0, {"tokens", "indices", "sorted_indices", "grad_tokens"})
       .Aligned("sorted_indices", call.output().size(0));
-  s.LinearIn({"grad_permuted_tokens"});
-  // Only the shape of `tokens` is read, so a pending sum there need not be finished.
-  s.Row().Partial(Reduce::kSum, {"tokens"});
-  s.Row().Partial(Reduce::kSum, {"tokens", "grad_permuted_tokens", "grad_tokens"});
+}
+
+void PermuteGradV2(const Call& call, Strategies& s) {
+  SumOfPermutedRows(s);
+  s.Row().Shard(1, {"grad_permuted_tokens", "grad_tokens"});
   s.Row()
-      .Shard(0, {"grad_permuted_tokens"})
-      .Partial(Reduce::kSum, {"grad_tokens"})
-      .Rewriting(kKeepOwnRows);
+      .Shard(0, {"sorted_indices", "grad_tokens"})
+      .Aligned("sorted_indices", call.output().size(0))
+      .AlwaysRewriting(kLocalRows);
 }
 
 // A second result, where there is one, is `permuted_tokens` and is placed like it.
@@ -241,7 +249,7 @@ void Unpermute(const Call& call, Strategies& s) {
   s.Row()
       .Shard(0, {"permuted_tokens", "result"})
       .Partial(Reduce::kSum, {"unpermuted_tokens"})
-      .Rewriting(kKeepOwnRows);
+      .Rewriting(kLocalRows);
 }
 
 void UnpermuteGrad(const Call& call, Strategies& s) {
@@ -260,12 +268,12 @@ void UnpermuteGrad(const Call& call, Strategies& s) {
   if (call.Has("probs")) {
     s.LinearIn({"probs", "permuted_tokens"});
   } else {
-    s.SelectsOr(0, {"grad_unpermuted_tokens"});
+    s.SelectsOr(0, {"grad_unpermuted_tokens"}).IgnoresValuesOf("permuted_tokens");
   }
   s.Row()
       .Shard(0, {"permuted_tokens", "grad_permuted_tokens"})
       .Partial(Reduce::kSum, {"grad_probs"})
-      .Rewriting(kKeepOwnRows);
+      .Rewriting(kLocalRows);
 }
 
 // Any token may name any row of `x`, so those rows stay whole.
