@@ -50,8 +50,11 @@ OpDef Overwriting(WindowFn window_of, std::string schema, Texts samples) {
   const auto rule = [window_of](const Call& call, Strategies& s) {
     const TensorSpec& self = call.Tensor("self");
     SplitThrough(*window_of(call, self.shape), {"self", "result"}, "src", s);
-    s.Selects({"self", "src"});
-    if (call.Tensor("src").elements() == self.elements()) s.Selects({"src"});
+    if (call.Tensor("src").elements() < self.elements()) {
+      s.Selects({"self", "src"});
+    } else {
+      s.Selects({"src"}).IgnoresValuesOf("self");
+    }
   };
   return {.schema = std::move(schema), .infer = infer, .rule = rule, .samples = std::move(samples)};
 }
