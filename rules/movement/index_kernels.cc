@@ -162,6 +162,7 @@ void IndexFill(const Call& call, Tensors& t) {
 std::vector<Tensor> TruePlaces(const Tensor& mask) {
   const auto count = std::ranges::count_if(mask.values(), [](double flag) { return flag != 0; });
   std::vector<Tensor> places;
+  places.reserve(mask.dims());
   for (int dim = 0; dim < mask.dims(); ++dim) places.emplace_back(Shape{count});
   int64_t next = 0;
   ForEachIndex(mask.shape(), [&](const IntList& index) {
