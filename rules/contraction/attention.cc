@@ -235,6 +235,7 @@ class ScoreSplitter {
 
   // A rank needs the key heads of its query heads. A lone key head serves all, and stays whole.
   void ByHead() {
+    if (scores_[kHead] == 1) return;
     const int64_t key_heads = call_.Tensor("key").size(kHead);
     const RowBuilder row = SplitQueries(kHead, Start(kHead));
     if (key_heads > 1) SplitKeys(kHead, row).Aligned("query", key_heads).NonEmpty("key");
