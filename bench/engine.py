@@ -1,0 +1,19 @@
+"""The engine beside DTensor, in one run. Prints Markdown tables; see docs/performance.md."""
+
+import decisions
+import dtensor
+import process
+import quality
+import torch
+from common import CALLS, print_table, read_lines
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    uncached = {call["id"]: dtensor.uncached_seconds(call) for call in read_lines(CALLS)}
+    results = decisions.report(uncached) | process.report(uncached) | quality.report()
+    print_table("Summary", ("Measure", "Result"), results.items())
+
+
+if __name__ == "__main__":
+    main()
