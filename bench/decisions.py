@@ -4,8 +4,8 @@ import json
 import statistics
 import subprocess
 
-from common import CALLS, ROOT, Json, duration, print_table, read_lines, times
-from dtensor import cached_overhead_seconds
+from bench.common import CALLS, ROOT, Json, duration, print_table, read_lines, times
+from bench.dtensor import cached_overhead_seconds
 
 Seconds = dict[str, float]
 

@@ -1,11 +1,11 @@
 """The engine beside DTensor, in one run. Prints Markdown tables; see docs/performance.md."""
 
-import decisions
-import dtensor
-import process
-import quality
+from bench import decisions
+from bench import dtensor
+from bench import process
+from bench import quality
 import torch
-from common import CALLS, print_table, read_lines
+from bench.common import CALLS, print_table, read_lines
 
 
 def main() -> None:

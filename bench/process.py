@@ -10,8 +10,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from common import CALLS, PROGRAM, Json, duration, read_lines, times
-from decisions import Seconds, compare, spread
+from bench.common import CALLS, PROGRAM, Json, duration, read_lines, times
+from bench.decisions import Seconds, compare, spread
 
 _LINES = 20_000
 

@@ -1,0 +1,9 @@
+cc_binary(
+    name = "engine_bench",
+    srcs = ["engine_bench.cc"],
+    deps = [
+        "//api:engine",
+        "//engine/json",
+        "@deps//:benchmark",
+    ],
+)
