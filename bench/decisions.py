@@ -19,7 +19,9 @@ def run_google_benchmark() -> Seconds:
         "--benchmark_repetitions=5",
     ]
     run = subprocess.run(command, cwd=ROOT, text=True, stdout=subprocess.PIPE, check=True)
-    medians = [b for b in json.loads(run.stdout)["benchmarks"] if b.get("aggregate_name") == "median"]
+    medians = [
+        b for b in json.loads(run.stdout)["benchmarks"] if b.get("aggregate_name") == "median"
+    ]
     return {
         b["run_name"]: 1 / b["items_per_second"] if "items_per_second" in b else b["cpu_time"] / 1e9
         for b in medians

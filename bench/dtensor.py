@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from bench.common import Json
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, _redistribute
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from bench.common import Json
 
 _PROPAGATOR: Any = DTensor._op_dispatcher.sharding_propagator
 _MEASURING_SECONDS = 0.25

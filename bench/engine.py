@@ -1,10 +1,8 @@
 """The engine beside DTensor, in one run. Prints Markdown tables; see docs/performance.md."""
 
-from bench import decisions
-from bench import dtensor
-from bench import process
-from bench import quality
 import torch
+
+from bench import decisions, dtensor, process, quality
 from bench.common import CALLS, print_table, read_lines
 
 

@@ -31,7 +31,8 @@ T OrExit(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-void TimeDecisions(benchmark::State& state, const Engine* engine, const std::vector<Question>& questions) {
+void TimeDecisions(benchmark::State& state, const Engine* engine,
+                   const std::vector<Question>& questions) {
   for (const Question& question : questions) OrExit(engine->Solve(question.request, question.mesh));
   while (state.KeepRunningBatch(static_cast<int64_t>(questions.size()))) {
     for (const Question& question : questions) {
@@ -41,7 +42,8 @@ void TimeDecisions(benchmark::State& state, const Engine* engine, const std::vec
 }
 
 // All threads' decisions over the wall time.
-void TimeThroughput(benchmark::State& state, const Engine* engine, const std::vector<Question>& questions) {
+void TimeThroughput(benchmark::State& state, const Engine* engine,
+                    const std::vector<Question>& questions) {
   TimeDecisions(state, engine, questions);
   state.SetItemsProcessed(state.iterations());
 }
@@ -75,7 +77,8 @@ std::vector<std::pair<std::string, Question>> Load(const std::string& path, cons
     const Json json = document.root();
     const std::string id(OrExit(json.Find("id").String()));
     if (DescribesReshard(json)) {
-      benchmark::RegisterBenchmark("reshard/" + id, TimeReshard, OrExit(ReadReshardDescription(json)));
+      benchmark::RegisterBenchmark("reshard/" + id, TimeReshard,
+                                   OrExit(ReadReshardDescription(json)));
       continue;
     }
     const CallDescription description = OrExit(ReadCallDescription(engine.registry(), json));
@@ -103,8 +106,12 @@ void RunBenchmarks() {
   }
   add("foreach/100", uncached, ForeachAdd(100));
   add("foreach/1000", uncached, ForeachAdd(1000));
-  benchmark::RegisterBenchmark("threads/uncached", TimeThroughput, &uncached, all)->UseRealTime()->ThreadRange(1, 2);
-  benchmark::RegisterBenchmark("threads/cached", TimeThroughput, &cached, all)->UseRealTime()->ThreadRange(1, 2);
+  benchmark::RegisterBenchmark("threads/uncached", TimeThroughput, &uncached, all)
+      ->UseRealTime()
+      ->ThreadRange(1, 2);
+  benchmark::RegisterBenchmark("threads/cached", TimeThroughput, &cached, all)
+      ->UseRealTime()
+      ->ThreadRange(1, 2);
   benchmark::RunSpecifiedBenchmarks();
 }
 

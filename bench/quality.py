@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench import dtensor
-from bench.common import Json, ask
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils._pytree import tree_leaves
+
+from bench import dtensor
+from bench.common import Json, ask
 
 _CALLS_PER_MESH = 200
 _MESHES = ([2, 2], [2, 4], [3, 2], [2, 2, 2], [2, 3, 2])
@@ -59,7 +60,9 @@ def piece_bytes(tensor: DTensorSpec, *layouts: Sequence[Placement]) -> int:
     assert tensor.tensor_meta is not None
 
     def parts(dim: int, layout: Sequence[Placement]) -> int:
-        return math.prod(n for n, p in zip(tensor.mesh.shape, layout, strict=True) if p.is_shard(dim))
+        return math.prod(
+            n for n, p in zip(tensor.mesh.shape, layout, strict=True) if p.is_shard(dim)
+        )
 
     sizes = (
         math.ceil(size / max(parts(dim, layout) for layout in layouts))
