@@ -70,40 +70,26 @@ void ChoosesBetween(const Call& call, Strategies& s, std::string_view a, std::st
   }
 }
 
-void Ignores(Strategies& s, Operand ignored) {
-  for (const Reduce reduce : kReductions) s.Row().Partial(reduce, {ignored});
-}
-
 void IsConstant(const Call& call, Strategies& s, double value, Operand ignored) {
-  Ignores(s, ignored);
-  if (value == 0 && call.output().dtype != DType::kBool) {
-    s.Row().Partial(Reduce::kSum, kAllResults);
-    for (const Reduce reduce : kReductions) {
-      s.Row().Partial(reduce, {ignored}).Partial(Reduce::kSum, kAllResults);
-    }
-  }
+  const bool is_zero = value == 0 && call.output().dtype != DType::kBool;
+  if (is_zero) s.Row().Partial(Reduce::kSum, kAllResults);
+  s.IgnoresValuesOf(ignored);
   if (call.writes().empty()) return;
   // Equal terms are their own average and extremes, so a tensor can stay placed as it is.
   for (const Reduce reduce : {Reduce::kAvg, Reduce::kMax, Reduce::kMin}) {
     s.Row().Partial(reduce, {ignored, "result"});
   }
+  if (is_zero) s.Row().Partial(Reduce::kSum, {ignored, "result"});
 }
 
 void CopiesOnly(const Call& call, Strategies& s, std::string_view source, Operand ignored) {
   if (const std::optional<double> value = call.Number(source)) {
     return IsConstant(call, s, *value, ignored);
   }
-  Ignores(s, ignored);
   Converts(call, s, source);
-  const DType from = call.Tensor(source).dtype;
-  const DType to = call.output().dtype;
-  const bool keeps_values = from == to || (IsFloating(from) && IsFloating(to));
-  if (!keeps_values || IsComplex(from) || IsComplex(to)) return;
-  for (const Reduce passed : kReductions) {
-    for (const Reduce reduce : kReductions) {
-      s.Row().Partial(reduce, {ignored}).Partial(passed, {Operand(source), "result"});
-    }
-  }
+  s.IgnoresValuesOf(ignored);
+  // An entry of a list that is overwritten has only the rows that leave it placed as it was.
+  if (call.is_entry()) s.Selects({Operand(source), ignored});
 }
 
 }  // namespace shardwise

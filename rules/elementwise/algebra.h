@@ -35,8 +35,6 @@ void TakesExtreme(Strategies& s, Reduce extreme, Operand a, Operand b);
 // Each element of the result is that of one of the two, converted.
 void ChoosesBetween(const Call& call, Strategies& s, std::string_view a, std::string_view b);
 
-// The result does not depend on the values of `ignored`.
-void Ignores(Strategies& s, Operand ignored);
 // The result is `value` throughout, whatever `ignored` holds.
 void IsConstant(const Call& call, Strategies& s, double value, Operand ignored);
 // The result is `source`, a tensor or a number, converted, whatever `ignored` holds.

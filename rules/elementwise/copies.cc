@@ -19,7 +19,7 @@ void Zeros(const Call& call, Strategies& s) { IsConstant(call, s, 0, "self"); }
 
 void Ones(const Call& call, Strategies& s) { IsConstant(call, s, 1, "self"); }
 
-void Empty(const Call& /*call*/, Strategies& s) { Ignores(s, "self"); }
+void Empty(const Call& /*call*/, Strategies& s) { s.IgnoresValuesOf("self"); }
 
 // ---- Refusals.
 

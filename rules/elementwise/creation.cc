@@ -86,8 +86,8 @@ void Filled(const Call& call, Strategies& s, Contents contents) {
   };
   add_rows(std::nullopt);
   if (call.inputs().empty()) return;
+  s.IgnoresValuesOf("self");
   for (int dim = 0; dim < call.Tensor("self").dims(); ++dim) add_rows(Placement::Shard(dim));
-  for (const Reduce reduce : kReductions) add_rows(Placement::Partial(reduce));
 }
 
 struct FilledOp {

@@ -7,7 +7,6 @@
 #include "absl/strings/str_replace.h"
 #include "engine/op/infer.h"
 #include "engine/op/program.h"
-#include "rules/elementwise/algebra.h"
 #include "rules/elementwise/ops.h"
 #include "rules/elementwise/pointwise.h"
 
@@ -217,7 +216,7 @@ void SplitsByPosition(const Call& call, Strategies& s, const Rewrite& rewrite) {
 
 void Random(const Call& call, Strategies& s, const Distribution& distribution) {
   SplitsByPosition(call, s, kRandomByPosition);
-  if (call.Has("self") && distribution.first.name != "self") Ignores(s, "self");
+  if (call.Has("self") && distribution.first.name != "self") s.IgnoresValuesOf("self");
 }
 
 // Ranks that hold the same positions draw the same mask, so it is a fixed factor to them.
