@@ -121,10 +121,10 @@ struct Variant {
 };
 
 void AddVariant(OpList& ops, const Variant& variant) {
-  OpDef op = {.schema = absl::StrCat(variant.name, "(Tensor input, Tensor? weight, Tensor? bias, ",
-                                     variant.arguments,
-                                     ", float momentum, float eps) -> (Tensor, Tensor, Tensor",
-                                     variant.further_results, ")"),
+  OpDef op = {.schema = absl::StrCat(
+                  "aten::", variant.name, "(Tensor input, Tensor? weight, Tensor? bias, ",
+                  variant.arguments, ", float momentum, float eps) -> (Tensor, Tensor, Tensor",
+                  variant.further_results, ")"),
               .infer = InferBatchNorm,
               .rule = BatchNorm,
               .domain = PositiveSpreads};
@@ -180,7 +180,7 @@ void AddVariants(OpList& ops) {
 void AddBatchNormOps(OpList& ops) {
   reduction::AddVariants(ops);
   ops.push_back(
-      {.schema = "native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, "
+      {.schema = "aten::native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, "
                  "Tensor? running_mean, Tensor? running_var, Tensor? save_mean, "
                  "Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> "
                  "(Tensor, Tensor, Tensor)",

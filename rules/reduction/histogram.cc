@@ -94,19 +94,20 @@ void BucketizeDomain(const Call& /*call*/, Domains& d) {
 }  // namespace reduction
 
 void AddHistogramOps(OpList& ops) {
-  ops.push_back({.schema = "histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
-                 .infer = reduction::InferHistc,
-                 .rule = reduction::Histc,
-                 .forms = {"histc.out"},
-                 .samples = {"f32[6,3], 4, -2, 2", "f32[12], 4"}});
   ops.push_back(
-      {.schema = "bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
+      {.schema = "aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
+       .infer = reduction::InferHistc,
+       .rule = reduction::Histc,
+       .forms = {"histc.out"},
+       .samples = {"f32[6,3], 4, -2, 2", "f32[12], 4"}});
+  ops.push_back(
+      {.schema = "aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
        .infer = reduction::InferBincount,
        .rule = reduction::Bincount,
        .domain = reduction::BincountDomain,
        .samples = {"int64[12], None, 5", "int32[3], f32[3], 4"}});
   ops.push_back(
-      {.schema = "bucketize.Tensor(Tensor self, Tensor boundaries, *, "
+      {.schema = "aten::bucketize.Tensor(Tensor self, Tensor boundaries, *, "
                  "bool out_int32=False, bool right=False) -> Tensor",
        .infer = reduction::InferBucketize,
        .rule = reduction::Bucketize,

@@ -131,13 +131,14 @@ struct Distance {
 void AddDistance(OpList& ops, const Distance& loss) {
   const bool has_argument = !loss.argument.empty();
   const std::string_view value = has_argument ? ", 1.5" : "";
-  OpDef forward = {.schema = absl::StrCat(loss.name, "(Tensor self, Tensor target, int reduction=1",
-                                          loss.argument, has_argument ? "=1." : "", ") -> Tensor"),
-                   .infer = InferLoss(loss.typed_by),
-                   .rule = Loss,
-                   .forms = {absl::StrCat(loss.name, ".out")}};
+  OpDef forward = {
+      .schema = absl::StrCat("aten::", loss.name, "(Tensor self, Tensor target, int reduction=1",
+                             loss.argument, has_argument ? "=1." : "", ") -> Tensor"),
+      .infer = InferLoss(loss.typed_by),
+      .rule = Loss,
+      .forms = {absl::StrCat(loss.name, ".out")}};
   OpDef backward = {
-      .schema = absl::StrCat(loss.name,
+      .schema = absl::StrCat("aten::", loss.name,
                              "_backward(Tensor grad_output, Tensor self, Tensor target, "
                              "int reduction",
                              loss.argument, ") -> Tensor"),
@@ -155,15 +156,16 @@ void AddDistance(OpList& ops, const Distance& loss) {
 }
 
 void AddCrossEntropies(OpList& ops) {
-  ops.push_back({.schema = "binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, "
-                           "int reduction=1) -> Tensor",
+  ops.push_back({.schema =
+                     "aten::binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, "
+                     "int reduction=1) -> Tensor",
                  .infer = InferLoss({"self"}),
                  .rule = Loss,
                  .domain = Probabilities,
                  .forms = {"binary_cross_entropy.out"},
                  .samples = {"f32[6,3], f32[6,3], f32[3]", "f32[5], f32[5], None, 0"}});
   ops.push_back(
-      {.schema = "binary_cross_entropy_backward(Tensor grad_output, Tensor self, "
+      {.schema = "aten::binary_cross_entropy_backward(Tensor grad_output, Tensor self, "
                  "Tensor target, Tensor? weight=None, int reduction=1) -> Tensor",
        .infer = InferLoss({"self"}),
        .rule = LossBackward,
@@ -171,7 +173,7 @@ void AddCrossEntropies(OpList& ops) {
        .forms = {"binary_cross_entropy_backward.grad_input"},
        .samples = {"f32[], f32[6,3], f32[6,3], f32[3]", "f32[5], f32[5], f32[5], None, 0"}});
   ops.push_back(
-      {.schema = "binary_cross_entropy_with_logits(Tensor self, Tensor target, "
+      {.schema = "aten::binary_cross_entropy_with_logits(Tensor self, Tensor target, "
                  "Tensor? weight=None, Tensor? pos_weight=None, int reduction=1) -> Tensor",
        .infer = InferLoss({"target"}),
        .rule = LossWithLogits,

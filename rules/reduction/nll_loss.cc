@@ -194,13 +194,13 @@ struct Sample {
 void AddNll(OpList& ops, std::string_view name, absl::Span<const Sample> samples) {
   constexpr std::string_view kArguments =
       "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index";
-  OpDef forward = {.schema = absl::StrCat(name, "_forward(", kArguments,
+  OpDef forward = {.schema = absl::StrCat("aten::", name, "_forward(", kArguments,
                                           ") -> (Tensor output, Tensor total_weight)"),
                    .infer = InferNll,
                    .rule = Nll,
                    .domain = NllDomain};
-  OpDef backward = {.schema = absl::StrCat(name, "_backward(Tensor grad_output, ", kArguments,
-                                           ", Tensor total_weight) -> Tensor"),
+  OpDef backward = {.schema = absl::StrCat("aten::", name, "_backward(Tensor grad_output, ",
+                                           kArguments, ", Tensor total_weight) -> Tensor"),
                     .infer = InferNllBackward,
                     .rule = NllBackward,
                     .domain = NllDomain,

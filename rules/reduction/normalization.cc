@@ -151,7 +151,7 @@ void RmsNormBackward(const Call& call, Strategies& s) {
 }
 
 void AddLayerNorms(OpList& ops) {
-  ops.push_back({.schema = "native_layer_norm(Tensor input, SymInt[] normalized_shape, "
+  ops.push_back({.schema = "aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, "
                            "Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)",
                  .infer = InferLayerNorm,
                  .rule = LayerNorm,
@@ -160,7 +160,7 @@ void AddLayerNorms(OpList& ops) {
                              "f32[5,2,3], [2,3], None, f32[2,3], 1e-5",
                              "f32[4,5], [5], f32[5], None, 1e-5"}});
   ops.push_back(
-      {.schema = "native_layer_norm_backward(Tensor grad_out, Tensor input, "
+      {.schema = "aten::native_layer_norm_backward(Tensor grad_out, Tensor input, "
                  "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
                  "Tensor? bias, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
        .infer = InferLayerNormBackward,
@@ -175,17 +175,19 @@ void AddLayerNorms(OpList& ops) {
 void AddRmsNorms(OpList& ops) {
   const std::vector<std::string> samples = {"f32[6,3,4], [4], f32[4], 1e-6",
                                             "f32[5,2,3], [2,3], None, 1e-5"};
-  ops.push_back({.schema = "rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
-                           "float? eps=None) -> Tensor",
+  ops.push_back({.schema =
+                     "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
+                     "float? eps=None) -> Tensor",
                  .infer = InferRmsNorm,
                  .rule = RmsNorm,
                  .samples = samples});
-  ops.push_back({.schema = "_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, "
-                           "float? eps) -> (Tensor, Tensor)",
+  ops.push_back({.schema =
+                     "aten::_fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, "
+                     "float? eps) -> (Tensor, Tensor)",
                  .infer = InferRmsNorm,
                  .rule = RmsNorm,
                  .samples = samples});
-  ops.push_back({.schema = "_fused_rms_norm_backward(Tensor grad_out, Tensor input, "
+  ops.push_back({.schema = "aten::_fused_rms_norm_backward(Tensor grad_out, Tensor input, "
                            "int[] normalized_shape, Tensor rstd, Tensor? weight, "
                            "bool[2] output_mask) -> (Tensor, Tensor)",
                  .infer = InferLayerNormBackward,
@@ -262,16 +264,16 @@ void GroupNormBackward(const Call& call, Strategies& s) {
 }
 
 void AddGroupNorms(OpList& ops) {
-  ops.push_back({.schema =
-                     "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, "
-                     "SymInt C, SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
-                 .infer = InferGroupNorm,
-                 .rule = GroupNorm,
-                 .forms = {"native_group_norm.out"},
-                 .samples = {"f32[3,4,2,3], f32[4], f32[4], 3, 4, 6, 2, 1e-5",
-                             "f32[4,6], None, None, 4, 6, 1, 2, 1e-5"}});
   ops.push_back(
-      {.schema = "native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, "
+      {.schema = "aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, "
+                 "SymInt C, SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
+       .infer = InferGroupNorm,
+       .rule = GroupNorm,
+       .forms = {"native_group_norm.out"},
+       .samples = {"f32[3,4,2,3], f32[4], f32[4], 3, 4, 6, 2, 1e-5",
+                   "f32[4,6], None, None, 4, 6, 1, 2, 1e-5"}});
+  ops.push_back(
+      {.schema = "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, "
                  "Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, "
                  "bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
        .infer = InferGroupNormBackward,

@@ -90,84 +90,90 @@ void Ranked(const Call& call, Strategies& s) {
 void AddExtremes(OpList& ops, std::string_view name, const RuleFn& rule,
                  std::vector<std::string> whole_forms, std::string dim_form) {
   ops.push_back({.schema = absl::StrCat(
-                     "a", name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"),
+                     "aten::a", name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"),
                  .infer = InferPicked,
                  .rule = rule,
                  .forms = {absl::StrCat("a", name, ".out")},
                  .samples = {"f32[6,4,3], [0,-1]", "int64[3,4], [0], True", "int8[3,2]",
                              "bool[3,4], [0]", "f32[4,1], [1]"}});
-  ops.push_back({.schema = absl::StrCat(name, "(Tensor self) -> Tensor"),
+  ops.push_back({.schema = absl::StrCat("aten::", name, "(Tensor self) -> Tensor"),
                  .infer = InferPicked,
                  .rule = rule,
                  .forms = std::move(whole_forms),
                  .samples = {"f32[6,3]", "int32[5]"}});
-  ops.push_back({.schema = absl::StrCat(name, ".dim(Tensor self, int dim, bool keepdim=False)",
-                                        kValuesAndIndices),
-                 .infer = InferPicked,
-                 .rule = Picked,
-                 .forms = {std::move(dim_form)},
-                 .samples = {"f32[6,4,3], 1", "int64[5,4], -1, True", "f32[4,1], 1"}});
-  ops.push_back({.schema = absl::StrCat(
-                     "arg", name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"),
-                 .infer = InferIndex,
-                 .rule = SplitKeptDims,
-                 .forms = {absl::StrCat("arg", name, ".out")},
-                 .samples = {"f32[6,4,3], 1", "int64[5,4], 0, True", "f32[3,4], None, True"}});
+  ops.push_back(
+      {.schema = absl::StrCat("aten::", name, ".dim(Tensor self, int dim, bool keepdim=False)",
+                              kValuesAndIndices),
+       .infer = InferPicked,
+       .rule = Picked,
+       .forms = {std::move(dim_form)},
+       .samples = {"f32[6,4,3], 1", "int64[5,4], -1, True", "f32[4,1], 1"}});
+  ops.push_back(
+      {.schema = absl::StrCat("aten::arg", name,
+                              "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"),
+       .infer = InferIndex,
+       .rule = SplitKeptDims,
+       .forms = {absl::StrCat("arg", name, ".out")},
+       .samples = {"f32[6,4,3], 1", "int64[5,4], 0, True", "f32[3,4], None, True"}});
 }
 
 void AddQuantiles(OpList& ops) {
   for (const std::string_view name : {"median", "nanmedian"}) {
-    ops.push_back({.schema = absl::StrCat(name, "(Tensor self) -> Tensor"),
+    ops.push_back({.schema = absl::StrCat("aten::", name, "(Tensor self) -> Tensor"),
                    .infer = InferMedian,
                    .rule = Picked,
                    .forms = {absl::StrCat(name, ".out")},
                    .samples = {"f32[4,3]"}});
-    ops.push_back({.schema = absl::StrCat(name, ".dim(Tensor self, int dim, bool keepdim=False)",
-                                          kValuesAndIndices),
-                   .infer = InferMedian,
-                   .rule = Picked,
-                   .forms = {absl::StrCat(name, ".dim_values")},
-                   .samples = {"f32[6,4,3], 1", "f32[5,3], -1, True"}});
+    ops.push_back(
+        {.schema = absl::StrCat("aten::", name, ".dim(Tensor self, int dim, bool keepdim=False)",
+                                kValuesAndIndices),
+         .infer = InferMedian,
+         .rule = Picked,
+         .forms = {absl::StrCat(name, ".dim_values")},
+         .samples = {"f32[6,4,3], 1", "f32[5,3], -1, True"}});
   }
-  ops.push_back({.schema = absl::StrCat("mode(Tensor self, int dim=-1, bool keepdim=False)",
+  ops.push_back({.schema = absl::StrCat("aten::mode(Tensor self, int dim=-1, bool keepdim=False)",
                                         kValuesAndIndices),
                  .infer = InferPicked,
                  .rule = Picked,
                  .forms = {"mode.values"},
                  .samples = {"int64[6,8]", "f32[4,5], 0, True"}});
-  ops.push_back(
-      {.schema = absl::StrCat("kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)",
-                              kValuesAndIndices),
-       .infer = InferKthValue,
-       .rule = Picked,
-       .forms = {"kthvalue.values"},
-       .samples = {"f32[6,4], 2", "f32[4,5], 4, 0, True"}});
+  ops.push_back({.schema = absl::StrCat(
+                     "aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False)",
+                     kValuesAndIndices),
+                 .infer = InferKthValue,
+                 .rule = Picked,
+                 .forms = {"kthvalue.values"},
+                 .samples = {"f32[6,4], 2", "f32[4,5], 4, 0, True"}});
 }
 
 void AddRankings(OpList& ops) {
-  ops.push_back({.schema = absl::StrCat("sort(Tensor self, int dim=-1, bool descending=False)",
-                                        kValuesAndIndices),
-                 .infer = InferRanked,
-                 .rule = Ranked,
-                 .forms = {"sort.values"},
-                 .samples = {"f32[6,3,4]", "int64[4,5], 0, True", "f32[4,1]"}});
-  ops.push_back({.schema = absl::StrCat("sort.stable(Tensor self, *, bool? stable, int dim=-1, "
-                                        "bool descending=False)",
-                                        kValuesAndIndices),
-                 .infer = InferRanked,
-                 .rule = Ranked,
-                 .forms = {"sort.values_stable"},
-                 .samples = {"int64[6,5], stable=True, dim=0, descending=True"}});
-  ops.push_back({.schema = "argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
-                 .infer = InferRanked,
-                 .rule = Ranked,
-                 .samples = {"f32[6,4]"}});
-  ops.push_back({.schema = "argsort.stable(Tensor self, *, bool stable, int dim=-1, "
+  ops.push_back(
+      {.schema = absl::StrCat("aten::sort(Tensor self, int dim=-1, bool descending=False)",
+                              kValuesAndIndices),
+       .infer = InferRanked,
+       .rule = Ranked,
+       .forms = {"sort.values"},
+       .samples = {"f32[6,3,4]", "int64[4,5], 0, True", "f32[4,1]"}});
+  ops.push_back(
+      {.schema = absl::StrCat("aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, "
+                              "bool descending=False)",
+                              kValuesAndIndices),
+       .infer = InferRanked,
+       .rule = Ranked,
+       .forms = {"sort.values_stable"},
+       .samples = {"int64[6,5], stable=True, dim=0, descending=True"}});
+  ops.push_back(
+      {.schema = "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
+       .infer = InferRanked,
+       .rule = Ranked,
+       .samples = {"f32[6,4]"}});
+  ops.push_back({.schema = "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, "
                            "bool descending=False) -> Tensor",
                  .infer = InferRanked,
                  .rule = Ranked,
                  .samples = {"int64[6,5], stable=True, dim=0"}});
-  ops.push_back({.schema = absl::StrCat("topk(Tensor self, SymInt k, int dim=-1, "
+  ops.push_back({.schema = absl::StrCat("aten::topk(Tensor self, SymInt k, int dim=-1, "
                                         "bool largest=True, bool sorted=True)",
                                         kValuesAndIndices),
                  .infer = InferTopK,
@@ -175,11 +181,12 @@ void AddRankings(OpList& ops) {
                  .forms = {"topk.values"},
                  .samples = {"f32[6,3,4], 2", "f32[4,5], 3, 0, False", "f32[3,4], 0"}});
   for (const std::string_view name : {"cummax", "cummin"}) {
-    ops.push_back({.schema = absl::StrCat(name, "(Tensor self, int dim)", kValuesAndIndices),
-                   .infer = InferRanked,
-                   .rule = Ranked,
-                   .forms = {absl::StrCat(name, ".out")},
-                   .samples = {"f32[6,4,3], 1", "int64[5,6], -1"}});
+    ops.push_back(
+        {.schema = absl::StrCat("aten::", name, "(Tensor self, int dim)", kValuesAndIndices),
+         .infer = InferRanked,
+         .rule = Ranked,
+         .forms = {absl::StrCat(name, ".out")},
+         .samples = {"f32[6,4,3], 1", "int64[5,6], -1"}});
   }
 }
 

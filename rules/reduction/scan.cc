@@ -101,17 +101,18 @@ RuleFn Backward(Operand saved) {
 
 void AddScans(OpList& ops) {
   const auto add = [&](std::string_view name, const RuleFn& rule) {
-    ops.push_back({.schema = absl::StrCat(
-                       name, "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"),
-                   .infer = InferScan,
-                   .rule = rule,
-                   .forms = {absl::StrCat(name, "_"), absl::StrCat(name, ".out")},
-                   .samples = {"f32[6,3,4], 1", "int32[5,3], -1", "f32[3,4], 0, dtype=int32",
-                               "f32[4,1], 1"}});
+    ops.push_back(
+        {.schema = absl::StrCat("aten::", name,
+                                "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor"),
+         .infer = InferScan,
+         .rule = rule,
+         .forms = {absl::StrCat(name, "_"), absl::StrCat(name, ".out")},
+         .samples = {"f32[6,3,4], 1", "int32[5,3], -1", "f32[3,4], 0, dtype=int32",
+                     "f32[4,1], 1"}});
   };
   add("cumsum", CumSum);
   add("cumprod", CumProd);
-  ops.push_back({.schema = "logcumsumexp(Tensor self, int dim) -> Tensor",
+  ops.push_back({.schema = "aten::logcumsumexp(Tensor self, int dim) -> Tensor",
                  .infer = InferLogCumSumExp,
                  .rule = ByLane,
                  .forms = {"logcumsumexp.out"},
@@ -119,16 +120,16 @@ void AddScans(OpList& ops) {
 }
 
 void AddSoftmax(OpList& ops, std::string_view name, std::string_view backward_out) {
-  ops.push_back(
-      {.schema = absl::StrCat(name, "(Tensor self, int dim, bool half_to_float) -> Tensor"),
-       .infer = InferSoftmax,
-       .rule = ByLane,
-       .forms = {absl::StrCat(name, ".out")},
-       .samples = {"f32[6,3,4], -1, False", "f32[4,5], 0, False"}});
+  ops.push_back({.schema = absl::StrCat("aten::", name,
+                                        "(Tensor self, int dim, bool half_to_float) -> Tensor"),
+                 .infer = InferSoftmax,
+                 .rule = ByLane,
+                 .forms = {absl::StrCat(name, ".out")},
+                 .samples = {"f32[6,3,4], -1, False", "f32[4,5], 0, False"}});
   constexpr std::string_view kArguments =
       "(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype";
   ops.push_back(
-      {.schema = absl::StrCat(name, "_backward_data", kArguments, ") -> Tensor"),
+      {.schema = absl::StrCat("aten::", name, "_backward_data", kArguments, ") -> Tensor"),
        .infer = InferSoftmaxBackward,
        .rule = Backward("output"),
        .forms = {absl::StrCat(name, "_backward_data.out", kArguments, ", *, Tensor(a!) ",
@@ -143,16 +144,17 @@ void AddScanOps(OpList& ops) {
   reduction::AddScans(ops);
   reduction::AddSoftmax(ops, "_softmax", "grad_input");
   reduction::AddSoftmax(ops, "_log_softmax", "out");
-  ops.push_back({.schema = "_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
-                 .infer = reduction::InferSoftmax,
-                 .rule = reduction::ByLane,
-                 .samples = {"f32[6,3,4], -1", "int64[4,5], 0, float32"}});
-  ops.push_back({.schema = "glu(Tensor self, int dim=-1) -> Tensor",
+  ops.push_back(
+      {.schema = "aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+       .infer = reduction::InferSoftmax,
+       .rule = reduction::ByLane,
+       .samples = {"f32[6,3,4], -1", "int64[4,5], 0, float32"}});
+  ops.push_back({.schema = "aten::glu(Tensor self, int dim=-1) -> Tensor",
                  .infer = reduction::InferGlu,
                  .rule = reduction::ByLane,
                  .forms = {"glu.out"},
                  .samples = {"f32[6,3,4]", "f32[4,5], 0"}});
-  ops.push_back({.schema = "glu_backward(Tensor grad_output, Tensor self, int dim) -> Tensor",
+  ops.push_back({.schema = "aten::glu_backward(Tensor grad_output, Tensor self, int dim) -> Tensor",
                  .infer = reduction::InferGluBackward,
                  .rule = reduction::Backward("self"),
                  .forms = {"glu_backward.grad_input"},

@@ -68,11 +68,11 @@ void NormDomain(const Call& call, Domains& domains) {
 void AddSpread(OpList& ops, std::string_view name, bool with_mean) {
   const auto add = [&](std::string_view signature, std::string_view out,
                        std::vector<std::string> samples) {
-    ops.push_back(
-        {.schema = absl::StrCat(name, signature, " -> ", with_mean ? "(Tensor, Tensor)" : "Tensor"),
-         .infer = InferSpread,
-         .rule = SplitKeptDims,
-         .samples = std::move(samples)});
+    ops.push_back({.schema = absl::StrCat("aten::", name, signature, " -> ",
+                                          with_mean ? "(Tensor, Tensor)" : "Tensor"),
+                   .infer = InferSpread,
+                   .rule = SplitKeptDims,
+                   .samples = std::move(samples)});
     if (!out.empty()) ops.back().forms = {absl::StrCat(name, out)};
   };
   add(".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)",
@@ -85,7 +85,7 @@ void AddSpread(OpList& ops, std::string_view name, bool with_mean) {
 void AddNorms(OpList& ops) {
   const auto add = [&](const char* schema, std::vector<std::string> forms,
                        std::vector<std::string> samples) {
-    ops.push_back({.schema = schema,
+    ops.push_back({.schema = absl::StrCat("aten::", schema),
                    .infer = InferNorm,
                    .rule = Norm,
                    .domain = NormDomain,
@@ -114,12 +114,12 @@ void AddNorms(OpList& ops) {
 }  // namespace reduction
 
 void AddStatisticOps(OpList& ops) {
-  ops.push_back({.schema = "logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+  ops.push_back({.schema = "aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
                  .infer = reduction::InferLogSumExp,
                  .rule = reduction::LogSumExp,
                  .forms = {"logsumexp.out"},
                  .samples = {"f32[6,4,3], [1]", "int64[5,3], [-1], True", "f32[4,1], [1]"}});
-  ops.push_back({.schema = "linalg__powsum(Tensor self, Scalar ord=2, int[1]? dim=None, "
+  ops.push_back({.schema = "aten::linalg__powsum(Tensor self, Scalar ord=2, int[1]? dim=None, "
                            "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
                  .infer = reduction::InferPowerSum,
                  .rule = reduction::PowerSum,

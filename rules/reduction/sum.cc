@@ -59,39 +59,40 @@ void Truth(const Call& call, Strategies& s) {
 void AddSums(OpList& ops) {
   constexpr std::string_view kOverDims =
       ", bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
-  ops.push_back({.schema = absl::StrCat("sum.dim_IntList(Tensor self, int[1]? dim", kOverDims),
-                 .infer = InferSum,
-                 .rule = Linear<Reduce::kSum>,
-                 .forms = {"sum.IntList_out"},
-                 .samples = {"f32[6,4,5], [0,-1]", "f32[3,4], [0], True", "bool[5,4], [1]",
-                             "f32[5,4], [], dtype=int64", "f32[4,1], [1]", "f32[], [-1]"}});
-  ops.push_back({.schema = "sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  ops.push_back(
+      {.schema = absl::StrCat("aten::sum.dim_IntList(Tensor self, int[1]? dim", kOverDims),
+       .infer = InferSum,
+       .rule = Linear<Reduce::kSum>,
+       .forms = {"sum.IntList_out"},
+       .samples = {"f32[6,4,5], [0,-1]", "f32[3,4], [0], True", "bool[5,4], [1]",
+                   "f32[5,4], [], dtype=int64", "f32[4,1], [1]", "f32[], [-1]"}});
+  ops.push_back({.schema = "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
                  .infer = InferSum,
                  .rule = Linear<Reduce::kSum>,
                  .forms = {"sum.out"},
                  .samples = {"f32[6,3]", "int32[5]"}});
-  ops.push_back({.schema = absl::StrCat("nansum(Tensor self, int[1]? dim=None", kOverDims),
+  ops.push_back({.schema = absl::StrCat("aten::nansum(Tensor self, int[1]? dim=None", kOverDims),
                  .infer = InferSum,
                  .rule = NanSum,
                  .forms = {"nansum.out"},
                  .samples = {"f32[6,3]", "f32[5,4], [0]"}});
-  ops.push_back({.schema = absl::StrCat("mean.dim(Tensor self, int[1]? dim", kOverDims),
+  ops.push_back({.schema = absl::StrCat("aten::mean.dim(Tensor self, int[1]? dim", kOverDims),
                  .infer = InferMean,
                  .rule = Linear<Reduce::kAvg>,
                  .forms = {"mean.out"},
                  .samples = {"f32[6,4,5], [0,-1]", "f32[3,4], [0], True",
                              "int64[5,4], [0], dtype=float32", "f32[4,1], [1]"}});
-  ops.push_back({.schema = "mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  ops.push_back({.schema = "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
                  .infer = InferMean,
                  .rule = Linear<Reduce::kAvg>,
                  .forms = {"mean.dtype_out"},
                  .samples = {"f32[6,3]", "f32[]"}});
-  ops.push_back({.schema = "prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+  ops.push_back({.schema = "aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
                  .infer = InferSum,
                  .rule = Prod,
                  .forms = {"prod.out"},
                  .samples = {"f32[2,3]", "int32[5]"}});
-  ops.push_back({.schema = absl::StrCat("prod.dim_int(Tensor self, int dim", kOverDims),
+  ops.push_back({.schema = absl::StrCat("aten::prod.dim_int(Tensor self, int dim", kOverDims),
                  .infer = InferSum,
                  .rule = Prod,
                  .forms = {"prod.int_out"},
@@ -101,7 +102,7 @@ void AddSums(OpList& ops) {
 void AddTruth(OpList& ops, std::string_view name, const RuleFn& rule) {
   const auto add = [&](std::string_view signature, std::string_view out,
                        std::vector<std::string> samples) {
-    ops.push_back({.schema = absl::StrCat(name, signature, " -> Tensor"),
+    ops.push_back({.schema = absl::StrCat("aten::", name, signature, " -> Tensor"),
                    .infer = InferTruth,
                    .rule = rule,
                    .forms = {absl::StrCat(name, out)},
