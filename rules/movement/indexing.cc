@@ -18,17 +18,21 @@ bool HasOpenCount(Selection& selection) {
   return selection.mask_entries > 0 && selection.mask_count() == 1;
 }
 
-// The selection, with an open count taken from `shape`, which broadcasts to it.
+bool IsLoneMask(const Selection& selection) {
+  return selection.mask_entries == 1 && selection.integer_entries == 0;
+}
+
+// The selection, with an open count taken from `like`, which broadcasts to it.
 absl::StatusOr<Selection> SelectionLike(const Call& call, const TensorSpec& like) {
   ASSIGN_OR_RETURN(Selection selection, SelectionOf(call));
   if (!HasOpenCount(selection)) return selection;
   const int64_t count = like.size(selection.block_end - 1 - std::ssize(selection.shape));
+  // A mask with a single true element broadcasts, so only the largest must have room.
+  int64_t most = 1;
   for (const Slot& entry : call.Tensors("indices")) {
-    if (!entry || !IsMask(entry->dtype) || count <= std::max<int64_t>(entry->elements(), 1))
-      continue;
-    if (selection.mask_entries > 1) continue;  // One with a single true element broadcasts.
-    return Invalid("the mask ", ToString(*entry), " cannot have ", count, " true elements");
+    if (entry && IsMask(entry->dtype)) most = std::max(most, entry->elements());
   }
+  if (count > most) return Invalid("no mask here can have ", count, " true elements");
   selection.mask_count() = count;
   return selection;
 }
@@ -85,7 +89,10 @@ void IndexTensor(const Call& call, Strategies& s) {
 absl::Status InferIndexPut(Call& call) {
   ASSIGN_OR_RETURN(const Selection selection, SelectionLike(call, call.Tensor("values")));
   RETURN_IF_ERROR(ExpectExpandsTo(call, "values", selection.shape));
-  if (!call.Number("values")) {
+  // PyTorch converts one value that is assigned through one mask, and no other.
+  const bool converts =
+      IsLoneMask(selection) && call.Tensor("values").dims() == 0 && !call.Bool("accumulate");
+  if (!converts && !call.Number("values")) {
     RETURN_IF_ERROR(ExpectDType(call, "values", call.Tensor("self").dtype));
   }
   return InferLikeFirst(call);
@@ -101,8 +108,7 @@ bool IsOneValue(const Call& call, const Selection& selection) {
 
 // Whether the call writes the same values wherever its one mask is true, however often that is.
 bool IsMaskedFill(const Call& call, const Selection& selection) {
-  return call.Has("values") && selection.mask_entries == 1 && selection.integer_entries == 0 &&
-         IsOneValue(call, selection);
+  return call.Has("values") && IsLoneMask(selection) && IsOneValue(call, selection);
 }
 
 void SplitMaskedDims(const Call& call, const Selection& selection, Strategies& s) {
@@ -131,8 +137,7 @@ void IndexPut(const Call& call, Strategies& s) {
   }
   if (IsMaskedFill(call, selection)) SplitMaskedDims(call, selection, s);
   // One mask alone names no element twice.
-  const bool is_lone_mask = selection.mask_entries == 1 && selection.integer_entries == 0;
-  PassThroughUpdate(call, "values", is_lone_mask || IsOneValue(call, selection), s);
+  PassThroughUpdate(call, "values", IsLoneMask(selection) || IsOneValue(call, selection), s);
 }
 
 // A mask with `count` true elements, spread evenly; with one, if it has too few for that.

@@ -1,5 +1,6 @@
 // Ops that repeat, reorder, pad or blank elements along some dims, and leave the others alone.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/op/program.h"
@@ -103,7 +104,9 @@ void Pad(const Call& call, Strategies& s) {
   }
   CarryAllBut(call, changed, s);
   const bool fills = std::any_of(pad.begin(), pad.end(), [](int64_t width) { return width > 0; });
-  s.SelectsOr(fills ? call.Float("value") : 0, {"self"});
+  const double fill = fills ? call.Float("value") : 0;
+  s.SelectsOr(fill, {"self"});
+  if (std::isinf(fill)) s.LinearIn({"self"});  // Like zero, it is the sum of its copies.
 }
 
 absl::Status InferTriangle(Call& call) {
