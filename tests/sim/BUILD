@@ -1,0 +1,35 @@
+cc_library(
+    name = "support",
+    testonly = True,
+    srcs = ["support.cc"],
+    hdrs = ["support.h"],
+    deps = [
+        "//api:prover",
+        "@deps//:catch2",
+    ],
+)
+
+cc_test(
+    name = "sim_test",
+    srcs = [
+        "executor_test.cc",
+        "mesh_test.cc",
+        "prover_test.cc",
+    ],
+    deps = [
+        ":support",
+        "//api:prover",
+        "@deps//:catch2",
+    ],
+)
+
+cc_test(
+    name = "registry_test",
+    srcs = ["registry_test.cc"],
+    tags = ["threads"],
+    deps = [
+        ":support",
+        "//api:prover",
+        "@deps//:catch2",
+    ],
+)
