@@ -212,13 +212,13 @@ class CallShrinker {
   }
 
   void ChooseCuts(bool all_divisors) {
-    mesh_cuts_ = CutsOf(mesh_, all_divisors);
+    const Cuts mesh_cuts = CutsOf(mesh_, all_divisors);
     cuts_.assign(call_.slots().size(), {});
     for (int slot = 0; slot < cuts_.size(); ++slot) {
       const Slot& tensor = call_.slots()[slot];
       if (!tensor) continue;
       for (int dim = 0; dim < tensor->dims(); ++dim) {
-        cuts_[slot].push_back(FactorOf(slot, dim) != 0 ? mesh_cuts_ : Cuts());
+        cuts_[slot].push_back(FactorOf(slot, dim) != 0 ? mesh_cuts : Cuts());
       }
       AddCuts(decision_.strategy.layouts[slot], cuts_[slot]);
     }
@@ -285,7 +285,6 @@ class CallShrinker {
   Sizes sizes_;
   SizeSearch search_;
   std::map<Dim, int> factor_of_;
-  Cuts mesh_cuts_;
   std::vector<std::vector<Cuts>> cuts_;  // By slot and dim.
 };
 

@@ -30,16 +30,17 @@ std::vector<Stage> StagesFor(const Op& op, bool light) {
   // A derived form runs the rule and the kernel of its op, so only its plumbing is new.
   if (op.base != nullptr) {
     if (light) return {{.mesh = {3}}};
-    return {{.mesh = {3}, .trials = 2}, {.mesh = {2, 2}, .plans = 2}};
+    return {{.mesh = {3}, .trials = 3}, {.mesh = {7}}, {.mesh = {2, 2}, .plans = 3}};
   }
   if (light) return {{.mesh = {2}, .trials = 2}, {.mesh = {3, 2}}};
   return {{.mesh = {2}, .trials = kTrialCharacters},
-          {.mesh = {3}, .trials = 4},
-          {.mesh = {4}, .trials = 2},
-          {.mesh = {7}},
-          {.mesh = {2, 2}, .combinations = 25, .plans = 2},
-          {.mesh = {3, 2}, .plans = 2},
-          {.mesh = {2, 2, 2}}};
+          {.mesh = {3}, .trials = 6},
+          {.mesh = {4}, .trials = 3},
+          {.mesh = {7}, .trials = 2},
+          {.mesh = {2, 2}, .trials = 2, .combinations = 36, .plans = 3},
+          {.mesh = {3, 2}, .trials = 2, .combinations = 8, .plans = 3},
+          {.mesh = {1, 3}},
+          {.mesh = {2, 2, 2}, .combinations = 8, .plans = 2}};
 }
 
 // An op's data does not depend on which other ops are validated.

@@ -13,8 +13,8 @@ class Twins {
   Twins(const Proving& p, const Request& request, Mesh mesh, const SolveOptions& options = {})
       : runtime_(p.prover.runtime()),
         mesh_(std::move(mesh)),
-        executor_(
-            Must(Executor::Create(runtime_, *Must(p.engine.Solve(request, mesh_, options)), mesh_))),
+        executor_(Must(
+            Executor::Create(runtime_, *Must(p.engine.Solve(request, mesh_, options)), mesh_))),
         whole_(Must(DrawInputs(call(), 5))),
         sharded_(whole_.size()) {
     Random random(5);

@@ -134,8 +134,8 @@ TEST_CASE("A kernel that writes an input that it may only read fails") {
 TEST_CASE("What cannot be run is not checked, and the reason says why") {
   Proving p;
   const auto reason = [&](const Request& request, IntList mesh = {2}, Hints hints = {}) {
-    const Report report =
-        Must(p.prover.ValidateCall(request, MeshOf(std::move(mesh)), {}, {.hints = std::move(hints)}));
+    const Report report = Must(
+        p.prover.ValidateCall(request, MeshOf(std::move(mesh)), {}, {.hints = std::move(hints)}));
     CHECK(report.verdict == Verdict::kNotChecked);
     CHECK(report.checked == 0);
     return report.reason;
@@ -186,9 +186,9 @@ TEST_CASE("Discovery finds the right rows, and what a rule has wrong or lacks") 
   }));
   const Discovery found = Must(p.prover.Discover(request, MeshOf({2})));
   CHECK(Texts(p, request, found.valid) ==
-        std::vector<std::string>{"P(avg), R -> P(avg)", "P(sum), R -> P(sum)", "R, P(avg) -> P(avg)",
-                                 "R, P(sum) -> P(sum)", "R, R -> R", "R, S(1) -> S(1)",
-                                 "S(0), R -> S(0)", "S(1), S(0) -> P(sum)"});
+        std::vector<std::string>{"P(avg), R -> P(avg)", "P(sum), R -> P(sum)",
+                                 "R, P(avg) -> P(avg)", "R, P(sum) -> P(sum)", "R, R -> R",
+                                 "R, S(1) -> S(1)", "S(0), R -> S(0)", "S(1), S(0) -> P(sum)"});
   CHECK(Texts(p, request, found.unsound) ==
         std::vector<std::string>{"P(avg), P(avg) -> P(avg)", "P(sum), P(sum) -> P(sum)"});
   CHECK(Texts(p, request, found.missing) == std::vector<std::string>{"R, P(sum) -> P(sum)"});
