@@ -29,6 +29,7 @@ void WriteFailureMembers(const Failure& failure, JsonWriter& out) {
 void WriteTrialMembers(uint64_t seed, const std::optional<Shrunk>& shrunk, JsonWriter& out) {
   out.Key("seed").Raw(absl::StrCat(seed));
   if (shrunk) out.Key("shrunk").String(shrunk->call);
+  if (shrunk && !Caveat(*shrunk).empty()) out.Key("caveat").String(Caveat(*shrunk));
 }
 
 // `call` is that of the failures' strategies, or null.

@@ -140,6 +140,7 @@ void PrintFallback(Output& out) {
 
 void PrintShrunk(const std::optional<Shrunk>& shrunk, Output& out) {
   if (shrunk) out.Text("  Too large to simulate, so run as: ").Line(shrunk->call);
+  if (shrunk && !Caveat(*shrunk).empty()) out.Text("  Note: ").Line(Caveat(*shrunk));
 }
 
 }  // namespace shardwise::cli

@@ -5,6 +5,7 @@
 
 #include "engine/base/status.h"
 #include "engine/sim/row_search.h"
+#include "engine/sim/selection.h"
 #include "engine/sim/shrink.h"
 #include "engine/solve/candidates.h"
 
@@ -21,12 +22,6 @@ int TrialsFor(const SimOptions& options) { return 2 * std::min(options.trials, 1
 
 bool Has(const std::vector<Strategy>& strategies, const Strategy& wanted) {
   return std::ranges::find(strategies, wanted.layouts, &Strategy::layouts) != strategies.end();
-}
-
-Strategy Replicated(const Call& call) {
-  Strategy strategy;
-  strategy.layouts.resize(call.slots().size());
-  return strategy;
 }
 
 // In a call over lists, each strategy varies one entry.

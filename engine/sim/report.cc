@@ -6,6 +6,11 @@
 
 namespace shardwise {
 
+std::string_view Caveat(const Shrunk& shrunk) {
+  if (!shrunk.keeps_plan) return "the plan that ran was solved for these sizes";
+  return shrunk.keeps_all_divisors ? "" : "sizes divide as before only where the plan splits them";
+}
+
 std::string ToString(const Strategy& strategy, const Call& call, const Mesh& mesh) {
   const auto list = [&](size_t first, size_t end) {
     std::string text;

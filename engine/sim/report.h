@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/op/program.h"
@@ -44,9 +45,15 @@ struct Shrunk {
   std::vector<Slot> slots;  // As Call::slots(); for a reshard, its tensor.
   std::string call;         // Its arguments, as text.
   // Sizes divide as before by the ranks of every set of axes. If that left the call too large this
-  // is false, and they do so by each axis alone and by the sets that the plan splits them over.
+  // is false, and they do so by the sets that the plan uses and, in a call, by each axis alone.
   bool keeps_all_divisors = true;
+  // False where even that left it too large, so that the plan that ran was solved for the small
+  // call.
+  bool keeps_plan = true;
 };
+
+// What a shrunk call does not keep of the large one, in words. Empty if it keeps everything.
+std::string_view Caveat(const Shrunk& shrunk);
 
 struct Report {
   Verdict verdict = Verdict::kNotChecked;

@@ -134,6 +134,12 @@ std::optional<Strategy> FindOffer(const Rows& rows, const Strategy& claim, const
 
 }  // namespace
 
+Strategy Replicated(const Call& call) {
+  Strategy strategy;
+  strategy.layouts.resize(call.slots().size());
+  return strategy;
+}
+
 absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
                                            const SelectionOptions& options, Random& random) {
   Selection selection;
@@ -142,8 +148,7 @@ absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
     selection.proven = static_cast<int64_t>(selection.strategies.size());
     return selection;
   }
-  Strategy replicated;
-  replicated.layouts.resize(call.slots().size());
+  const Strategy replicated = Replicated(call);
   selection = {.strategies = {replicated}, .proven = 1};
   for (int entry = 0; entry < call.entries().size(); ++entry) {
     ASSIGN_OR_RETURN(std::vector<Strategy> own,

@@ -11,6 +11,9 @@
 
 namespace shardwise {
 
+// All-R.
+Strategy Replicated(const Call& call);
+
 struct Selection {
   std::vector<Strategy> strategies;
   // How many of the rule's strategies they prove. The entries of a call over lists are independent,

@@ -23,17 +23,30 @@ int Affordable(int wanted, double load, int fewest) {
   return static_cast<int>(std::min<double>(wanted, std::max<double>(kLoadBudget / load, fewest)));
 }
 
-// Runs `plan`, and with `with_rule` a selection of the rule's strategies before it.
-absl::Status CheckCall(Runtime runtime, Decision plan, bool with_rule, const Mesh& mesh,
+// Puts a call that is small enough into `plan`. Where the plan's own layouts keep it too large, and
+// `solve` says how, the small call is solved anew.
+absl::StatusOr<StandIn> Shrink(Decision& plan, const SolveOptions* solve, const Mesh& mesh,
+                               const Hints& hints) {
+  absl::StatusOr<StandIn> stand_in = ShrinkCall(plan, mesh, hints);
+  if (stand_in.ok()) plan.call = stand_in->call;
+  if (solve == nullptr || !IsNotChecked(stand_in.status())) return stand_in;
+  ASSIGN_OR_RETURN(StandIn small,
+                   ShrinkCall({.call = plan.call, .strategy = Replicated(plan.call)}, mesh, hints));
+  ASSIGN_OR_RETURN(plan, Solve(small.call, mesh, *solve));
+  small.shrunk->keeps_plan = false;
+  return small;
+}
+
+// Runs `plan`. If it was solved, with `solve`, a selection of the rule's strategies runs before it.
+absl::Status CheckCall(Runtime runtime, Decision plan, const SolveOptions* solve, const Mesh& mesh,
                        const SimOptions& options, Report& report) {
   RETURN_IF_ERROR(CheckRunnable(runtime.kernels, plan.call, mesh));
-  ASSIGN_OR_RETURN(StandIn stand_in, ShrinkCall(plan, mesh, options.hints));
-  report.shrunk = std::move(stand_in.shrunk);
-  plan.call = std::move(stand_in.call);
+  ASSIGN_OR_RETURN(const StandIn stand_in, Shrink(plan, solve, mesh, options.hints));
+  report.shrunk = stand_in.shrunk;
   const double load = LoadOf(plan.call, mesh.rank_count()) + 1;
   Random random(options.seed);
   Selection selection;
-  if (with_rule) {
+  if (solve != nullptr) {
     const int combinations = Affordable(options.combinations, load * kTrialCharacters, 0);
     ASSIGN_OR_RETURN(selection,
                      SelectStrategies(plan.call, mesh, {.combinations = combinations}, random));
@@ -56,7 +69,7 @@ absl::Status CheckCall(Runtime runtime, Decision plan, bool with_rule, const Mes
     RETURN_IF_ERROR(check(Unmoved(plan.call, strategy), /*is_solved=*/false));
   }
   report.checked = selection.proven;
-  return check(plan, /*is_solved=*/with_rule);
+  return check(plan, /*is_solved=*/solve != nullptr);
 }
 
 bool SplitsEvenly(const Shape& shape, Layout layout, const Mesh& mesh) {
@@ -128,8 +141,7 @@ absl::StatusOr<Report> ValidateCall(Runtime runtime, const Call& call, const Mes
                                     const SolveOptions& solve, const SimOptions& options) {
   ASSIGN_OR_RETURN(Decision plan, Solve(call, mesh, solve));
   Report report = {.seed = options.seed};
-  const absl::Status status =
-      CheckCall(runtime, std::move(plan), /*with_rule=*/true, mesh, options, report);
+  const absl::Status status = CheckCall(runtime, std::move(plan), &solve, mesh, options, report);
   return Conclude(std::move(report), status);
 }
 
@@ -145,7 +157,7 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
   }
   Report report = {.seed = options.seed};
   const absl::Status status =
-      CheckCall(runtime, Unmoved(call, strategy), /*with_rule=*/false, mesh, options, report);
+      CheckCall(runtime, Unmoved(call, strategy), /*solve=*/nullptr, mesh, options, report);
   return Conclude(std::move(report), status);
 }
 

@@ -266,6 +266,27 @@ TEST_CASE("The calls of real models shrink, with the arguments that state their 
   }
 }
 
+TEST_CASE("On many ranks a shrunk call keeps less, and the report says what") {
+  const Proving p;
+  const Request request = RequestOf("neg", "f32[4096,4096,64]@S(0),S(1)", 2);
+  const Report report =
+      Must(p.prover.ValidateCall(request, MeshOf({8, 8}), {}, {.trials = 1, .combinations = 0}));
+  CHECK(report.verdict == Verdict::kOk);
+  REQUIRE(report.shrunk);
+  CHECK_FALSE(report.shrunk->keeps_all_divisors);
+  CHECK(report.shrunk->keeps_plan);
+
+  // The plan cuts each of three dims in 64, which no small call can follow.
+  const Request crossed =
+      RequestOf("add", "f32[256,256,256]@S(0),S(0), f32[256,256,256]@S(1),S(1)", 2);
+  const Report solved_anew = Must(p.prover.ValidateCall(
+      crossed, MeshOf({8, 8}), {.to = {StrategyOf("S(2),S(2)", 2).layouts[0]}},
+      {.trials = 1, .combinations = 0}));
+  CHECK(solved_anew.verdict == Verdict::kOk);
+  REQUIRE(solved_anew.shrunk);
+  CHECK_FALSE(solved_anew.shrunk->keeps_plan);
+}
+
 TEST_CASE("A reshard is validated, and shrunk unless its values are given") {
   const Mesh mesh = MeshOf({2, 3});
   const Strategy ends = StrategyOf("P,S(0) S(1),S(1)", 2);
