@@ -11,7 +11,8 @@
 namespace shardwise::cli {
 namespace {
 
-constexpr int kHelpColumn = 24;
+constexpr int kHelpColumn = 26;
+constexpr int kHelpWidth = 100;
 
 std::string Invocations(const Command& command, absl::Span<const std::string_view> endings) {
   std::string text;
@@ -34,9 +35,9 @@ void Declare(const Command& command, CLI::App& app) {
       parser.add_flag(name, help)->disable_flag_override();
       continue;
     }
-    CLI::Option& option = *parser.add_option(name, CLI::callback_t(), help);
-    option.type_name(std::string(flag.value));
-    if (flag.may_repeat) option.take_all();
+    parser.add_option(name, CLI::callback_t(), help)
+        ->type_name(std::string(flag.value))
+        ->take_all();
   }
 }
 
@@ -88,6 +89,7 @@ absl::StatusOr<Invocation> ParseCommandLine(int argc, const char* const* argv,
   app.set_help_flag("-h,--help", "Print this help");
   app.set_version_flag("--version", absl::StrCat("shardwise ", version), "Print the version");
   app.get_formatter()->column_width(kHelpColumn);
+  app.get_formatter()->right_column_width(kHelpWidth - kHelpColumn);
   app.get_formatter()->enable_footer_formatting(false);
   std::vector<std::string_view> names;
   for (const Command& command : commands) {
@@ -102,6 +104,10 @@ absl::StatusOr<Invocation> ParseCommandLine(int argc, const char* const* argv,
     return Invocation{.text = app.help()};
   } catch (const CLI::CallForVersion& call) {
     return Invocation{.text = absl::StrCat(call.what(), "\n")};
+  } catch (const CLI::ArgumentMismatch& error) {
+    const std::string_view message = error.what();
+    if (!message.ends_with("missing")) return Invalid(message);
+    return Invalid(message.substr(0, message.find(':')), " needs a value");
   } catch (const CLI::ParseError& error) {
     return Invalid(error.what());
   }

@@ -112,10 +112,6 @@ absl::StatusOr<int> Json::OneOf(absl::Span<const std::string_view> words) const 
                DidYouMean(text, words));
 }
 
-std::string Json::Place() const {
-  return absl::StrCat(document_->source_, ":", document_->LineAt(node_->offset));
-}
-
 std::string Json::Path() const {
   std::string path = document_->index_ < 0 ? "" : absl::StrCat("[", document_->index_, "]");
   for (Json parent = document_->root(); parent != *this;) {
@@ -137,8 +133,8 @@ std::string Json::Path() const {
 absl::Status Json::Locate(const absl::Status& status) const {
   if (status.ok()) return status;
   const std::string path = Path();
-  return document_->AtLine(document_->LineAt(node_->offset),
-                           path.empty() ? status : Within(path, status));
+  return AtLine(document_->source_, document_->LineAt(node_->offset),
+                path.empty() ? status : Within(path, status));
 }
 
 absl::Status Json::Expected(std::string_view what) const {
@@ -153,8 +149,8 @@ int64_t JsonDocument::LineAt(size_t offset) const {
   return line_ + std::ranges::count(std::string_view(text_).substr(0, offset), '\n');
 }
 
-absl::Status JsonDocument::AtLine(int64_t line, const absl::Status& status) const {
-  return source_.empty() ? status : Within(absl::StrCat(source_, ":", line), status);
+absl::Status AtLine(std::string_view source, int64_t line, const absl::Status& status) {
+  return source.empty() ? status : Within(absl::StrCat(source, ":", line), status);
 }
 
 }  // namespace shardwise

@@ -20,6 +20,9 @@ inline constexpr size_t kMaxJsonBytes = size_t{64} << 20;
 inline constexpr size_t kMaxJsonValues = size_t{1} << 22;
 inline constexpr size_t kMaxJsonDepth = 64;
 
+// `status` with "source:line: " before its message, unless the source has no name.
+absl::Status AtLine(std::string_view source, int64_t line, const absl::Status& status);
+
 class JsonDocument;
 
 // A view of one value, good until its document changes. The default stands for a key that is
@@ -90,8 +93,6 @@ class Json {
   // The index of the string among `words`, in any letter case.
   absl::StatusOr<int> OneOf(absl::Span<const std::string_view> words) const;
 
-  // "file.json:3".
-  std::string Place() const;
   // `status` with this value's file, line and path before its message. An OK status stays OK.
   absl::Status Locate(const absl::Status& status) const;
   template <typename T>
@@ -140,7 +141,6 @@ class JsonDocument {
   // Builds the nodes from text_, which is strict JSON.
   absl::Status Parse();
   int64_t LineAt(size_t offset) const;
-  absl::Status AtLine(int64_t line, const absl::Status& status) const;
 
   std::string source_;
   int64_t line_ = 1;

@@ -73,7 +73,10 @@ void WriteLayout(Layout layout, int axes, JsonWriter& out) {
     return;
   }
   out.BeginList();
-  for (int axis = 0; axis < axes; ++axis) out.String(ToString(layout, axis));
+  const bool has_turns = !layout.InDefaultOrder();
+  for (int axis = 0; axis < axes; ++axis) {
+    out.String(has_turns ? ToString(layout, axis) : ToString(layout[axis]));
+  }
   out.EndList();
 }
 

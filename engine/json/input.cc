@@ -152,7 +152,8 @@ struct TextInput::State {
   absl::StatusOr<bool> Decode(std::string& text) {
     for (const size_t had = text.size(); text.size() == had;) {
       ASSIGN_OR_RETURN(const bool has_more, Unzip());
-      if (!encoding && has_more && encoded.size() < 4) continue;
+      // Four bytes tell the encoding, and so do three that end a line.
+      if (!encoding && has_more && encoded.size() + encoded.ends_with('\n') < 4) continue;
       if (!encoding) encoding = EncodingOf(encoded);
       if (encoding->unit == 1) {
         text += encoded;

@@ -61,7 +61,7 @@ class TreeBuilder {
     if (!nlohmann::json::sax_parse(Cursor{text.data(), &last_read_},
                                    Cursor{text.data() + text.size(), &last_read_}, this)) {
       nodes_.clear();
-      return document_.AtLine(document_.LineAt(offset()), error_);
+      return AtLine(document_.source_, document_.LineAt(offset()), error_);
     }
     if (repeated_ == 0) return absl::OkStatus();
     const Json repeated(&document_, &nodes_[repeated_]);

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "engine/base/status.h"
@@ -13,6 +14,7 @@ namespace shardwise {
 namespace {
 
 constexpr size_t kDropAfterBytes = size_t{1} << 16;
+constexpr std::string_view kMarkdownFence = "```";
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kPythonWords = {{
@@ -30,6 +32,21 @@ bool IsAnyOf(int c, std::string_view characters) {
 
 bool IsWordCharacter(int c) { return c > 0 && (absl::ascii_isalnum(c) || c == '-' || c == '.'); }
 
+bool MayBeBlank(int c) { return c <= ' ' || c == '#' || c == '/' || c > '~'; }
+
+absl::Status TooLong() {
+  return Invalid("a description is past the limit of ", kMaxJsonBytes >> 20, " MiB");
+}
+
+absl::Status NestedTooDeep() {
+  return Invalid("values nest deeper than the limit of ", kMaxJsonDepth);
+}
+
+absl::Status WrongBracket(char expected, char found) {
+  return Invalid("invalid JSON: expected ", Quoted({&expected, 1}), ", found ",
+                 Quoted({&found, 1}));
+}
+
 absl::Status NeverClosed() {
   return Invalid("invalid JSON: a bracket of the value that begins here is never closed");
 }
@@ -39,8 +56,7 @@ absl::Status NeverClosed() {
 bool JsonReader::Fill(size_t at) {
   while (at >= buffer_.size() && !at_end_) {
     if (at > limit_) {
-      failure_ = Invalid(input_.name(), ":", here_.line, ": a description is past the limit of ",
-                         kMaxJsonBytes >> 20, " MiB");
+      failure_ = AtLine(input_.name(), here_.line, TooLong());
     } else if (const absl::StatusOr<bool> has_more = input_.ReadChunk(buffer_); has_more.ok()) {
       at_end_ = !*has_more;
     } else {
@@ -108,7 +124,7 @@ bool JsonReader::SkipBlank() {
   if (!Take("/*")) return false;
   for (; !Take("*/"); ++here_.at) {
     if (Peek() == kEnd) {
-      failure_.Update(Invalid(input_.name(), ":", line, ": a comment is never closed"));
+      failure_.Update(AtLine(input_.name(), line, Invalid("a comment is never closed")));
       break;
     }
     here_.line += Peek() == '\n';
@@ -130,6 +146,10 @@ bool JsonReader::SkipToValue() {
   }
   for (;;) {
     if (SkipBlank() || (has_value_ && Take(","))) continue;
+    if (Take(kMarkdownFence)) {
+      SkipRestOfLine();
+      continue;
+    }
     if (list_index_ && Take("]")) {
       list_index_.reset();
       continue;
@@ -146,84 +166,79 @@ bool JsonReader::SkipToValue() {
   }
 }
 
-absl::Status JsonReader::CopyString(std::string& text) {
+// Brings the copy up to `at`, and puts `replacement` for what lies between there and here.
+void JsonReader::Replace(size_t at, std::string_view replacement) {
+  copy_.append(buffer_, copied_, at - copied_).append(replacement);
+  copied_ = here_.at;
+}
+
+absl::Status JsonReader::TakeString() {
   size_t length = 1;
   for (int c = Peek(length); c != '"'; c = Peek(length)) {
     if (c == kEnd || c == '\n') return Invalid("invalid JSON: a string is never closed");
     length += c == '\\' && IsAnyOf(Peek(length + 1), "\"\\") ? 2 : 1;
   }
-  text.append(buffer_, here_.at, length + 1);
   here_.at += length + 1;
   return absl::OkStatus();
 }
 
 // A number, a word, or any one other character.
-void JsonReader::CopyWord(std::string& text) {
-  size_t length = 1;
-  while (IsWordCharacter(Peek()) && IsWordCharacter(Peek(length))) ++length;
-  std::string_view word(buffer_.data() + here_.at, length);
-  here_.at += length;
-  if (absl::ascii_isalpha(word.back())) {
-    for (const auto& [python, json] : kPythonWords) {
-      if (word == python) word = json;
-    }
+void JsonReader::TakeWord() {
+  const size_t from = here_.at;
+  while (IsWordCharacter(Peek())) ++here_.at;
+  if (here_.at == from) ++here_.at;
+  if (!absl::ascii_isalpha(buffer_[here_.at - 1])) return;
+  for (const auto& [python, json] : kPythonWords) {
+    if (buffer_.compare(from, here_.at - from, python) == 0) return Replace(from, json);
   }
-  text += word;
 }
 
-// Copies a list or an object as strict JSON, line for line. The parser finds the other faults.
-absl::Status JsonReader::CopyBrackets(std::string& text) {
-  std::string closers;
-  char last = ':';        // The start of the token before.
-  size_t last_comma = 0;  // In `text`.
+// What stands between two tokens of a value. Returns whether the second begins a line.
+bool JsonReader::TakeGap() {
+  if (Peek() == ' ') ++here_.at;
+  const Position before = here_;
+  while (SkipBlank()) continue;
+  const int64_t lines = here_.line - before.line;
+  if (here_.at > before.at) Replace(before.at, lines > 0 ? std::string(lines, '\n') : " ");
+  return lines > 0;
+}
+
+// A list or an object. The parser finds the faults that do not hide where it ends.
+absl::Status JsonReader::TakeBrackets() {
+  absl::InlinedVector<char, kMaxJsonDepth> closers;
+  int last = ':';         // The start of the token before.
+  size_t last_comma = 0;  // In the copy, if a value came before it.
   do {
     ending_.contents = dropped_ + here_.at;
-    const int64_t line = here_.line;
-    while (SkipBlank()) continue;
+    if (MayBeBlank(Peek()) && TakeGap() && Peek() != kEnd && MayBeginValue()) {
+      if (!resume_) resume_ = here_;
+      const bool expects_value = IsAnyOf(last, ":[") || (last == ',' && closers.back() == ']');
+      if (Peek() == '{' && !expects_value) return NeverClosed();
+    }
     const int c = Peek();
-    if (c == kEnd) return NeverClosed();
-    if (here_.line > line) {
-      text.append(here_.line - line, '\n');
-      if (MayBeginValue()) {
-        if (!resume_) resume_ = here_;
-        const bool expects_value = IsAnyOf(last, ":[") || (last == ',' && closers.back() == ']');
-        if (c == '{' && !expects_value) return NeverClosed();
+    if (c == '"') {
+      RETURN_IF_ERROR(TakeString());
+    } else if (c == ',') {
+      last_comma = last == '[' || last == '{' ? 0 : copy_.size() + here_.at - copied_;
+      ++here_.at;
+    } else if (c == '{' || c == '[') {
+      if (closers.size() == kMaxJsonDepth) return NestedTooDeep();
+      closers.push_back(c == '{' ? '}' : ']');
+      ++here_.at;
+    } else if (c == '}' || c == ']') {
+      if (c != closers.back()) return WrongBracket(closers.back(), static_cast<char>(c));
+      closers.pop_back();
+      ++here_.at;
+      if (last == ',' && last_comma != 0) {
+        Replace(here_.at, "");
+        copy_[last_comma] = ' ';
       }
-    } else if (dropped_ + here_.at > ending_.contents) {
-      text += ' ';
+    } else if (c == kEnd) {
+      return NeverClosed();
+    } else {
+      TakeWord();
     }
-    switch (c) {
-      case '"':
-        RETURN_IF_ERROR(CopyString(text));
-        break;
-      case '{':
-      case '[':
-        if (closers.size() == kMaxJsonDepth) {
-          return Invalid("values nest deeper than the limit of ", kMaxJsonDepth);
-        }
-        closers += c == '{' ? '}' : ']';
-        text += buffer_[here_.at++];
-        break;
-      case '}':
-      case ']':
-        if (c != closers.back()) {
-          return Invalid("invalid JSON: expected '", closers.substr(closers.size() - 1),
-                         "', found '", buffer_.substr(here_.at, 1), "'");
-        }
-        closers.pop_back();
-        if (last == ',' && last_comma != 0) text[last_comma] = ' ';
-        text += buffer_[here_.at++];
-        break;
-      case ',':
-        last_comma = last == '[' || last == '{' ? 0 : text.size();
-        [[fallthrough]];
-      case ':':
-        text += buffer_[here_.at++];
-        break;
-      default:
-        CopyWord(text);
-    }
-    last = static_cast<char>(c);
+    last = c;
   } while (!closers.empty());
   ending_.bracket = dropped_ + here_.at - 1;
   return absl::OkStatus();
@@ -241,21 +256,31 @@ absl::Status JsonReader::CheckRestOfLine() {
                  " follows the closing bracket");
 }
 
-absl::Status JsonReader::CopyValue(std::string& text) {
-  if (Peek() == '{' || Peek() == '[') {
-    RETURN_IF_ERROR(CopyBrackets(text));
-    resume_.reset();
-    return CheckRestOfLine();
+// Leaves the value in copy_ as strict JSON, line for line.
+absl::Status JsonReader::CopyValue() {
+  copy_.clear();
+  copied_ = here_.at;
+  const int first = Peek();
+  if (first == '{' || first == '[') {
+    RETURN_IF_ERROR(TakeBrackets());
+  } else if (list_index_ && first == '"') {
+    RETURN_IF_ERROR(TakeString());
+  } else if (list_index_ && IsWordCharacter(first)) {
+    TakeWord();
+  } else {
+    return RefuseLine();
   }
-  if (list_index_ && Peek() == '"') return CopyString(text);
-  if (list_index_ && IsWordCharacter(Peek())) {
-    CopyWord(text);
-    return absl::OkStatus();
-  }
+  Replace(here_.at, "");
+  if (copy_.size() > kMaxJsonBytes) return TooLong();
+  resume_.reset();
+  return CheckRestOfLine();
+}
+
+absl::Status JsonReader::RefuseLine() {
   SkipRestOfLine();
   const std::string_view line = std::string_view(buffer_).substr(start_.at, here_.at - start_.at);
   if (absl::StrContains(line, '\0')) {
-    failure_.Update(Invalid(input_.name(), ": expected JSON text, found binary data"));
+    failure_.Update(AtLine(input_.name(), here_.line, Invalid("expected JSON, found binary data")));
   }
   resume_ = here_;
   return Invalid("expected a JSON object, found ", Quoted(line));
@@ -277,9 +302,8 @@ bool JsonReader::Next(JsonDocument& document) {
   document.source_ = input_.name();
   document.line_ = here_.line;
   document.index_ = list_index_ ? (*list_index_)++ : -1;
-  document.text_.clear();
   document.nodes_.clear();
-  const absl::Status copied = has_next ? CopyValue(document.text_) : absl::OkStatus();
+  const absl::Status copied = has_next ? CopyValue() : absl::OkStatus();
   if (!has_next) failure_.Update(EndOfInput());
   has_value_ = true;
   if (!has_next || has_failed()) {
@@ -288,13 +312,15 @@ bool JsonReader::Next(JsonDocument& document) {
     return has_failed();
   }
   if (copied.ok()) {
+    document.text_.swap(copy_);
     document.status_ = document.Parse();
     return true;
   }
   // A fault past the line that reading resumes at will be met again, in the value that it is in.
   const bool ran_on = resume_ && resume_->line > start_.line;
   const absl::Status fault = ran_on ? NeverClosed() : copied;
-  document.status_ = document.AtLine(fault == NeverClosed() ? start_.line : here_.line, fault);
+  document.status_ =
+      AtLine(input_.name(), fault == NeverClosed() ? start_.line : here_.line, fault);
   is_lost_ = !resume_;
   here_ = resume_.value_or(here_);
   list_is_broken_ = true;

@@ -16,8 +16,9 @@
 namespace shardwise {
 
 // Reads objects that follow one another, each on one line or on many, or that stand in a list. It
-// takes comments (//, /* */ and #), trailing commas, and Python's NaN, Infinity, True, False and
-// None. It holds one value at a time, and reads no further than the line on which that ends.
+// takes comments (//, /* */ and #), trailing commas, Markdown's fences, and Python's NaN, Infinity,
+// True, False and None. It holds one value at a time, and reads no further than the line on which
+// that ends.
 //
 // After a broken value it goes on at the next line that is indented no deeper than that one was.
 class JsonReader {
@@ -65,10 +66,13 @@ class JsonReader {
   bool MayBeginValue();
   bool SkipToValue();
 
-  absl::Status CopyValue(std::string& text);
-  absl::Status CopyBrackets(std::string& text);
-  absl::Status CopyString(std::string& text);
-  void CopyWord(std::string& text);
+  void Replace(size_t at, std::string_view replacement);
+  absl::Status TakeString();
+  void TakeWord();
+  bool TakeGap();
+  absl::Status TakeBrackets();
+  absl::Status CopyValue();
+  absl::Status RefuseLine();
   absl::Status CheckRestOfLine();
   absl::Status EndOfInput();
 
@@ -85,6 +89,8 @@ class JsonReader {
   std::optional<Position> resume_;  // The first line within it that may begin another.
   bool is_lost_ = false;            // It was broken, and the next is yet to be found.
   Ending ending_;
+  std::string copy_;
+  size_t copied_ = 0;  // How far into buffer_ the copy has come.
 
   bool has_value_ = false;
   std::optional<int64_t> list_index_;  // Of the next value, within a list.

@@ -27,27 +27,35 @@ void JsonWriter::Separate() {
   needs_comma_ = true;
 }
 
-JsonWriter& JsonWriter::Open(char bracket) {
+// The five that append are flattened, for a call to push_back costs more than its work.
+[[gnu::flatten]] JsonWriter& JsonWriter::Open(char bracket) {
   Separate();
   text_ += bracket;
   needs_comma_ = false;
   return *this;
 }
 
-JsonWriter& JsonWriter::Close(char bracket) {
+[[gnu::flatten]] JsonWriter& JsonWriter::Close(char bracket) {
   text_ += bracket;
   needs_comma_ = true;
   return *this;
 }
 
-JsonWriter& JsonWriter::Raw(std::string_view json) {
+[[gnu::flatten]] JsonWriter& JsonWriter::Raw(std::string_view json) {
   Separate();
   text_ += json;
   return *this;
 }
 
-JsonWriter& JsonWriter::Key(std::string_view key) {
-  String(key);
+[[gnu::flatten]] JsonWriter& JsonWriter::Quote(std::string_view escaped) {
+  Separate();
+  text_ += '"';
+  text_ += escaped;
+  text_ += '"';
+  return *this;
+}
+
+[[gnu::flatten]] JsonWriter& JsonWriter::EndKey() {
   text_ += ':';
   if (is_spaced_) text_ += ' ';
   needs_comma_ = false;
@@ -70,15 +78,8 @@ JsonWriter& JsonWriter::Float(double number) {
 }
 
 JsonWriter& JsonWriter::String(std::string_view text) {
-  Separate();
-  text_ += '"';
-  if (std::ranges::all_of(text, [](char c) { return NeedsNoEscape(c); })) {
-    text_ += text;
-  } else {
-    text_ += Printable(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}));
-  }
-  text_ += '"';
-  return *this;
+  if (std::ranges::all_of(text, [](char c) { return NeedsNoEscape(c); })) return Quote(text);
+  return Quote(Printable(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}})));
 }
 
 JsonWriter& JsonWriter::Ints(absl::Span<const int64_t> integers) {

@@ -2,6 +2,7 @@
 #ifndef SHARDWISE_ENGINE_JSON_WRITER_H_
 #define SHARDWISE_ENGINE_JSON_WRITER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,7 +25,12 @@ class JsonWriter {
   JsonWriter& EndObject() { return Close('}'); }
   JsonWriter& BeginList() { return Open('['); }
   JsonWriter& EndList() { return Close(']'); }
-  JsonWriter& Key(std::string_view key);
+  JsonWriter& Key(std::string_view key) { return String(key).EndKey(); }
+  // A literal of ours needs no escaping.
+  template <size_t N>
+  JsonWriter& Key(const char (&key)[N]) {
+    return Quote({key, N - 1}).EndKey();
+  }
 
   JsonWriter& Null() { return Raw("null"); }
   JsonWriter& Bool(bool flag) { return Raw(flag ? "true" : "false"); }
@@ -47,6 +53,8 @@ class JsonWriter {
 
  private:
   void Separate();
+  JsonWriter& Quote(std::string_view escaped);
+  JsonWriter& EndKey();
   JsonWriter& Open(char bracket);
   JsonWriter& Close(char bracket);
 

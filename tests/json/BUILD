@@ -1,0 +1,8 @@
+cc_test(
+    name = "json_test",
+    srcs = ["json_test.cc"],
+    deps = [
+        "//engine/json",
+        "@deps//:catch2",
+    ],
+)
