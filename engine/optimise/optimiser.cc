@@ -1,6 +1,7 @@
 #include "engine/optimise/optimiser.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <limits>
@@ -79,7 +80,7 @@ class Optimiser {
         least_peak_(best_.peak_usage) {}
 
   Result Run() && {
-    if (best_.feasible) Report();
+    if (best_.feasible) Report(&solution_);
     for (const Solution& start : options_.starts) Offer(start);
     Pursue({.usage_limit = problem_.usage_limit}, kPatience);
     if (!best_.feasible || !settled_) {
@@ -103,7 +104,7 @@ class Optimiser {
 
   // Once true it stays true, for work that was cut short must not be taken up again.
   bool ShouldStopNow() {
-    if ((options_.stop != nullptr && *options_.stop) || Elapsed() >= options_.time_limit_seconds) {
+    if ((options_.should_stop && options_.should_stop()) || Elapsed() >= options_.time_limit_seconds) {
       stopped_ = true;
     }
     return stopped_;
@@ -143,7 +144,7 @@ class Optimiser {
     if (Rank(evaluation) >= Rank(best_)) return;
     solution_ = solution;
     best_ = evaluation;
-    if (best_.feasible) Report();
+    if (best_.feasible) Report(&solution_);
   }
 
   void RaiseBound(double bound) {
@@ -154,8 +155,8 @@ class Optimiser {
     Report();
   }
 
-  void Report() {
-    Progress progress{.elapsed_seconds = Elapsed(), .lower_bound = bound_};
+  void Report(const Solution* solution = nullptr) {
+    Progress progress{.elapsed_seconds = Elapsed(), .lower_bound = bound_, .solution = solution};
     if (best_.feasible) {
       progress.cost = best_.cost;
       const auto gap = static_cast<double>(best_.cost - bound_);

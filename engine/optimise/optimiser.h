@@ -4,7 +4,6 @@
 #ifndef SHARDWISE_ENGINE_OPTIMISE_OPTIMISER_H_
 #define SHARDWISE_ENGINE_OPTIMISE_OPTIMISER_H_
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -20,6 +19,7 @@ struct Progress {
   double elapsed_seconds = 0;
   std::optional<absl::int128> cost;  // Of the best feasible solution, once there is one.
   absl::int128 lower_bound = 0;
+  const Solution* solution = nullptr;  // That solution, if it is new. Good only during the call.
 };
 
 struct Options {
@@ -29,8 +29,8 @@ struct Options {
   uint64_t seed = 0;
   // The search ends once cost - lower_bound <= relative_gap * lower_bound.
   double relative_gap = 0;
-  // The search ends soon after this turns true. A signal handler may set it.
-  const std::atomic<bool>* stop = nullptr;
+  // The search ends soon after this says so. It is asked often, from any of the threads.
+  std::function<bool()> should_stop;
   // Called when the cost or the bound improves: from any of the threads, but one call at a time.
   std::function<void(const Progress&)> on_progress;
   // The result is never worse than any of these.

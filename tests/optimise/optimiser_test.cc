@@ -204,7 +204,7 @@ TEST_CASE("The stop flag ends a search that would not end by itself") {
   std::atomic<bool> stop = false;
   int reports = 0;
   Options options = Untimed();
-  options.stop = &stop;
+  options.should_stop = [&] { return stop.load(); };
   options.on_progress = [&](const Progress&) { stop = ++reports >= 5; };
   const Result result = Solve(problem, options);
   CHECK(result.feasible);

@@ -42,7 +42,7 @@ TEST_CASE("Another thread can stop the search") {
   std::atomic<bool> searching = false;
   std::atomic<bool> stop = false;
   Options options = OnFourThreads();
-  options.stop = &stop;
+  options.should_stop = [&] { return stop.load(); };
   options.on_progress = [&](const Progress& progress) {
     if (progress.lower_bound > 0) searching = true;
     searching.notify_one();

@@ -1,0 +1,24 @@
+# Plans whole graphs. The simulation is a target of its own, so that an embedder links no kernels.
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "plan",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["simulate.cc"],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["simulate.h"],
+    ),
+    deps = [
+        "//engine/base",
+        "//engine/layout",
+        "//engine/op",
+        "//engine/optimise",
+        "//engine/reshard",
+        "//engine/solve",
+        "@deps//:abseil",
+    ],
+)

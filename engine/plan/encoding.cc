@@ -1,0 +1,217 @@
+#include "engine/plan/encoding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+
+namespace shardwise {
+namespace {
+
+using optimise::kForbidden;
+
+// A power of two, in which a very dear plan costs about 2^46: the optimiser adds that exactly.
+double ChooseUnit(const Model& model, Objective objective) {
+  const Mesh& mesh = model.graph->mesh();
+  double dear = 0;
+  for (const Use& use : model.uses) {
+    const auto bytes = static_cast<double>(model.BytesOf(use.item, Layout()));
+    for (int axis = 0; axis < mesh.axes(); ++axis) {
+      dear += objective == Objective::kBytes ? bytes
+                                             : mesh.latency(axis) + bytes / mesh.bandwidth(axis);
+    }
+  }
+  for (const Station& station : model.stations) {
+    if (objective == Objective::kSeconds) dear += std::ranges::max(station.menu->seconds);
+  }
+  return dear > 0 ? std::ldexp(1, std::ilogb(dear) - 46) : 1;
+}
+
+// A relay's option.
+int RelayOption(int layout_index, bool copies) { return 2 * layout_index + copies; }
+
+}  // namespace
+
+class Encoder {
+ public:
+  Encoder(const Model& model, Prices& prices, Encoding& encoding)
+      : model_(model), prices_(prices), encoding_(encoding), problem_(encoding.problem_) {}
+
+  // The station's items are counted by its node, and any further ones by twins of that.
+  void AddStation(int index) {
+    const Station& station = model_.stations[index];
+    const int options = station.menu->size();
+    const int node = AddNode({.station = index}, options);
+    encoding_.station_nodes_.push_back(node);
+    for (int option = 0; option < options; ++option) {
+      problem_.nodes[node].costs[option] = Units({.seconds = station.menu->seconds[option]});
+    }
+    for (const int item : station.items) {
+      if (!problem_.usage_limit || model_.items[item].counted.length() == 0) continue;
+      const bool is_taken = problem_.nodes[node].end > 0;
+      const int holder = is_taken ? AddNode({.station = index}, options) : node;
+      Hold(holder, model_.items[item].counted,
+           UsagesOf(item, model_.ColumnAt(model_.items[item].home), /*with_state=*/true));
+      if (is_taken) {
+        AddEdge(node, holder, {.link = Link::kTwin, .kind = options},
+                [](int a, int b) { return a == b ? 0 : kForbidden; });
+      }
+    }
+  }
+
+  void AddUse(const Use& use) {
+    const Column& home = model_.ColumnAt(model_.items[use.item].home);
+    AddEdge(SourceOf(use), NodeOf(use.port), KeyOf(use, Link::kDirect), [&](int from, int to) {
+      const std::optional<Cost> cost = prices_.OfUse(use, home.layouts[from], to);
+      if (!cost) return kForbidden;
+      return Units(*cost) + model_.Differ(home.layouts[from], model_.ColumnAt(use.port).layouts[to]);
+    });
+  }
+
+  void AddRelayedUse(int index) {
+    const Use& use = model_.uses[index];
+    const Column& home = model_.ColumnAt(model_.items[use.item].home);
+    const Column& wanted = model_.ColumnAt(use.port);
+    const int relay = AddNode({.station = use.port.station, .relayed_use = index},
+                              2 * static_cast<int>(wanted.distinct.size()));
+    const std::vector<int64_t>& bytes = UsagesOf(use.item, wanted, /*with_state=*/false);
+    std::vector<int64_t> usages(2 * wanted.distinct.size());
+    for (int i = 0; i < bytes.size(); ++i) usages[RelayOption(wanted.index[i], true)] = bytes[i];
+    Hold(relay, use.buffer, usages);
+    // What a written item costs depends on more than the wanted layout, so it keeps its own edge.
+    const bool is_written = use.restored_slot >= 0;
+    if (is_written) AddUse(use);
+    AddEdge(SourceOf(use), relay, KeyOf(use, Link::kToRelay), [&](int from, int to) -> int64_t {
+      const Layout layout = wanted.distinct[to / 2];
+      if (!model_.Differ(home.layouts[from], layout)) return 0;
+      if (to % 2 == 0) return kForbidden;
+      return is_written ? 0 : Units(prices_.OfMove(use.item, home.layouts[from], layout)) + 1;
+    });
+    AddEdge(relay, NodeOf(use.port), {.link = Link::kFromRelay, .wanted = &wanted},
+            [&](int from, int to) { return from / 2 == wanted.index[to] ? 0 : kForbidden; });
+  }
+
+ private:
+  enum class Link : uint8_t { kDirect, kPinned, kToRelay, kFromRelay, kTwin };
+
+  // All that a table depends on.
+  struct TableKey {
+    Link link = Link::kDirect;
+    int kind = 0;
+    const Column* home = nullptr;
+    const Column* wanted = nullptr;
+    const Column* restored = nullptr;
+
+    friend auto operator<=>(const TableKey&, const TableKey&) = default;
+  };
+
+  TableKey KeyOf(const Use& use, Link link) const {
+    const bool is_written = use.restored_slot >= 0;
+    return {use.is_pinned ? Link::kPinned : link, use.is_pinned ? 0 : prices_.KindOf(use.item),
+            &model_.ColumnAt(model_.items[use.item].home), &model_.ColumnAt(use.port),
+            is_written ? &model_.ColumnAt({use.port.station, use.restored_slot}) : nullptr};
+  }
+
+  // Rounded down, so that bounds stay true. A use adds 1 if it moves, which breaks ties.
+  int64_t Units(const Cost& cost) const {
+    return static_cast<int64_t>(Measure(cost, prices_.objective()) / encoding_.unit_);
+  }
+
+  int NodeOf(Port port) const { return encoding_.station_nodes_[port.station]; }
+  int SourceOf(const Use& use) const { return NodeOf(model_.items[use.item].home); }
+
+  int AddNode(Encoding::Origin origin, int options) {
+    encoding_.origins_.push_back(origin);
+    problem_.nodes.push_back({std::vector<int64_t>(options), std::vector<int64_t>(options)});
+    return static_cast<int>(problem_.nodes.size()) - 1;
+  }
+
+  void Hold(int node, Lifetime lifetime, const std::vector<int64_t>& usages) {
+    problem_.nodes[node].usages = usages;
+    problem_.nodes[node].start = lifetime.start;
+    problem_.nodes[node].end = lifetime.end;
+  }
+
+  const std::vector<int64_t>& UsagesOf(int item, const Column& column, bool with_state) {
+    with_state &= model_.items[item].role == Role::kParameter;
+    std::vector<int64_t>& usages = usages_[{prices_.KindOf(item), &column, with_state}];
+    if (!usages.empty()) return usages;
+    for (const Layout layout : column.layouts) {
+      usages.push_back(model_.BytesOf(item, layout) +
+                       (with_state ? model_.StateBytesOf(item, layout) : 0));
+    }
+    return usages;
+  }
+
+  void AddEdge(int from, int to, const TableKey& key, absl::FunctionRef<int64_t(int, int)> cost) {
+    const auto [table, is_new] = tables_.try_emplace(key, problem_.tables.size());
+    problem_.edges.push_back({from, to, table->second});
+    if (!is_new) return;
+    const int rows = static_cast<int>(problem_.nodes[from].costs.size());
+    const int columns = static_cast<int>(problem_.nodes[to].costs.size());
+    std::vector<int64_t>& costs = problem_.tables.emplace_back();
+    costs.reserve(static_cast<size_t>(rows) * columns);
+    for (int row = 0; row < rows; ++row) {
+      for (int column = 0; column < columns; ++column) costs.push_back(cost(row, column));
+    }
+  }
+
+  const Model& model_;
+  Prices& prices_;
+  Encoding& encoding_;
+  optimise::Problem& problem_;
+  std::map<TableKey, int> tables_;
+  std::map<std::tuple<int, const Column*, bool>, std::vector<int64_t>> usages_;
+};
+
+std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
+                                         std::optional<int64_t> memory_limit,
+                                         const std::vector<bool>& watched,
+                                         const std::function<bool()>& should_stop) {
+  Encoding encoding(model, prices.objective());
+  encoding.unit_ = ChooseUnit(model, prices.objective());
+  encoding.problem_.usage_limit = memory_limit;
+  Encoder encoder(model, prices, encoding);
+  for (int station = 0; station < model.stations.size(); ++station) {
+    encoder.AddStation(station);
+    for (const int use : model.stations[station].uses) {
+      if (should_stop()) return std::nullopt;
+      if (memory_limit && watched[use] && !model.uses[use].is_pinned) {
+        encoder.AddRelayedUse(use);
+      } else {
+        encoder.AddUse(model.uses[use]);
+      }
+    }
+  }
+  return encoding;
+}
+
+optimise::Solution Encoding::Encode(const Picks& picks) const {
+  optimise::Solution solution;
+  solution.reserve(origins_.size());
+  for (const auto [station, relayed_use] : origins_) {
+    int& option = solution.emplace_back(picks[station]);
+    if (relayed_use < 0) continue;
+    const Use& use = model_->uses[relayed_use];
+    option = RelayOption(model_->ColumnAt(use.port).index[option], model_->Copies(use, picks));
+  }
+  return solution;
+}
+
+Picks Encoding::Decode(const optimise::Solution& solution) const {
+  Picks picks;
+  picks.reserve(station_nodes_.size());
+  for (const int node : station_nodes_) picks.push_back(solution[node]);
+  return picks;
+}
+
+double Encoding::BoundOf(absl::int128 bound) const {
+  const absl::int128 without_ties = bound - static_cast<int64_t>(model_->uses.size());
+  const double scaled = std::max(0.0, static_cast<double>(without_ties) * unit_);
+  return objective_ == Objective::kBytes ? std::ceil(scaled) : scaled;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,58 @@
+// A model as the optimiser's problem: nodes, pairwise costs and memory intervals.
+//
+// A node's memory may depend on its own strategy alone, but a use needs a buffer only if its two
+// ends differ. So a watched use passes through a relay: a node that picks the wanted layout and
+// whether to copy, and may decline only if the item has that layout already. The buffers of other
+// uses are left out, which makes the problem a relaxation: its bounds hold for the model.
+#ifndef SHARDWISE_ENGINE_PLAN_ENCODING_H_
+#define SHARDWISE_ENGINE_PLAN_ENCODING_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "absl/numeric/int128.h"
+#include "engine/optimise/problem.h"
+#include "engine/plan/model.h"
+#include "engine/plan/prices.h"
+
+namespace shardwise {
+
+class Encoding {
+ public:
+  // `watched` has a flag for each use. Nothing, if `should_stop` said so first.
+  static std::optional<Encoding> Create(const Model& model, Prices& prices,
+                                        std::optional<int64_t> memory_limit,
+                                        const std::vector<bool>& watched,
+                                        const std::function<bool()>& should_stop);
+
+  const optimise::Problem& problem() const { return problem_; }
+  optimise::Solution Encode(const Picks& picks) const;
+  Picks Decode(const optimise::Solution& solution) const;
+
+  // A bound on the problem's costs, as one on the model's in the objective's unit.
+  double BoundOf(absl::int128 bound) const;
+
+ private:
+  friend class Encoder;
+
+  // What a node of the problem stands for.
+  struct Origin {
+    int station = 0;
+    int relayed_use = -1;
+  };
+
+  Encoding(const Model& model, Objective objective) : model_(&model), objective_(objective) {}
+
+  const Model* model_;
+  Objective objective_;
+  double unit_ = 1;  // What a cost of 1 stands for.
+  optimise::Problem problem_;
+  std::vector<Origin> origins_;
+  std::vector<int> station_nodes_;
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_ENCODING_H_

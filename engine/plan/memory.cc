@@ -1,0 +1,172 @@
+#include "engine/plan/memory.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <utility>
+
+namespace shardwise {
+namespace {
+
+MemoryKind KindOf(Role role) {
+  if (role == Role::kParameter || role == Role::kBuffer) return MemoryKind::kParameters;
+  return role == Role::kGradient ? MemoryKind::kGradients : MemoryKind::kActivations;
+}
+
+// A profile that adds to a stretch of moments, and finds the most in one, in logarithmic time.
+class Skyline {
+ public:
+  explicit Skyline(const std::vector<int64_t>& profile)
+      : all_{0, static_cast<int>(profile.size())},
+        added_(4 * profile.size()),
+        most_(4 * profile.size()) {
+    for (int moment = 0; moment < all_.end; ++moment) Add({moment, moment + 1}, profile[moment]);
+  }
+
+  void Add(Lifetime stretch, int64_t bytes) { Add(1, all_, stretch, bytes); }
+  int64_t Most(Lifetime stretch) const { return Most(1, all_, stretch); }
+
+ private:
+  static bool Misses(Lifetime a, Lifetime b) { return a.end <= b.start || b.end <= a.start; }
+  static bool Covers(Lifetime a, Lifetime b) { return a.start <= b.start && b.end <= a.end; }
+
+  void Add(int node, Lifetime span, Lifetime stretch, int64_t bytes) {
+    if (Misses(stretch, span)) return;
+    if (Covers(stretch, span)) {
+      added_[node] += bytes;
+      most_[node] += bytes;
+      return;
+    }
+    const int middle = std::midpoint(span.start, span.end);
+    Add(2 * node, {span.start, middle}, stretch, bytes);
+    Add(2 * node + 1, {middle, span.end}, stretch, bytes);
+    most_[node] = added_[node] + std::max(most_[2 * node], most_[2 * node + 1]);
+  }
+
+  int64_t Most(int node, Lifetime span, Lifetime stretch) const {
+    if (Misses(stretch, span)) return 0;
+    if (Covers(stretch, span)) return most_[node];
+    const int middle = std::midpoint(span.start, span.end);
+    return added_[node] + std::max(Most(2 * node, {span.start, middle}, stretch),
+                                   Most(2 * node + 1, {middle, span.end}, stretch));
+  }
+
+  Lifetime all_;
+  std::vector<int64_t> added_;  // To all of a node's span.
+  std::vector<int64_t> most_;   // Within it, less what was added further up.
+};
+
+// A buffer, and the one before it that holds the same data.
+struct Repeat {
+  int block = 0;
+  int previous = 0;
+  Lifetime gap;  // For which the data would have to be kept. It may be empty.
+  Cost cost;
+};
+
+// In the order of execution.
+std::vector<Repeat> FindRepeats(const Model& model, const Picks& picks, Prices& prices,
+                                const std::vector<Block>& blocks) {
+  struct Last {
+    int block = 0;
+    int end = 0;
+  };
+  std::map<std::pair<int, uint64_t>, Last> last_by_data;
+  std::vector<Repeat> repeats;
+  for (int i = 0; i < blocks.size(); ++i) {
+    const Block& block = blocks[i];
+    if (block.use < 0 || !model.graph->WritersOf(block.holding.tensor).empty()) continue;
+    const Use& use = model.uses[block.use];
+    if (model.stations[use.port.station].is_landing) continue;
+    const Layout home = model.LayoutAt(model.items[use.item].home, picks);
+    const Cost cost = prices.OfMove(use.item, home, block.holding.layout);
+    if (cost.bytes == 0) continue;
+    const auto [place, is_new] = last_by_data.try_emplace({use.item, block.holding.layout.bits()});
+    const Last last = place->second;
+    if (!is_new) {
+      const int start = block.lifetime.start;
+      repeats.push_back({i, last.block, {std::min(last.end, start), start}, cost});
+    }
+    place->second = {i, std::max(last.end, block.lifetime.end)};
+  }
+  return repeats;
+}
+
+// Drops the repeats whose data there is no room to keep.
+void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t limit,
+                  Objective objective, std::vector<Repeat>& repeats) {
+  Skyline skyline(Profile(model, blocks));
+  std::ranges::stable_sort(repeats, std::greater<>(),
+                           [&](const Repeat& repeat) { return Measure(repeat.cost, objective); });
+  std::vector<Repeat> kept;
+  for (const Repeat& repeat : repeats) {
+    const int64_t bytes = blocks[repeat.block].holding.bytes;
+    if (repeat.gap.length() > 0) {
+      if (skyline.Most(repeat.gap) + bytes > limit) continue;
+      skyline.Add(repeat.gap, bytes);
+    }
+    kept.push_back(repeat);
+  }
+  std::ranges::sort(kept, {}, &Repeat::block);
+  repeats = std::move(kept);
+}
+
+}  // namespace
+
+std::vector<Block> BlocksOf(const Model& model, const Picks& picks) {
+  std::vector<Block> blocks;
+  for (int i = 0; i < model.items.size(); ++i) {
+    const Item& item = model.items[i];
+    if (item.counted.length() == 0) continue;
+    const Layout layout = model.LayoutAt(item.home, picks);
+    blocks.push_back(
+        {{item.tensor, layout, KindOf(item.role), model.BytesOf(i, layout)}, item.counted});
+    if (const int64_t state = model.StateBytesOf(i, layout); state > 0) {
+      blocks.push_back({{item.tensor, layout, MemoryKind::kOptimizerState, state}, item.counted});
+    }
+  }
+  for (int i = 0; i < model.uses.size(); ++i) {
+    const Use& use = model.uses[i];
+    if (!model.Copies(use, picks)) continue;
+    const Layout layout = model.LayoutAt(use.port, picks);
+    const Holding holding = {model.items[use.item].tensor, layout, MemoryKind::kReshardBuffers,
+                             model.BytesOf(use.item, layout)};
+    blocks.push_back({holding, use.buffer, i});
+  }
+  return blocks;
+}
+
+std::vector<int64_t> Profile(const Model& model, const std::vector<Block>& blocks,
+                             std::optional<MemoryKind> kind) {
+  std::vector<int64_t> profile(model.moments() + 1);
+  for (const Block& block : blocks) {
+    if (kind && block.holding.kind != *kind) continue;
+    profile[block.lifetime.start] += block.holding.bytes;
+    profile[block.lifetime.end] -= block.holding.bytes;
+  }
+  profile.pop_back();
+  std::partial_sum(profile.begin(), profile.end(), profile.begin());
+  return profile;
+}
+
+Sharing ShareReshards(const Model& model, const Picks& picks, Prices& prices,
+                      std::optional<int64_t> limit) {
+  Sharing sharing = {.blocks = BlocksOf(model, picks),
+                     .first_use = std::vector<int>(model.uses.size(), -1)};
+  std::vector<Block>& blocks = sharing.blocks;
+  std::vector<Repeat> repeats = FindRepeats(model, picks, prices, blocks);
+  if (limit) KeepWhatFits(model, blocks, *limit, prices.objective(), repeats);
+  std::vector<int> first(blocks.size());
+  std::iota(first.begin(), first.end(), 0);
+  for (const Repeat& repeat : repeats) {
+    Block& kept = blocks[first[repeat.block] = first[repeat.previous]];
+    kept.lifetime.end = std::max(kept.lifetime.end, blocks[repeat.block].lifetime.end);
+    blocks[repeat.block].lifetime = {};
+    sharing.first_use[blocks[repeat.block].use] = kept.use;
+    sharing.saved += repeat.cost;
+  }
+  return sharing;
+}
+
+}  // namespace shardwise

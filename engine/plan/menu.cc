@@ -1,0 +1,189 @@
+#include "engine/plan/menu.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/plan/roofline.h"
+#include "engine/solve/candidates.h"
+
+namespace shardwise {
+namespace {
+
+// Two rows side by side are allowed past `most_options`, but not past this.
+constexpr int kMostOptionsOfTwoRows = 1024;
+
+std::vector<int> ActiveAxes(const Mesh& mesh) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < mesh.axes(); ++axis) {
+    if (mesh.size(axis) > 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::vector<uint64_t> BitsOf(const std::vector<Layout>& layouts) {
+  std::vector<uint64_t> bits;
+  bits.reserve(layouts.size());
+  for (const Layout layout : layouts) bits.push_back(layout.bits());
+  return bits;
+}
+
+bool DividesWork(Placement placement, const TensorSpec& tensor) {
+  return placement.is_shard() && tensor.shape[placement.dim()] > 1;
+}
+
+// A bit for a placement that is not R and yet divides no work.
+uint64_t IdleBit(Placement placement, const TensorSpec& tensor) {
+  if (placement.is_replicate() || DividesWork(placement, tensor)) return 0;
+  return uint64_t{1} << (placement.is_shard() ? placement.dim()
+                                              : kMaxDims + static_cast<int>(placement.reduce()));
+}
+
+uint64_t IdleBits(const Column& column, const TensorSpec& tensor, int axes) {
+  uint64_t bits = 0;
+  for (const Layout layout : column.distinct) {
+    for (int axis = 0; axis < axes; ++axis) bits |= IdleBit(layout[axis], tensor);
+  }
+  return bits;
+}
+
+// `idle_arrivals` has the IdleBits of each input.
+std::vector<int> UsefulRows(const Call& call, const Rows& rows,
+                            absl::Span<const uint64_t> idle_arrivals) {
+  std::vector<int> useful = {0};
+  for (int row = 1; row < rows.size(); ++row) {
+    for (int slot = 0; slot < call.slots().size(); ++slot) {
+      const Slot& tensor = call.slots()[slot];
+      if (!tensor) continue;
+      const uint64_t arriving = slot < idle_arrivals.size() ? idle_arrivals[slot] : 0;
+      if (DividesWork(rows[row][slot], *tensor) || (IdleBit(rows[row][slot], *tensor) & arriving)) {
+        useful.push_back(row);
+        break;
+      }
+    }
+  }
+  return useful;
+}
+
+void ForgetIds(Value& value) {
+  if (auto* tensor = value.If<TensorSpec>()) tensor->id = -1;
+  if (auto* list = value.If<Value::List>()) std::ranges::for_each(*list, ForgetIds);
+}
+
+// How often the row may change from one axis to the next, for at most `most` combinations.
+int MostChanges(int rows, int axes, int most) {
+  double total = rows;
+  double with_changes = rows;
+  for (int changes = 1; changes < axes; ++changes) {
+    with_changes *= (rows - 1.0) * (axes - changes) / changes;
+    total += with_changes;
+    if (total > std::max(most, changes == 1 ? kMostOptionsOfTwoRows : 0)) return changes - 1;
+  }
+  return axes;
+}
+
+void Extend(int rows, int axes, int changes, std::vector<int>& prefix,
+            std::vector<std::vector<int>>& all) {
+  if (prefix.size() == axes) return all.push_back(prefix);
+  for (int row = 0; row < rows; ++row) {
+    const int left = changes - (!prefix.empty() && prefix.back() != row);
+    if (left < 0) continue;
+    prefix.push_back(row);
+    Extend(rows, axes, left, prefix, all);
+    prefix.pop_back();
+  }
+}
+
+}  // namespace
+
+// Each entry has one of `rows` for each active axis. The first is all zeros.
+std::vector<std::vector<int>> Menus::RowsByAxis(int rows) const {
+  const int axes = static_cast<int>(ActiveAxes(mesh_).size());
+  std::vector<std::vector<int>> all;
+  std::vector<int> prefix;
+  Extend(rows, axes, MostChanges(rows, axes, most_options_), prefix, all);
+  return all;
+}
+
+absl::StatusOr<const Menu*> Menus::OfCall(const Call& call,
+                                          absl::Span<const Column* const> arrivals,
+                                          bool with_rewrites) {
+  Key key;
+  for (int slot = 0; slot < arrivals.size(); ++slot) {
+    const Column* column = arrivals[slot];
+    key.push_back(column != nullptr ? IdleBits(*column, *call.inputs()[slot], mesh_.axes()) : 0);
+  }
+  for (int slot = 0; call.is_entry() && slot < arrivals.size(); ++slot) {
+    key.push_back(call.IsShared(slot));
+  }
+  key.push_back(with_rewrites);
+  Request request = call.ToRequest();
+  std::ranges::for_each(request.args, ForgetIds);
+  call_key_.Write(request, mesh_, {});
+  key.insert(key.end(), call_key_.words().begin(), call_key_.words().end());
+  if (const auto found = by_call_.find(key); found != by_call_.end()) return found->second;
+
+  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+  const std::vector<int> useful = UsefulRows(call, rows, {key.data(), arrivals.size()});
+  const std::vector<int> axes = ActiveAxes(mesh_);
+  Menu menu;
+  for (const std::vector<int>& picks : RowsByAxis(static_cast<int>(useful.size()))) {
+    absl::InlinedVector<Choice, kMaxAxes> choices;
+    for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[picks[i]]});
+    std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
+    if (!strategy || (strategy->rewrite != nullptr && !with_rewrites)) continue;
+    ASSIGN_OR_RETURN(menu.seconds.emplace_back(),
+                     ComputeSeconds(registry_, call, *strategy, mesh_, device_));
+    menu.strategies.push_back(*std::move(strategy));
+  }
+  return by_call_[std::move(key)] = Store(std::move(menu));
+}
+
+const Menu* Menus::OfFreeTensor(const Shape& shape) {
+  std::vector<Placement> placements = {Placement::Replicate()};
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] > 1) placements.push_back(Placement::Shard(dim));
+  }
+  const std::vector<int> axes = ActiveAxes(mesh_);
+  std::vector<Layout> layouts;
+  for (const std::vector<int>& picks : RowsByAxis(static_cast<int>(placements.size()))) {
+    Layout& layout = layouts.emplace_back();
+    for (int i = 0; i < axes.size(); ++i) layout = layout.With(axes[i], placements[picks[i]]);
+  }
+  return OfLayouts(layouts);
+}
+
+const Menu* Menus::OfLayout(Layout layout) { return OfLayouts({layout}); }
+
+const Menu* Menus::OfLayouts(const std::vector<Layout>& layouts) {
+  const Menu*& known = by_layouts_[BitsOf(layouts)];
+  if (known != nullptr) return known;
+  Menu menu = {.seconds = std::vector<double>(layouts.size())};
+  for (const Layout layout : layouts) menu.strategies.push_back({.layouts = {layout}});
+  return known = Store(std::move(menu));
+}
+
+const Menu* Menus::Store(Menu menu) {
+  for (int slot = 0; slot < menu.strategies[0].layouts.size(); ++slot) {
+    std::vector<Layout> layouts;
+    layouts.reserve(menu.size());
+    for (const Strategy& strategy : menu.strategies) layouts.push_back(strategy.layouts[slot]);
+    menu.columns.push_back(Intern(std::move(layouts)));
+  }
+  return &menus_.emplace_back(std::move(menu));
+}
+
+const Column* Menus::Intern(std::vector<Layout> layouts) {
+  const auto [place, is_new] = columns_.try_emplace(BitsOf(layouts));
+  Column& column = place->second;
+  if (!is_new) return &column;
+  column.layouts = std::move(layouts);
+  for (const Layout layout : column.layouts) {
+    const auto index = std::ranges::find(column.distinct, layout) - column.distinct.begin();
+    if (index == column.distinct.size()) column.distinct.push_back(layout);
+    column.index.push_back(static_cast<int>(index));
+  }
+  return &column;
+}
+
+}  // namespace shardwise

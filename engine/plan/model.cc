@@ -1,0 +1,240 @@
+#include "engine/plan/model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/base/text.h"
+#include "engine/plan/lifetimes.h"
+#include "engine/plan/roofline.h"
+
+namespace shardwise {
+namespace {
+
+// A sweep of the optimiser takes about nodes times options squared steps, and this many at most.
+int MostOptions(const Graph& graph) {
+  constexpr double kSteps = 1e8;
+  return static_cast<int>(std::clamp(std::sqrt(kSteps / (graph.nodes().size() + 1.0)), 64., 400.));
+}
+
+template <typename T>
+int Append(std::vector<T>& list, T entry) {
+  list.push_back(std::move(entry));
+  return static_cast<int>(list.size()) - 1;
+}
+
+class Builder {
+ public:
+  Builder(const Graph& graph, Model& model)
+      : graph_(graph),
+        model_(model),
+        item_of_(graph.tensors().size(), -1),
+        early_output_(graph.tensors().size(), -1) {}
+
+  absl::Status Run() {
+    for (const GraphInput& input : graph_.inputs()) AddInput(input);
+    for (int i = static_cast<int>(graph_.outputs().size()) - 1; i >= 0; --i) {
+      const GraphOutput& output = graph_.outputs()[i];
+      if (output.layout || output.like) early_output_[output.tensor] = i;
+    }
+    model_.output_items.assign(graph_.outputs().size(), -1);
+    for (const GraphNode& node : graph_.nodes()) {
+      RETURN_IF_ERROR(Within(absl::StrCat("nodes[", moment_, "]"), AddNode(node)));
+      ++moment_;
+    }
+    for (int i = 0; i < graph_.outputs().size(); ++i) AddOutput(i);
+    return absl::OkStatus();
+  }
+
+ private:
+  int AddStation(const Menu* menu) {
+    return Append(model_.stations, {.menu = menu, .moment = moment_});
+  }
+
+  int AddItem(Item item) {
+    model_.stations[item.home.station].items.push_back(static_cast<int>(model_.items.size()));
+    return Append(model_.items, item);
+  }
+
+  int AddUse(Use use) {
+    model_.stations[use.port.station].uses.push_back(static_cast<int>(model_.uses.size()));
+    return Append(model_.uses, use);
+  }
+
+  void AddInput(const GraphInput& input) {
+    Menus& menus = *model_.menus;
+    const Shape& shape = graph_.tensors()[input.tensor].spec.shape;
+    const int station =
+        AddStation(input.layout ? menus.OfLayout(*input.layout) : menus.OfFreeTensor(shape));
+    item_of_[input.tensor] = AddItem(
+        {.tensor = input.tensor, .home = {station}, .role = input.role, .outlives_graph = true});
+  }
+
+  absl::Status AddNode(const GraphNode& node) {
+    const Call& call = node.call;
+    const int inputs = static_cast<int>(call.inputs().size());
+    std::vector<Binding>& bindings = model_.bindings.emplace_back(call.slots().size());
+    if (call.entries().empty()) {
+      ASSIGN_OR_RETURN(const int station, AddCall(call, call));
+      for (int slot = 0; slot < bindings.size(); ++slot) bindings[slot].port = {station, slot};
+    }
+    for (int i = 0; i < call.entries().size(); ++i) {
+      const absl::Span<const Slot> of_entry = call.entries()[i].inputs();
+      ASSIGN_OR_RETURN(const int station, AddCall(call.entries()[i], call));
+      for (int slot = 0; slot < of_entry.size(); ++slot) {
+        if (of_entry[slot]) bindings[of_entry[slot]->id].port = {station, slot};
+      }
+      if (call.outputs().empty()) continue;
+      bindings[inputs + i].port = {station, static_cast<int>(of_entry.size())};
+    }
+    for (int slot = 0; slot < inputs; ++slot) {
+      if (!call.inputs()[slot]) continue;
+      bindings[slot].use =
+          AddUse({.item = item_of_[call.inputs()[slot]->id], .port = bindings[slot].port});
+    }
+    AddResults(call, bindings);
+    return LandResults(node, bindings);
+  }
+
+  // `part` is `call` itself, or one of its entries.
+  absl::StatusOr<int> AddCall(const Call& part, const Call& call) {
+    absl::InlinedVector<const Column*, 8> arrivals;
+    for (const Slot& input : part.inputs()) {
+      const int tensor = !input ? -1 : part.is_entry() ? call.inputs()[input->id]->id : input->id;
+      arrivals.push_back(input ? &model_.ColumnAt(model_.items[item_of_[tensor]].home) : nullptr);
+    }
+    // A rewrite makes new tensors, through which a write would not reach the base.
+    const bool must_alias = ViewedSlot(call) && !graph_.WritersOf(call.output().id).empty();
+    ASSIGN_OR_RETURN(const Menu* menu, model_.menus->OfCall(part, arrivals, !must_alias));
+    return AddStation(menu);
+  }
+
+  void AddResults(const Call& call, const std::vector<Binding>& bindings) {
+    const int inputs = static_cast<int>(call.inputs().size());
+    const std::optional<int> viewed = ViewedSlot(call);
+    for (const Write& write : viewed ? absl::Span<const Write>() : call.writes()) {
+      Use& use = model_.uses[bindings[write.input].use];
+      use.restored_slot = bindings[write.output < 0 ? write.input : inputs + write.output].port.slot;
+      if (write.output >= 0) item_of_[call.output(write.output).id] = use.item;
+    }
+    for (int slot = inputs; slot < bindings.size(); ++slot) {
+      const Slot& result = call.slots()[slot];
+      if (!result || item_of_[result->id] >= 0) continue;
+      item_of_[result->id] = AddItem({.tensor = result->id,
+                                      .home = bindings[slot].port,
+                                      .base_use = viewed ? bindings[*viewed].use : -1});
+    }
+  }
+
+  // A graph's output moves as soon as it is made, unless it is written to.
+  absl::Status LandResults(const GraphNode& node, std::vector<Binding>& bindings) {
+    for (int i = 0; i < node.call.outputs().size(); ++i) {
+      if (!node.call.outputs()[i]) continue;
+      const int tensor = node.call.output(i).id;
+      const bool is_written = !graph_.WritersOf(tensor).empty();
+      if (!node.to.empty() && node.to[i]) {
+        if (is_written) {
+          return Invalid("'to' cannot move ", Quoted(graph_.tensors()[tensor].name),
+                         ", whose memory is written in place");
+        }
+        item_of_[tensor] = Land({.tensor = tensor, .layout = node.to[i]});
+      } else if (const int output = early_output_[tensor]; output >= 0 && !is_written) {
+        item_of_[tensor] = model_.output_items[output] = Land(graph_.outputs()[output]);
+      } else {
+        continue;
+      }
+      bindings[node.call.inputs().size() + i].landing = model_.items.back().base_use;
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns the item in its final layout.
+  int Land(const GraphOutput& output) {
+    const Port port = {AddStation(output.like ? model_.stations[*output.like].menu
+                                              : model_.menus->OfLayout(*output.layout))};
+    model_.stations.back().is_landing = true;
+    if (output.like) AddUse({.item = *output.like, .port = port, .is_pinned = true});
+    const int use = AddUse({.item = item_of_[output.tensor], .port = port});
+    return AddItem({.tensor = output.tensor, .home = port, .base_use = use});
+  }
+
+  void AddOutput(int index) {
+    const GraphOutput& output = graph_.outputs()[index];
+    int& item = model_.output_items[index];
+    if (item < 0) item = output.layout || output.like ? Land(output) : item_of_[output.tensor];
+    model_.items[item].outlives_graph = true;
+    if (model_.items[item].role == Role::kNone) model_.items[item].role = output.role;
+  }
+
+  const Graph& graph_;
+  Model& model_;
+  int moment_ = 0;
+  std::vector<int> item_of_;       // For each tensor.
+  std::vector<int> early_output_;  // For each tensor, the first output that places it.
+};
+
+// A view with one reader need not move its base, since the reader can move the view. Pinned, it
+// merges with its base, and the problem shrinks by a third.
+void PinPlainViews(Model& model) {
+  std::vector<int> readers(model.items.size());
+  for (const Use& use : model.uses) ++readers[use.item];
+  for (int i = 0; i < model.items.size(); ++i) {
+    const Item& view = model.items[i];
+    if (view.base_use < 0 || readers[i] > 1 || view.outlives_graph) continue;
+    Use& use = model.uses[view.base_use];
+    const Menu& menu = *model.stations[use.port.station].menu;
+    const std::vector<Layout>& taken = model.ColumnAt(use.port).distinct;
+    const auto is_taken = [&](Layout layout) { return std::ranges::count(taken, layout) > 0; };
+    const auto is_plain = [](const Strategy& strategy) { return strategy.rewrite == nullptr; };
+    use.is_pinned |= !model.stations[use.port.station].is_landing &&
+                     model.SpecOf(i).elements() == model.SpecOf(use.item).elements() &&
+                     std::ranges::all_of(menu.strategies, is_plain) &&
+                     std::ranges::all_of(model.ColumnAt(model.items[use.item].home).distinct,
+                                         is_taken);
+  }
+}
+
+// Memory is added up in 64 bits.
+absl::Status CheckTotalBytes(const Model& model) {
+  double total = 0;
+  const auto add = [&](int item, double extra) {
+    const TensorSpec& tensor = model.SpecOf(item);
+    total += static_cast<double>(tensor.elements()) * (ByteSize(tensor.dtype) + extra);
+  };
+  for (int item = 0; item < model.items.size(); ++item) add(item, model.optimizer_state);
+  for (const Use& use : model.uses) add(use.item, 0);
+  if (total < 0x1p60) return absl::OkStatus();
+  return Invalid("the graph's tensors hold more than the limit of 2^60 bytes in all");
+}
+
+}  // namespace
+
+int64_t Model::BytesOf(int item, Layout layout) const {
+  return PieceBytes(SpecOf(item), layout, graph->mesh());
+}
+
+int64_t Model::StateBytesOf(int item, Layout layout) const {
+  if (items[item].role != Role::kParameter) return 0;
+  const int64_t elements = BytesOf(item, layout) / ByteSize(SpecOf(item).dtype);
+  return std::llround(static_cast<double>(elements) * optimizer_state);
+}
+
+absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
+                                 const PlanOptions& options) {
+  const Mesh& mesh = graph.mesh();
+  Model model = {
+      .graph = &graph,
+      .optimizer_state = options.optimizer_state,
+      .menus = std::make_unique<Menus>(registry, mesh, options.device, MostOptions(graph))};
+  for (int axis = 0; axis < mesh.axes(); ++axis) {
+    model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
+  }
+  RETURN_IF_ERROR(Builder(graph, model).Run());
+  RETURN_IF_ERROR(CheckTotalBytes(model));
+  SetLifetimes(model);
+  if (!model.is_small()) PinPlainViews(model);
+  return model;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,117 @@
+// A graph as the choices that make a plan, and what each choice pays for and holds.
+//
+// A station picks one option of its menu. There is one for each graph input, one for each node (or
+// each entry of a node over lists), and a landing for each result that must end in a given layout.
+// An item is a tensor at home, in the layout that its station gave it. A use brings an item to the
+// layout that another station wants, in a buffer of its own if the two differ.
+//
+// Node i runs at moment i. One more moment follows the last, for outputs that move late.
+#ifndef SHARDWISE_ENGINE_PLAN_MODEL_H_
+#define SHARDWISE_ENGINE_PLAN_MODEL_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/plan/graph.h"
+#include "engine/plan/menu.h"
+#include "engine/plan/options.h"
+
+namespace shardwise {
+
+// An option for each station.
+using Picks = std::vector<int>;
+
+// The moments from `start` up to but not `end`.
+struct Lifetime {
+  int start = 0;
+  int end = 0;
+
+  int length() const { return end - start; }
+};
+
+// A slot of a station's menu.
+struct Port {
+  int station = -1;
+  int slot = 0;
+};
+
+struct Station {
+  const Menu* menu = nullptr;
+  int moment = 0;
+  bool is_landing = false;
+  absl::InlinedVector<int, 4> uses;
+  absl::InlinedVector<int, 2> items;
+};
+
+struct Item {
+  int tensor = 0;
+  Port home;
+  int base_use = -1;  // For a view or a landed result, the use that it is made from.
+  Role role = Role::kNone;
+  bool outlives_graph = false;
+  // While its piece is counted. Memory that several items share is counted for one at a time.
+  Lifetime counted;
+};
+
+struct Use {
+  int item = 0;
+  Port port;
+  // For an item that is written in place: the station's slot from which it is restored.
+  int restored_slot = -1;
+  bool is_pinned = false;  // The two layouts must agree.
+  Lifetime buffer;
+};
+
+// How a node's slot is planned.
+struct Binding {
+  Port port;
+  int use = -1;                  // Of an input.
+  int landing = -1;              // Of a result: the use that moves it at once.
+};
+
+struct Model {
+  const Graph* graph = nullptr;
+  double optimizer_state = 0;
+  AxisSet idle_axes = 0;  // Those of one rank.
+  std::unique_ptr<Menus> menus;
+  // Each of these three lists is in the order of execution. The graph's inputs are the first
+  // stations and the first items.
+  std::vector<Station> stations;
+  std::vector<Item> items;
+  std::vector<Use> uses;
+  std::vector<std::vector<Binding>> bindings;  // For each node and slot.
+  std::vector<int> output_items;
+
+  int moments() const { return static_cast<int>(graph->nodes().size()) + 1; }
+  // Whether it is small enough to search without short cuts, and to the very optimum.
+  bool is_small() const { return moments() <= 100; }
+  const TensorSpec& SpecOf(int item) const { return graph->tensors()[items[item].tensor].spec; }
+  const Column& ColumnAt(Port port) const {
+    return *stations[port.station].menu->columns[port.slot];
+  }
+  Layout LayoutAt(Port port, const Picks& picks) const {
+    return ColumnAt(port).layouts[picks[port.station]];
+  }
+  // Whether some rank's piece differs between the two.
+  bool Differ(Layout a, Layout b) const {
+    return a != b && (idle_axes == 0 || a.Without(idle_axes) != b.Without(idle_axes));
+  }
+  // Whether `use` needs a buffer.
+  bool Copies(const Use& use, const Picks& picks) const {
+    return Differ(LayoutAt(items[use.item].home, picks), LayoutAt(use.port, picks));
+  }
+  // What a rank holds of `item` in `layout`, and of optimizer state beside it.
+  int64_t BytesOf(int item, Layout layout) const;
+  int64_t StateBytesOf(int item, Layout layout) const;
+};
+
+// The arguments must outlive the model.
+absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
+                                 const PlanOptions& options);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_MODEL_H_

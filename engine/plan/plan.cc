@@ -1,0 +1,172 @@
+#include "engine/plan/plan.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/plan/baselines.h"
+#include "engine/plan/encoding.h"
+#include "engine/plan/memory.h"
+#include "engine/plan/search.h"
+
+namespace shardwise {
+namespace {
+
+absl::Status CheckOptions(const PlanOptions& options) {
+  for (const auto& [name, rate] : {std::pair("flops", options.device.flops),
+                                   std::pair("memory bandwidth", options.device.memory_bandwidth)}) {
+    if (!std::isfinite(rate) || rate < 1) {
+      return Invalid("the device's ", name, ": expected a finite number, 1 or more, found ", rate);
+    }
+  }
+  if (!std::isfinite(options.optimizer_state) || options.optimizer_state < 0) {
+    return Invalid("optimizer state: expected 0 bytes or more, found ", options.optimizer_state);
+  }
+  if (options.memory_limit.value_or(0) < 0) {
+    return Invalid("memory limit: expected 0 bytes or more, found ", *options.memory_limit);
+  }
+  if (std::isnan(options.time_limit_seconds) || options.time_limit_seconds < 0) {
+    return Invalid("time limit: expected 0 seconds or more, found ", options.time_limit_seconds);
+  }
+  return absl::OkStatus();
+}
+
+// Turns picks into a plan.
+class Writer {
+ public:
+  Writer(const Model& model, Prices& prices, const PlanOptions& options, const Picks& picks)
+      : model_(model),
+        prices_(prices),
+        options_(options),
+        picks_(picks),
+        sharing_(ShareReshards(model, picks, prices, options.memory_limit)),
+        profile_(Profile(model, sharing_.blocks)) {}
+
+  std::optional<Totals> Total() const {
+    const std::optional<Cost> cost = prices_.OfPicks(picks_);
+    if (!cost) return std::nullopt;
+    Totals totals = {
+        .cost = *cost, .saved = sharing_.saved, .peak_bytes = std::ranges::max(profile_)};
+    for (int s = 0; s < picks_.size(); ++s) totals.compute_seconds += SecondsOf(s);
+    totals.fits = totals.peak_bytes <= options_.memory_limit.value_or(totals.peak_bytes);
+    return totals;
+  }
+
+  absl::StatusOr<Plan> Write() const {
+    Plan plan = {.totals = *Total()};
+    RETURN_IF_ERROR(CheckCost(plan.totals.cost));
+    for (const GraphInput& input : model_.graph->inputs()) {
+      plan.inputs.push_back(HomeOf(input.tensor));
+    }
+    plan.nodes.reserve(model_.bindings.size());
+    for (int node = 0; node < model_.bindings.size(); ++node) {
+      ASSIGN_OR_RETURN(PlannedNode planned, WriteNode(node));
+      plan.nodes.push_back(std::move(planned));
+    }
+    for (int s = 0; s < picks_.size(); ++s) {
+      const int node = model_.stations[s].moment;
+      if (node < plan.nodes.size()) plan.nodes[node].compute_seconds += SecondsOf(s);
+    }
+    for (const int item : model_.output_items) {
+      ASSIGN_OR_RETURN(plan.outputs.emplace_back(), WriteOutput(item));
+    }
+    WriteMemory(plan);
+    return plan;
+  }
+
+ private:
+  Layout HomeOf(int item) const { return model_.LayoutAt(model_.items[item].home, picks_); }
+  double SecondsOf(int station) const {
+    return model_.stations[station].menu->seconds[picks_[station]];
+  }
+
+  absl::StatusOr<PlannedNode> WriteNode(int node) const {
+    const std::vector<Binding>& bindings = model_.bindings[node];
+    Call call = model_.graph->nodes()[node].call;
+    const int inputs = static_cast<int>(call.inputs().size());
+    Strategy strategy;
+    SolveOptions solve = {.objective = options_.objective};
+    solve.to.resize(call.outputs().size());
+    for (int slot = 0; slot < bindings.size(); ++slot) {
+      const auto [port, use, landing] = bindings[slot];
+      Layout& layout = strategy.layouts.emplace_back();
+      if (!call.slots()[slot]) continue;
+      layout = model_.LayoutAt(port, picks_);
+      strategy.rewrite = model_.stations[port.station].menu->strategies[picks_[port.station]].rewrite;
+      if (use >= 0) call.SetLayout(slot, HomeOf(model_.uses[use].item));
+      if (landing >= 0) solve.to[slot - inputs] = model_.LayoutAt(model_.uses[landing].port, picks_);
+    }
+    ASSIGN_OR_RETURN(Decision decision,
+                     Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve));
+    PlannedNode planned = {.decision = std::move(decision)};
+    for (const Reshard& reshard : planned.decision.reshards) {
+      const int first =
+          reshard.when == When::kBefore ? sharing_.first_use[bindings[reshard.slot].use] : -1;
+      planned.shared_with.push_back(first < 0 ? std::nullopt
+                                              : std::optional(model_.uses[first].buffer.start));
+    }
+    return planned;
+  }
+
+  absl::StatusOr<PlannedOutput> WriteOutput(int item) const {
+    PlannedOutput output = {.layout = HomeOf(item)};
+    const Item& landed = model_.items[item];
+    const bool is_late = model_.stations[landed.home.station].moment == model_.moments() - 1;
+    if (!is_late || landed.base_use < 0) return output;
+    TensorSpec tensor = model_.SpecOf(item);
+    tensor.layout = HomeOf(model_.uses[landed.base_use].item);
+    ASSIGN_OR_RETURN(output.reshard,
+                     PlanReshard(tensor, output.layout, model_.graph->mesh(), options_.objective));
+    return output;
+  }
+
+  void WriteMemory(Plan& plan) const {
+    for (int kind = 0; kind < plan.memory.size(); ++kind) {
+      plan.memory[kind] = Profile(model_, sharing_.blocks, static_cast<MemoryKind>(kind));
+    }
+    plan.peak_moment = static_cast<int>(std::ranges::max_element(profile_) - profile_.begin());
+    for (const auto& [holding, lifetime, use] : sharing_.blocks) {
+      if (lifetime.start <= plan.peak_moment && plan.peak_moment < lifetime.end) {
+        plan.at_peak.push_back(holding);
+      }
+    }
+    std::ranges::stable_sort(plan.at_peak, std::greater<>(), &Holding::bytes);
+  }
+
+  const Model& model_;
+  Prices& prices_;
+  const PlanOptions& options_;
+  const Picks& picks_;
+  const Sharing sharing_;
+  const std::vector<int64_t> profile_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,
+                               const PlanOptions& options) {
+  const auto started = std::chrono::steady_clock::now();
+  RETURN_IF_ERROR(CheckOptions(options));
+  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
+  Prices prices(model, options.objective);
+  const std::vector<Picks> starts = {GreedyPicks(model, prices), DataParallelPicks(model, prices)};
+  ASSIGN_OR_RETURN(const Found found, SearchPicks(model, prices, options, starts, started));
+  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.picks).Write());
+  plan.lower_bound = std::min(found.lower_bound, Measure(plan.totals.cost, options.objective));
+  plan.greedy = Writer(model, prices, options, starts[0]).Total();
+  plan.data_parallel = Writer(model, prices, options, starts[1]).Total();
+  return plan;
+}
+
+absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Graph& graph,
+                                            const PlanOptions& options) {
+  RETURN_IF_ERROR(CheckOptions(options));
+  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
+  Prices prices(model, options.objective);
+  const std::vector<bool> all(model.uses.size(), true);
+  return Encoding::Create(model, prices, options.memory_limit, all, [] { return false; })->problem();
+}
+
+}  // namespace shardwise

@@ -1,0 +1,49 @@
+#include "engine/plan/roofline.h"
+
+#include <algorithm>
+
+#include "engine/base/status.h"
+#include "engine/plan/graph.h"
+
+namespace shardwise {
+namespace {
+
+double Roofline(double flops, double bytes, const Device& device) {
+  return std::max(flops / device.flops, bytes / device.memory_bandwidth);
+}
+
+double StepSeconds(const Call& step, const Device& device) {
+  if (ViewedSlot(step)) return 0;
+  double bytes = 0;
+  for (const Slot& tensor : step.slots()) {
+    if (tensor) bytes += static_cast<double>(tensor->elements()) * ByteSize(tensor->dtype);
+  }
+  const FlopsFn& flops = step.op().def().flops;
+  return Roofline(flops ? flops(step) : 0, bytes, device);
+}
+
+}  // namespace
+
+int64_t PieceBytes(const TensorSpec& tensor, Layout layout, const Mesh& mesh) {
+  return ElementCount(LargestPiece(tensor.shape, layout, mesh)) * ByteSize(tensor.dtype);
+}
+
+absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call,
+                                      const Strategy& strategy, const Mesh& mesh,
+                                      const Device& device) {
+  if (strategy.rewrite == nullptr && ViewedSlot(call)) return 0;
+  if (strategy.rewrite == nullptr && !call.op().def().flops) {
+    double bytes = 0;
+    for (int slot = 0; slot < call.slots().size(); ++slot) {
+      const Slot& tensor = call.slots()[slot];
+      if (tensor) bytes += static_cast<double>(PieceBytes(*tensor, strategy.layouts[slot], mesh));
+    }
+    return Roofline(0, bytes, device);
+  }
+  ASSIGN_OR_RETURN(const Program program, ProgramAt(registry, call, strategy, mesh, Coordinate()));
+  double seconds = 0;
+  for (const Call& step : program.steps) seconds += StepSeconds(step, device);
+  return seconds;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,165 @@
+#include "engine/plan/search.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/optimise/optimiser.h"
+#include "engine/plan/encoding.h"
+#include "engine/plan/memory.h"
+
+namespace shardwise {
+namespace {
+
+// The search of a large graph ends once its cost is within this share of the bound.
+constexpr double kGap = 0.002;
+
+// How many more moments each round watches, beyond those that overflowed.
+constexpr int kMomentsPerRound = 100;
+
+struct Candidate {
+  Picks picks;
+  int64_t excess = 0;  // Of its peak over the limit, or 0.
+  double cost = 0;
+};
+
+class Search {
+ public:
+  Search(const Model& model, Prices& prices, const PlanOptions& options,
+         std::chrono::steady_clock::time_point started)
+      : model_(model),
+        prices_(prices),
+        options_(options),
+        started_(started),
+        watched_(model.uses.size()),
+        watched_moments_(model.moments()) {}
+
+  absl::StatusOr<Found> Run(const std::vector<Picks>& starts) && {
+    for (const Station& station : model_.stations) {
+      bound_ += Measure({.seconds = std::ranges::min(station.menu->seconds)}, options_.objective);
+    }
+    for (const Picks& picks : starts) Consider(picks);
+    // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
+    if (model_.is_small() || !Fits()) Watch(Picks(model_.stations.size()));
+    for (bool is_over = false; !is_over && !ShouldStop();) {
+      ASSIGN_OR_RETURN(is_over, Round());
+      patience_ *= 2;
+    }
+    if (best_) return Found{std::move(best_->picks), bound_};
+    if (ShouldStop()) return Invalid("the search ended before it found any plan");
+    return Invalid(
+        "no plan keeps the in-place writes: a tensor is written through a view, or while one is in "
+        "use, and that view cannot keep the placements given to its base");
+  }
+
+ private:
+  double Elapsed() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+  }
+  double TimeLeft() const { return std::max(0.0, options_.time_limit_seconds - Elapsed()); }
+  bool ShouldStop() const {
+    return is_close_ || (options_.stop != nullptr && *options_.stop) || TimeLeft() == 0;
+  }
+  bool Fits() const { return best_ && best_->excess == 0; }
+
+  int64_t PeakOf(const Picks& picks) const {
+    return std::ranges::max(Profile(model_, BlocksOf(model_, picks)));
+  }
+
+  // Keeps `picks` if they are the best so far, and says whether they fit.
+  bool Consider(const Picks& picks) {
+    const std::optional<Cost> cost = prices_.OfPicks(picks);
+    if (!cost) return false;
+    const int64_t excess =
+        options_.memory_limit ? std::max<int64_t>(0, PeakOf(picks) - *options_.memory_limit) : 0;
+    const double measure = Measure(*cost, options_.objective);
+    if (!best_ || std::pair(excess, measure) <= std::pair(best_->excess, best_->cost)) {
+      best_ = {picks, excess, measure};
+    }
+    return excess == 0;
+  }
+
+  void Report() {
+    is_close_ = !model_.is_small() && Fits() && best_->cost <= (1 + kGap) * bound_;
+    if (!options_.on_progress) return;
+    options_.on_progress({Elapsed(), Fits() ? std::optional(best_->cost) : std::nullopt, bound_});
+  }
+
+  // Watches the buffers that last, and those of the moments at which `picks` hold the most. Says
+  // whether any is new.
+  bool Watch(const Picks& picks) {
+    if (!options_.memory_limit) return false;
+    const std::vector<int64_t> profile = Profile(model_, BlocksOf(model_, picks));
+    std::vector<int> moments(profile.size());
+    std::iota(moments.begin(), moments.end(), 0);
+    std::erase_if(moments, [&](int moment) { return watched_moments_[moment]; });
+    std::ranges::stable_sort(moments, std::greater<>(), [&](int moment) { return profile[moment]; });
+    moments.resize(std::min<size_t>(moments.size(), moments_to_watch_));
+    moments_to_watch_ *= 2;
+    for (const int moment : moments) watched_moments_[moment] = true;
+    const std::vector<bool> before = watched_;
+    for (int i = 0; i < model_.uses.size(); ++i) {
+      const Lifetime buffer = model_.uses[i].buffer;
+      watched_[i] = buffer.length() > 1 || watched_moments_[buffer.start];
+    }
+    return watched_ != before || !moments.empty();
+  }
+
+  // Optimises with the present watch. Says whether the search is over.
+  absl::StatusOr<bool> Round() {
+    const std::optional<Encoding> encoding = Encoding::Create(
+        model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
+    if (!encoding) return true;
+    if (getenv("DBG")) fprintf(stderr, "%.2f round nodes %zu tables %zu\n", Elapsed(), encoding->problem().nodes.size(), encoding->problem().tables.size());
+    // Early solutions are rough, so one that overflows has a while to be replaced.
+    const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
+    std::atomic<bool> overflows = false;
+    optimise::Options search = {
+        .time_limit_seconds = TimeLeft(),
+        .threads = options_.threads,
+        .seed = options_.seed,
+        .relative_gap = model_.is_small() ? 0 : kGap / 2,
+        .should_stop = [&] { return ShouldStop() || (overflows && Elapsed() > give_up_at); },
+        .on_progress =
+            [&](const optimise::Progress& progress) {
+              bound_ = std::max(bound_, encoding->BoundOf(progress.lower_bound));
+              if (progress.solution != nullptr) {
+                overflows = !Consider(encoding->Decode(*progress.solution));
+                if (getenv("DBG")) fprintf(stderr, "%.2f cost %.5f bound %.5f overflows %d\n", Elapsed(), encoding->BoundOf(*progress.cost), bound_, int(overflows));
+              }
+              Report();
+            }};
+    if (best_) search.starts.push_back(encoding->Encode(best_->picks));
+    ASSIGN_OR_RETURN(const optimise::Result result, Optimise(encoding->problem(), search));
+    const Picks picks = encoding->Decode(result.solution);
+    const bool fits = Consider(picks);
+    Report();
+    return fits || PeakOf(picks) <= result.peak_usage || !Watch(picks);
+  }
+
+  const Model& model_;
+  Prices& prices_;
+  const PlanOptions& options_;
+  const std::chrono::steady_clock::time_point started_;
+  std::vector<bool> watched_;
+  std::vector<bool> watched_moments_;
+  size_t moments_to_watch_ = kMomentsPerRound;
+  double patience_ = 2;  // Seconds.
+  std::optional<Candidate> best_;
+  double bound_ = 0;
+  std::atomic<bool> is_close_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Found> SearchPicks(const Model& model, Prices& prices, const PlanOptions& options,
+                                  const std::vector<Picks>& starts,
+                                  std::chrono::steady_clock::time_point started) {
+  return Search(model, prices, options, started).Run(starts);
+}
+
+}  // namespace shardwise

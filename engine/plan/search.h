@@ -1,0 +1,29 @@
+// The search for a model's cheapest picks that fit.
+//
+// Most reshard buffers last a moment at which memory is plentiful. So it optimises with few of them
+// watched, checks each solution against all, and watches more if the best one overflows.
+#ifndef SHARDWISE_ENGINE_PLAN_SEARCH_H_
+#define SHARDWISE_ENGINE_PLAN_SEARCH_H_
+
+#include <chrono>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/plan/model.h"
+#include "engine/plan/prices.h"
+
+namespace shardwise {
+
+struct Found {
+  Picks picks;  // The cheapest that fit or, failing that, those of the smallest peak.
+  double lower_bound = 0;
+};
+
+// The result is never worse than any of `starts`. The time limit counts from `started`.
+absl::StatusOr<Found> SearchPicks(const Model& model, Prices& prices, const PlanOptions& options,
+                                  const std::vector<Picks>& starts,
+                                  std::chrono::steady_clock::time_point started);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_SEARCH_H_
