@@ -22,3 +22,15 @@ cc_library(
         "@deps//:abseil",
     ],
 )
+
+cc_library(
+    name = "simulate",
+    srcs = ["simulate.cc"],
+    hdrs = ["simulate.h"],
+    deps = [
+        ":plan",
+        "//engine/base",
+        "//engine/sim",
+        "@deps//:abseil",
+    ],
+)

@@ -13,17 +13,6 @@ bool ChangesShape(const Call& call, const Write& write) {
   return write.output >= 0 && call.output(write.output).shape != call.inputs()[write.input]->shape;
 }
 
-// The results that are recorded in full, for an op that cannot infer its own.
-std::vector<Slot> Declared(const std::vector<std::optional<NamedResult>>& results) {
-  std::vector<Slot> declared;
-  for (const std::optional<NamedResult>& result : results) {
-    if (result && !result->shape) return {};
-    declared.push_back(
-        result ? Slot({*result->shape, result->dtype.value_or(DType::kFloat32)}) : Slot());
-  }
-  return declared;
-}
-
 absl::Status CheckRecord(const NamedResult& record, const Slot& inferred) {
   if (!inferred) return Invalid(Quoted(record.name), " names a result that is undefined");
   const TensorSpec recorded = {record.shape.value_or(inferred->shape),
@@ -100,11 +89,8 @@ absl::StatusOr<TensorSpec> Graph::Ref(std::string_view name) const {
   return Invalid("no input or earlier result is named ", Quoted(name), DidYouMean(name, names));
 }
 
-absl::Status Graph::AddNode(const Registry& registry, Request request,
-                            const std::vector<std::optional<NamedResult>>& results,
+absl::Status Graph::AddNode(Call call, const std::vector<std::optional<NamedResult>>& results,
                             std::vector<std::optional<Layout>> to) {
-  request.outputs = Declared(results);
-  ASSIGN_OR_RETURN(Call call, registry.Bind(request));
   const std::string& op = call.op().name;
   for (int slot = 0; slot < call.inputs().size(); ++slot) {
     const Slot& input = call.inputs()[slot];

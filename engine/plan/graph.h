@@ -7,10 +7,11 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/op/registry.h"
+#include "engine/op/call.h"
 
 namespace shardwise {
 
@@ -61,10 +62,9 @@ class Graph {
                         Role role = Role::kNone);
   // The tensor of this name, to pass in a request.
   absl::StatusOr<TensorSpec> Ref(std::string_view name) const;
-  // `request` takes its tensors from Ref. `results` has nothing for one that is undefined, and what
-  // it records must be what the op gives. `registry` must outlive the graph.
-  absl::Status AddNode(const Registry& registry, Request request,
-                       const std::vector<std::optional<NamedResult>>& results,
+  // `call` takes its tensors from Ref. `results` has nothing for one that is undefined or unnamed,
+  // and what it records must be what the op gives.
+  absl::Status AddNode(Call call, const std::vector<std::optional<NamedResult>>& results,
                        std::vector<std::optional<Layout>> to = {});
   // With neither `layout` nor `like`, the output stays as its producer leaves it.
   absl::Status AddOutput(std::string_view name, std::optional<Layout> layout = {},

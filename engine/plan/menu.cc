@@ -47,22 +47,23 @@ uint64_t IdleBits(const Column& column, const TensorSpec& tensor, int axes) {
   return bits;
 }
 
-// `idle_arrivals` has the IdleBits of each input.
-std::vector<int> UsefulRows(const Call& call, const Rows& rows,
-                            absl::Span<const uint64_t> idle_arrivals) {
-  std::vector<int> useful = {0};
-  for (int row = 1; row < rows.size(); ++row) {
-    for (int slot = 0; slot < call.slots().size(); ++slot) {
-      const Slot& tensor = call.slots()[slot];
-      if (!tensor) continue;
-      const uint64_t arriving = slot < idle_arrivals.size() ? idle_arrivals[slot] : 0;
-      if (DividesWork(rows[row][slot], *tensor) || (IdleBit(rows[row][slot], *tensor) & arriving)) {
-        useful.push_back(row);
-        break;
-      }
+// `idle_arrivals` has the IdleBits of each input. An input may be worth making a pending sum, as a
+// bias is beside a split product, but not a pending max, min or product.
+bool IsUseful(absl::Span<const Placement> row, const Call& call,
+              absl::Span<const uint64_t> idle_arrivals) {
+  bool is_useful = false;
+  for (int slot = 0; slot < row.size(); ++slot) {
+    const Slot& tensor = call.slots()[slot];
+    if (!tensor) continue;
+    is_useful |= DividesWork(row[slot], *tensor);
+    if (slot >= idle_arrivals.size()) continue;
+    if ((IdleBit(row[slot], *tensor) & idle_arrivals[slot]) != 0) {
+      is_useful = true;
+    } else if (row[slot].is_partial() && row[slot].reduce() > Reduce::kAvg) {
+      return false;
     }
   }
-  return useful;
+  return is_useful;
 }
 
 void ForgetIds(Value& value) {
@@ -124,7 +125,10 @@ absl::StatusOr<const Menu*> Menus::OfCall(const Call& call,
   if (const auto found = by_call_.find(key); found != by_call_.end()) return found->second;
 
   ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
-  const std::vector<int> useful = UsefulRows(call, rows, {key.data(), arrivals.size()});
+  std::vector<int> useful = {0};
+  for (int row = 1; row < rows.size(); ++row) {
+    if (IsUseful(rows[row], call, {key.data(), arrivals.size()})) useful.push_back(row);
+  }
   const std::vector<int> axes = ActiveAxes(mesh_);
   Menu menu;
   for (const std::vector<int>& picks : RowsByAxis(static_cast<int>(useful.size()))) {

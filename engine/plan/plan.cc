@@ -67,7 +67,9 @@ class Writer {
     }
     for (int s = 0; s < picks_.size(); ++s) {
       const int node = model_.stations[s].moment;
-      if (node < plan.nodes.size()) plan.nodes[node].compute_seconds += SecondsOf(s);
+      if (node == plan.nodes.size()) break;
+      plan.nodes[node].compute_seconds += SecondsOf(s);
+      plan.nodes[node].decision.cost.seconds += SecondsOf(s);
     }
     for (const int item : model_.output_items) {
       ASSIGN_OR_RETURN(plan.outputs.emplace_back(), WriteOutput(item));

@@ -50,7 +50,7 @@ struct Totals {
 };
 
 struct PlannedNode {
-  // Its call's inputs have the layouts that they arrive in. Its cost is that of the reshards alone.
+  // Its call's inputs have the layouts that they arrive in. Its seconds include compute.
   Decision decision;
   double compute_seconds = 0;
   // For each of the decision's reshards: the earliest node that has made the same copy and kept it.

@@ -120,7 +120,8 @@ class Search {
     std::atomic<bool> overflows = false;
     optimise::Options search = {
         .time_limit_seconds = TimeLeft(),
-        .threads = options_.threads,
+        // On one thread, ties fall the same way on every run.
+        .threads = model_.is_small() ? std::min(options_.threads, 1) : options_.threads,
         .seed = options_.seed,
         .relative_gap = model_.is_small() ? 0 : kGap / 2,
         .should_stop = [&] { return ShouldStop() || (overflows && Elapsed() > give_up_at); },

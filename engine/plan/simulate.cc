@@ -1,0 +1,278 @@
+#include "engine/plan/simulate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "engine/base/status.h"
+#include "engine/layout/layout_text.h"
+#include "engine/sim/collectives.h"
+#include "engine/sim/compare.h"
+#include "engine/sim/limits.h"
+#include "engine/sim/trials.h"
+
+namespace shardwise {
+namespace {
+
+// Of all nodes together.
+constexpr double kMaxGraphLoad = 0x1p29;
+constexpr int kMostTrials = 2;
+// Floats compute at float64, but a deep graph amplifies their rounding.
+constexpr double kTolerance = 1e-7;
+
+std::string NodePlace(size_t node) { return absl::StrCat("nodes[", node, "]"); }
+
+// One run of a graph. The simulator's views are copies, so it carries writes between them.
+class Run {
+ public:
+  Run(Runtime runtime, const Graph& graph, Mesh mesh)
+      : runtime_(runtime), graph_(graph), mesh_(std::move(mesh)), values_(graph.tensors().size()) {}
+
+  DistributedTensor& operator[](int tensor) { return values_[tensor]; }
+
+  absl::Status Execute(const Decision& decision, uint64_t seed) {
+    const Call& call = decision.call;
+    ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime_, decision, mesh_));
+    std::vector<DistributedTensor*> inputs;
+    for (const Slot& input : call.inputs()) inputs.push_back(input ? &values_[input->id] : nullptr);
+    const std::optional<int> viewed = ViewedSlot(call);
+    DistributedTensor base;  // An op such as squeeze_ must leave the tensor of the old shape.
+    if (viewed) inputs[*viewed] = &(base = inputs[*viewed]->Clone());
+    ASSIGN_OR_RETURN(Execution execution, executor.Run(inputs, seed));
+    for (int i = 0; i < call.outputs().size(); ++i) {
+      if (call.outputs()[i]) values_[call.output(i).id] = *std::move(execution.outputs[i]);
+    }
+    if (viewed) return TraceViews(executor, *viewed, inputs);
+    CarryWrites(call);
+    return absl::OkStatus();
+  }
+
+ private:
+  // For each element of each of a view's pieces, its position in that rank's piece of `root`.
+  struct Alias {
+    int root = 0;
+    DistributedTensor positions;
+  };
+
+  bool Copies(const Decision& decision, int slot) const {
+    return std::ranges::any_of(decision.reshards, [&](const Reshard& reshard) {
+      return reshard.slot == slot && std::ranges::any_of(reshard.plan.steps, [&](const Step& step) {
+               return mesh_.GroupSize(step.axes) > 1;
+             });
+    });
+  }
+
+  absl::StatusOr<Alias> AliasOf(int tensor) {
+    if (aliases_.contains(tensor)) return Alias{aliases_[tensor].root, aliases_[tensor].positions.Clone()};
+    Alias alias = {tensor, values_[tensor].Clone()};
+    for (Tensor& piece : alias.positions.pieces) {
+      std::iota(piece.values().begin(), piece.values().end(), 0.0);
+      const auto count = static_cast<double>(piece.elements());
+      if (StoredAs(piece.dtype(), count) == count) continue;
+      return NotChecked("cannot follow a write through a view of ", ToString(alias.positions.spec));
+    }
+    return alias;
+  }
+
+  // Takes the same view of the positions. A view of a resharded copy is no view of its argument.
+  absl::Status TraceViews(const Executor& executor, int slot,
+                          std::vector<DistributedTensor*> inputs) {
+    const Call& call = executor.decision().call;
+    const int base = call.inputs()[slot]->id;
+    if (graph_.WritersOf(base).empty() || Copies(executor.decision(), slot)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(Alias alias, AliasOf(base));
+    inputs[slot] = &alias.positions;
+    ASSIGN_OR_RETURN(Execution execution, executor.Run(inputs));
+    for (int i = 0; i < call.outputs().size(); ++i) {
+      if (!call.outputs()[i]) continue;
+      aliases_[call.output(i).id] = {alias.root, *std::move(execution.outputs[i])};
+    }
+    return absl::OkStatus();
+  }
+
+  // Calls `visit` with each element of a view, and the element of its root that it stands for.
+  void Pair(int view, absl::FunctionRef<void(double&, double&)> visit) {
+    const auto& [root, positions] = aliases_[view];
+    for (size_t rank = 0; rank < positions.pieces.size(); ++rank) {
+      const Tensor& places = positions.pieces[rank];
+      for (int64_t i = 0; i < places.elements(); ++i) {
+        visit(values_[view].pieces[rank][i], values_[root].pieces[rank][std::llround(places[i])]);
+      }
+    }
+  }
+
+  void CarryWrites(const Call& call) {
+    std::vector<int> roots;
+    for (const Write& write : call.writes()) {
+      const int written = call.inputs()[write.input]->id;
+      const bool is_view = aliases_.contains(written);
+      roots.push_back(is_view ? aliases_[written].root : written);
+      if (is_view) Pair(written, [](double& in_view, double& in_root) { in_root = in_view; });
+      if (write.output < 0) continue;
+      if (is_view) aliases_[call.output(write.output).id] = aliases_[written];
+    }
+    for (const auto& [view, alias] : aliases_) {
+      const auto is_written = [&](int root) {
+        return values_[root].pieces[0].SharesStorage(values_[alias.root].pieces[0]);
+      };
+      if (std::ranges::none_of(roots, is_written)) continue;
+      Pair(view, [](double& in_view, double& in_root) { in_view = in_root; });
+    }
+  }
+
+  Runtime runtime_;
+  const Graph& graph_;
+  Mesh mesh_;
+  std::vector<DistributedTensor> values_;
+  std::map<int, Alias> aliases_;
+};
+
+// An input without a hint holds what an op that reads it allows. Other floats are small, so that a
+// deep graph does not saturate.
+absl::StatusOr<Hints> CompleteHints(const Graph& graph, Hints hints) {
+  hints.resize(graph.inputs().size());
+  const auto lacks_hint = [&](int id) {
+    return id < hints.size() && hints[id].kind == Domain::Kind::kAny;
+  };
+  for (const GraphNode& node : graph.nodes()) {
+    ASSIGN_OR_RETURN(const std::vector<Domain> domains, Domains::Of(node.call));
+    for (int slot = 0; slot < domains.size(); ++slot) {
+      const Slot& input = node.call.inputs()[slot];
+      if (input && lacks_hint(input->id)) hints[input->id] = domains[slot];
+    }
+  }
+  for (int id = 0; id < hints.size(); ++id) {
+    if (!lacks_hint(id) || !IsFloating(graph.tensors()[id].spec.dtype)) continue;
+    hints[id] = {.kind = Domain::Kind::kRange, .low = -0.5, .high = 0.5};
+  }
+  return hints;
+}
+
+class Trier {
+ public:
+  Trier(Runtime runtime, const Graph& graph, const Plan& plan, Report& report)
+      : graph_(graph),
+        plan_(plan),
+        report_(report),
+        whole_(runtime, graph, Mesh()),
+        sharded_(runtime, graph, graph.mesh()) {}
+
+  absl::Status Try(const Hints& hints, uint64_t seed) {
+    Random random(seed);
+    for (int i = 0; i < plan_.inputs.size(); ++i) {
+      const GraphTensor& input = graph_.tensors()[i];
+      ASSIGN_OR_RETURN(const Tensor value,
+                       Within(input.name, DrawTensor(input.spec, random.Next(), 0, hints)));
+      whole_[i] = Distribute(value, Layout(), Mesh(), random);
+      sharded_[i] = Distribute(value, plan_.inputs[i], graph_.mesh(), random);
+    }
+    for (size_t node = 0; node < plan_.nodes.size(); ++node) {
+      const Call& call = graph_.nodes()[node].call;
+      Strategy replicated;
+      replicated.layouts.resize(call.slots().size());
+      const uint64_t node_seed = random.Next();
+      if (const absl::Status status = whole_.Execute(Unmoved(call, replicated), node_seed);
+          !status.ok()) {
+        return NotChecked("the unsharded run stops at ", NodePlace(node), ": ", status.message());
+      }
+      const absl::Status status =
+          Within(NodePlace(node), sharded_.Execute(plan_.nodes[node].decision, node_seed));
+      if (status.ok()) continue;
+      if (IsNotChecked(status)) return status;
+      report_.failures.push_back({.message = std::string(status.message())});
+      return absl::OkStatus();
+    }
+    return CheckResults();
+  }
+
+ private:
+  absl::Status CheckResults() {
+    for (int i = 0; i < plan_.outputs.size(); ++i) {
+      const GraphOutput& output = graph_.outputs()[i];
+      DistributedTensor actual = sharded_[output.tensor];
+      RETURN_IF_ERROR(RunReshard(plan_.outputs[i].reshard, graph_.mesh(), actual).status());
+      const Layout wanted = output.like ? plan_.inputs[*output.like]
+                                        : output.layout.value_or(plan_.outputs[i].layout);
+      RETURN_IF_ERROR(Check(output.tensor, actual, wanted));
+    }
+    for (int i = 0; i < plan_.inputs.size(); ++i) {
+      if (!graph_.WritersOf(i).empty()) RETURN_IF_ERROR(Check(i, sharded_[i], plan_.inputs[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Check(int tensor, const DistributedTensor& actual, Layout wanted) {
+    const std::string& name = graph_.tensors()[tensor].name;
+    const Mesh& mesh = graph_.mesh();
+    const Tensor& expected = whole_[tensor].pieces[0];
+    double largest = 0;
+    for (const double value : expected.values()) {
+      if (std::isnan(value)) {
+        return NotChecked("the unsharded run gives NaN in ", name, "; give the inputs a 'range'");
+      }
+      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+    }
+    ++report_.checked;
+    // The floor is for a result that cancels to zero but for rounding.
+    const Tolerance tolerance = {.relative = kTolerance, .absolute = kTolerance * largest + 1e-12};
+    if (actual.spec.layout != wanted) {
+      report_.failures.push_back(
+          {.tensor = name,
+           .message = absl::StrCat(name, " ends as ", ToString(actual.spec.layout, mesh), ", not ",
+                                   ToString(wanted, mesh))});
+    } else if (const auto difference = Compare(actual, expected, mesh, tolerance)) {
+      report_.failures.push_back(FailureAt(name, *difference, mesh));
+    }
+    return absl::OkStatus();
+  }
+
+  const Graph& graph_;
+  const Plan& plan_;
+  Report& report_;
+  Run whole_;
+  Run sharded_;
+};
+
+absl::Status RunTrials(Runtime runtime, const Graph& graph, const Plan& plan,
+                       const SimOptions& options, Report& report) {
+  RETURN_IF_ERROR(CheckSimulable(runtime, graph));
+  ASSIGN_OR_RETURN(const Hints hints, CompleteHints(graph, options.hints));
+  Random random(options.seed);
+  for (int trial = 0; trial < std::min(options.trials, kMostTrials); ++trial) {
+    RETURN_IF_ERROR(Trier(runtime, graph, plan, report).Try(hints, random.Next()));
+    if (!report.failures.empty()) break;
+  }
+  return report.checked > 0 || !report.failures.empty()
+             ? absl::OkStatus()
+             : NotChecked("the graph has no outputs, and writes to no input");
+}
+
+}  // namespace
+
+absl::Status CheckSimulable(Runtime runtime, const Graph& graph) {
+  const int64_t ranks = graph.mesh().rank_count();
+  RETURN_IF_ERROR(CheckRanks(graph.mesh()));
+  double load = 0;
+  for (const GraphInput& input : graph.inputs()) {
+    load += LoadOf(graph.tensors()[input.tensor].spec, ranks);
+  }
+  for (size_t node = 0; node < graph.nodes().size(); ++node) {
+    const Call& call = graph.nodes()[node].call;
+    RETURN_IF_ERROR(Within(NodePlace(node), CheckRunnable(runtime.kernels, call, graph.mesh())));
+    load += LoadOf(call, ranks);
+  }
+  if (load <= kMaxGraphLoad) return absl::OkStatus();
+  return NotChecked("the graph is too large to simulate: its load of ", load,
+                    " elements is past the limit of ", kMaxGraphLoad);
+}
+
+absl::StatusOr<Report> ValidatePlan(Runtime runtime, const Graph& graph, const Plan& plan,
+                                    const SimOptions& options) {
+  Report report = {.seed = options.seed};
+  const absl::Status status = RunTrials(runtime, graph, plan, options, report);
+  return Conclude(std::move(report), status);
+}
+
+}  // namespace shardwise
