@@ -38,13 +38,28 @@ cc_library(
 )
 
 cc_library(
+    name = "plans",
+    srcs = ["plans.cc"],
+    hdrs = ["plans.h"],
+    deps = [
+        ":answers",
+        "//engine/json",
+        "//engine/optimise",
+        "//engine/plan",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
     name = "proofs",
     srcs = ["proofs.cc"],
     hdrs = ["proofs.h"],
     deps = [
         ":answers",
+        ":plans",
         ":prover",
         "//engine/json",
+        "//engine/plan:simulate",
         "@deps//:abseil",
     ],
 )

@@ -9,6 +9,16 @@
 namespace shardwise {
 namespace {
 
+void WritePieces(absl::Span<const std::optional<Piece>> pieces, JsonWriter& out) {
+  out.List(pieces, [&](const std::optional<Piece>& piece) {
+    if (!piece) return void(out.Null());
+    out.BeginObject().Key("shape").Ints(piece->shape).Key("offsets").Ints(piece->offsets);
+    out.EndObject();
+  });
+}
+
+}  // namespace
+
 absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decision,
                                     const Mesh& mesh, int64_t rank) {
   LocalAnswer local = {.rank = rank};
@@ -28,14 +38,6 @@ absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decisi
   return local;
 }
 
-void WritePieces(absl::Span<const std::optional<Piece>> pieces, JsonWriter& out) {
-  out.List(pieces, [&](const std::optional<Piece>& piece) {
-    if (!piece) return void(out.Null());
-    out.BeginObject().Key("shape").Ints(piece->shape).Key("offsets").Ints(piece->offsets);
-    out.EndObject();
-  });
-}
-
 void WriteLocal(const LocalAnswer& local, const Call& call, JsonWriter& out) {
   out.BeginObject().Key("rank").Int(local.rank).Key("coordinate");
   local.coordinate ? out.Ints(*local.coordinate) : out.Null();
@@ -45,8 +47,6 @@ void WriteLocal(const LocalAnswer& local, const Call& call, JsonWriter& out) {
   WriteProgramMembers(local.program, call, out);
   out.EndObject();
 }
-
-}  // namespace
 
 absl::StatusOr<StrategiesAnswer> AnswerStrategies(const Engine& engine, Json description) {
   ASSIGN_OR_RETURN(CallDescription read, ReadCallDescription(engine.registry(), description));

@@ -55,6 +55,10 @@ absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, Json description,
 absl::StatusOr<ReshardAnswer> AnswerReshard(Json description,
                                             Objective objective = Objective::kSeconds);
 
+absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decision,
+                                    const Mesh& mesh, int64_t rank);
+void WriteLocal(const LocalAnswer& local, const Call& call, JsonWriter& out);
+
 // The members of an answer's object.
 void WriteMembers(const Op& op, JsonWriter& out);
 void WriteMembers(const StrategiesAnswer& answer, JsonWriter& out);

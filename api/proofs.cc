@@ -4,6 +4,8 @@
 
 #include "engine/base/status.h"
 #include "engine/json/encode.h"
+#include "engine/plan/simulate.h"
+#include "engine/sim/limits.h"
 
 namespace shardwise {
 namespace {
@@ -14,6 +16,18 @@ absl::StatusOr<Report> Validate(Runtime runtime, const CallDescription& read, ui
     return ValidateClaim(runtime, read.call, *read.claim, read.mesh, ClaimRuns::kAsStated, sim);
   }
   return ValidateCall(runtime, read.call, read.mesh, read.options, sim);
+}
+
+absl::StatusOr<Report> Validate(Runtime runtime, const PlanQuestion& question) {
+  const auto& [read, options] = question;
+  if (const absl::Status status = CheckSimulable(runtime, read.graph); !status.ok()) {
+    return Conclude({.seed = options.seed}, status);
+  }
+  ASSIGN_OR_RETURN(const Plan plan, PlanGraph(runtime.registry, read.graph, options));
+  if (!plan.totals.fits) {
+    return Conclude({.seed = options.seed}, NotChecked(MisfitText(plan, *options.memory_limit)));
+  }
+  return ValidatePlan(runtime, read.graph, plan, {.seed = options.seed, .hints = read.hints});
 }
 
 void WriteFailureMembers(const Failure& failure, JsonWriter& out) {
@@ -50,6 +64,11 @@ void WriteReportMembers(const Report& report, const Call* call, int axes, JsonWr
 
 absl::StatusOr<ValidateAnswer> AnswerValidate(const Prover& prover, Json description,
                                               const SolveOptions& options, uint64_t seed) {
+  if (DescribesGraph(description)) {
+    return AnswerValidateGraph(
+        prover, description,
+        {.options = {.objective = options.objective, .seed = seed}, .strict = options.strict});
+  }
   if (DescribesReshard(description)) {
     ASSIGN_OR_RETURN(ReshardDescription read, ReadReshardDescription(description));
     ASSIGN_OR_RETURN(Report report, description.Locate(ValidateReshard(
@@ -62,6 +81,16 @@ absl::StatusOr<ValidateAnswer> AnswerValidate(const Prover& prover, Json descrip
                    ReadCallDescription(runtime.registry, description, options));
   ASSIGN_OR_RETURN(Report report, description.Locate(Validate(runtime, read, seed)));
   return ValidateAnswer{std::move(read.mesh), std::move(read.call), std::move(report)};
+}
+
+absl::StatusOr<ValidateAnswer> AnswerValidateGraph(const Prover& prover, Json description,
+                                                   const PlanSettings& settings) {
+  const Runtime runtime = prover.runtime();
+  ASSIGN_OR_RETURN(const PlanQuestion question,
+                   ReadPlanQuestion(runtime.registry, description, settings));
+  ASSIGN_OR_RETURN(Report report, description.Locate(Validate(runtime, question)));
+  return ValidateAnswer{
+      .mesh = question.description.graph.mesh(), .report = std::move(report), .is_of_graph = true};
 }
 
 absl::StatusOr<DiscoverAnswer> AnswerDiscover(const Prover& prover, Json description,
@@ -79,7 +108,7 @@ void WriteVerdict(Verdict verdict, JsonWriter& out) {
 }
 
 void WriteMembers(const ValidateAnswer& answer, JsonWriter& out) {
-  out.Key("op").String(answer.call ? answer.call->op().name : "reshard");
+  out.Key("op").String(answer.subject());
   WriteReportMembers(answer.report, answer.call ? &*answer.call : nullptr, answer.mesh.axes(), out);
 }
 

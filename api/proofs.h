@@ -4,17 +4,23 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "api/answers.h"
+#include "api/plans.h"
 #include "api/prover.h"
 
 namespace shardwise {
 
 struct ValidateAnswer {
   Mesh mesh;
-  std::optional<Call> call;  // Nothing for a reshard.
+  std::optional<Call> call;  // Nothing for a reshard or a graph.
   Report report;
+  bool is_of_graph = false;
+
+  // What was proven: the op's name, "reshard" or "graph".
+  std::string subject() const { return call ? call->op().name : is_of_graph ? "graph" : "reshard"; }
 };
 
 struct DiscoverAnswer {
@@ -23,9 +29,12 @@ struct DiscoverAnswer {
   Discovery discovery;
 };
 
-// Proves a call's strategies and solved plan, or just its `strategy`, or a reshard.
+// Proves a call's strategies and solved plan, or just its `strategy`, a reshard, or a graph's plan.
 absl::StatusOr<ValidateAnswer> AnswerValidate(const Prover& prover, Json description,
                                               const SolveOptions& options = {}, uint64_t seed = 0);
+// Plans a graph and proves the plan. The seed is that of the search and of the data.
+absl::StatusOr<ValidateAnswer> AnswerValidateGraph(const Prover& prover, Json description,
+                                                   const PlanSettings& settings);
 absl::StatusOr<DiscoverAnswer> AnswerDiscover(const Prover& prover, Json description,
                                               uint64_t seed = 0);
 

@@ -33,6 +33,7 @@ cc_library(
         ":command_line",
         "//api:answers",
         "//api:engine",
+        "//api:plans",
         "//api:proofs",
         "//api:prover",
         "//api:version",

@@ -13,6 +13,7 @@ Command ReshardCommand();
 Command ValidateCommand();
 Command DiscoverCommand();
 Command TestCommand();
+Command PlanCommand();
 
 }  // namespace shardwise::cli
 

@@ -5,6 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "engine/json/unicode.h"
 #include "engine/json/writer.h"
 #include "engine/layout/layout_text.h"
 
@@ -19,15 +21,6 @@ std::string InUnits(double amount, double step, absl::Span<const std::string_vie
   int unit = 0;
   for (; unit + 1 < units.size() && amount >= step; ++unit) amount /= step;
   return absl::StrFormat("%.*f %s", (amount < 10) + (amount < 100), amount, units[unit]);
-}
-
-std::string MeshText(const Mesh& mesh) {
-  if (mesh.options().names.empty()) return ToString(mesh.shape());
-  std::vector<std::string> axes(mesh.axes());
-  for (int axis = 0; axis < mesh.axes(); ++axis) {
-    axes[axis] = absl::StrCat(mesh.name(axis), "=", mesh.size(axis));
-  }
-  return absl::StrJoin(axes, ", ");
 }
 
 Cell RewriteCell(const Strategy& strategy) {
@@ -58,6 +51,31 @@ std::string BytesText(int64_t bytes) {
 
 std::string SecondsText(double seconds) {
   return seconds == 0 ? "0 s" : InUnits(seconds * 1e9, 1000, {"ns", "µs", "ms", "s"});
+}
+
+std::string MeshText(const Mesh& mesh) {
+  if (mesh.options().names.empty()) return ToString(mesh.shape());
+  std::vector<std::string> axes(mesh.axes());
+  for (int axis = 0; axis < mesh.axes(); ++axis) {
+    axes[axis] = absl::StrCat(mesh.name(axis), "=", mesh.size(axis));
+  }
+  return absl::StrJoin(axes, ", ");
+}
+
+std::string AxesText(AxisSet axes, const Mesh& mesh) {
+  std::vector<std::string> names;
+  for (const int axis : EachAxis(axes)) names.push_back(mesh.name(axis));
+  return absl::StrJoin(names, ", ");
+}
+
+// XML has no way at all to write control characters, U+FFFE or U+FFFF.
+std::string MarkupText(std::string_view text) {
+  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},
+                                               {"<", "&lt;"},
+                                               {">", "&gt;"},
+                                               {"\"", "&quot;"},
+                                               {"\xEF\xBF\xBE", "\\ufffe"},
+                                               {"\xEF\xBF\xBF", "\\uffff"}});
 }
 
 std::string IdOf(Json description) {
@@ -109,12 +127,10 @@ Table StepsTable() {
 void AddSteps(const ReshardPlan& plan, const Mesh& mesh, Table& table, std::string_view when,
               std::string_view tensor) {
   for (const Step& step : plan.steps) {
-    std::vector<std::string> axes;
-    for (const int axis : EachAxis(step.axes)) axes.push_back(mesh.name(axis));
     table.Add({{std::string(when)},
                {std::string(tensor)},
                {std::string(ToString(step.collective))},
-               {absl::StrJoin(axes, ", ")},
+               {AxesText(step.axes, mesh)},
                LayoutCell(step.from, mesh.axes()),
                LayoutCell(step.to, mesh.axes()),
                {.text = BytesText(step.cost.bytes), .is_figure = true},

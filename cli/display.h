@@ -19,6 +19,13 @@ namespace shardwise::cli {
 std::string BytesText(int64_t bytes);
 std::string SecondsText(double seconds);
 
+// "dp=2, tp=4" and "dp, tp".
+std::string MeshText(const Mesh& mesh);
+std::string AxesText(AxisSet axes, const Mesh& mesh);
+
+// Any text, made safe for an element or a quoted attribute of HTML or XML.
+std::string MarkupText(std::string_view text);
+
 // A description's `id`, or nothing.
 std::string IdOf(Json description);
 

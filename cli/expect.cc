@@ -19,7 +19,7 @@ namespace {
 
 using Kind = Json::Kind;
 
-constexpr std::array<std::string_view, 4> kReshardKeys = {"bytes", "max_bytes", "ok", "error"};
+constexpr std::array<std::string_view, 4> kCommonKeys = {"bytes", "max_bytes", "ok", "error"};
 constexpr std::array<std::string_view, 10> kCallKeys = {
     "offers",   "never", "inputs",    "outputs", "mutated",
     "fallback", "bytes", "max_bytes", "ok",      "error"};
@@ -47,6 +47,11 @@ absl::StatusOr<Findings> SolveForBytes(Json description, const Engine& engine) {
   if (DescribesReshard(description)) {
     ASSIGN_OR_RETURN(const ReshardAnswer answer, AnswerReshard(description, Objective::kBytes));
     findings.bytes = answer.plan.cost.bytes;
+  } else if (DescribesGraph(description)) {
+    ASSIGN_OR_RETURN(
+        const PlanAnswer answer,
+        AnswerPlan(engine, description, {.options = {.objective = Objective::kBytes}}));
+    findings.bytes = answer.plan.totals.cost.bytes;
   } else {
     ASSIGN_OR_RETURN(findings.solved,
                      AnswerSolve(engine, description, {.objective = Objective::kBytes}));
@@ -57,7 +62,11 @@ absl::StatusOr<Findings> SolveForBytes(Json description, const Engine& engine) {
 
 absl::StatusOr<Findings> Examine(const JsonDocument& document, uint64_t seed, Context& context) {
   RETURN_IF_ERROR(document.status());
-  ASSIGN_OR_RETURN(Findings findings, SolveForBytes(document.root(), context.engine()));
+  Findings findings;
+  // A large graph takes seconds to plan, so only one that expects something is.
+  if (!DescribesGraph(document.root()) || document.root().Find("expect").is_given()) {
+    ASSIGN_OR_RETURN(findings, SolveForBytes(document.root(), context.engine()));
+  }
   ASSIGN_OR_RETURN(ValidateAnswer validated,
                    AnswerValidate(context.prover(), document.root(), {}, seed));
   findings.report = std::move(validated.report);
@@ -179,10 +188,10 @@ class Comparison {
   std::vector<Difference> differences_;
 };
 
-absl::Status CheckKeys(Json expect, bool is_reshard) {
+absl::Status CheckKeys(Json expect, bool is_call) {
   if (!expect.is_given()) return absl::OkStatus();
-  RETURN_IF_ERROR(is_reshard ? expect.Members(kReshardKeys).status()
-                             : expect.Members(kCallKeys).status());
+  RETURN_IF_ERROR(is_call ? expect.Members(kCallKeys).status()
+                          : expect.Members(kCommonKeys).status());
   const Json error = expect.Find("error");
   if (!error.exists() || error.is(Kind::kBool) || error.is(Kind::kString)) return absl::OkStatus();
   return error.Expected("true, false or a part of the message");
@@ -203,7 +212,8 @@ absl::StatusOr<std::vector<Difference>> CheckCase(const JsonDocument& document, 
                                                   Context& context) {
   const Json description = document.root();
   const Json expect = description.Find("expect");
-  RETURN_IF_ERROR(CheckKeys(expect, DescribesReshard(description)));
+  RETURN_IF_ERROR(
+      CheckKeys(expect, !DescribesReshard(description) && !DescribesGraph(description)));
   const absl::StatusOr<Findings> findings = Examine(document, seed, context);
   const Json error = expect.Find("error");
   if (error.is(Kind::kString) || (error.exists() && *error.Bool())) {

@@ -58,6 +58,11 @@ absl::Status ReplaceFile(const std::string& path, std::string_view bytes) {
   return status;
 }
 
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code missing;
+  return fs::equivalent(a, b, missing);
+}
+
 bool IsJsonName(std::string_view path) {
   path = absl::StripSuffix(path, ".gz");
   return absl::EndsWithIgnoreCase(path, ".json") || absl::EndsWithIgnoreCase(path, ".jsonl");

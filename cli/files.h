@@ -16,6 +16,9 @@ bool WriteAll(int file, std::string_view bytes);
 // Creates the file or replaces it, but only once the new one is whole.
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes);
 
+// Whether both paths lead to one file that exists.
+bool IsSameFile(const std::string& a, const std::string& b);
+
 // Whether the name ends in .json or .jsonl, gzipped or not.
 bool IsJsonName(std::string_view path);
 

@@ -21,6 +21,7 @@ inline constexpr Flag kObjective = {"--objective", "UNIT",
                                     "What to minimise: seconds (the default) or bytes"};
 inline constexpr Flag kStrict = {"--strict", "", "Refuse an op that has no rule"};
 inline constexpr Flag kNoRule = {"--no-rule", "", "Take the fallback even if the op has a rule"};
+inline constexpr Flag kRank = {"--rank", "N", "Add that rank's shapes, offsets and local program"};
 inline constexpr Flag kSeed = {"--seed", "N", "The seed of the simulated data (default 0)"};
 
 // From kObjective, kStrict and kNoRule.

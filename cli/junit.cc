@@ -1,33 +1,18 @@
 #include "cli/junit.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "engine/json/unicode.h"
+#include "cli/display.h"
 
 namespace shardwise::cli {
-namespace {
-
-// XML has no way at all to write control characters, U+FFFE or U+FFFF.
-std::string Escaped(std::string_view text) {
-  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},
-                                               {"<", "&lt;"},
-                                               {">", "&gt;"},
-                                               {"\"", "&quot;"},
-                                               {"\xEF\xBF\xBE", "\\ufffe"},
-                                               {"\xEF\xBF\xBF", "\\uffff"}});
-}
-
-}  // namespace
-
 void JunitReport::Add(std::string_view file, std::string_view name,
                       absl::Span<const std::string> problems) {
   ++count_;
-  absl::StrAppend(&cases_, "    <testcase classname=\"", Escaped(file), "\" name=\"", Escaped(name),
-                  problems.empty() ? "\"/>\n" : "\">\n");
+  absl::StrAppend(&cases_, "    <testcase classname=\"", MarkupText(file), "\" name=\"",
+                  MarkupText(name), problems.empty() ? "\"/>\n" : "\">\n");
   if (problems.empty()) return;
   ++failures_;
-  absl::StrAppend(&cases_, "      <failure message=\"", Escaped(problems[0]), "\">");
-  for (const std::string& problem : problems) absl::StrAppend(&cases_, Escaped(problem), "\n");
+  absl::StrAppend(&cases_, "      <failure message=\"", MarkupText(problems[0]), "\">");
+  for (const std::string& problem : problems) absl::StrAppend(&cases_, MarkupText(problem), "\n");
   cases_ += "</failure>\n    </testcase>\n";
 }
 

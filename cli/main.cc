@@ -20,7 +20,7 @@ namespace {
 absl::StatusOr<Exit> Run(int argc, const char* const* argv, Streams& streams) {
   const std::vector<Command> commands = {
       OpsCommand(),      StrategiesCommand(), SolveCommand(), ReshardCommand(),
-      ValidateCommand(), DiscoverCommand(),   TestCommand(),
+      ValidateCommand(), DiscoverCommand(),   TestCommand(),  PlanCommand(),
   };
   ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(argc, argv, commands, kVersion));
   if (invocation.command == nullptr) {

@@ -12,8 +12,6 @@
 namespace shardwise::cli {
 namespace {
 
-constexpr Flag kRank = {"--rank", "N", "Add that rank's shapes, offsets and local program"};
-
 void PrintTensors(const Decision& decision, int axes, Output& out) {
   const Call& call = decision.call;
   std::vector<bool> is_written(call.inputs().size());

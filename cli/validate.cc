@@ -6,6 +6,8 @@
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
 #include "cli/display.h"
+#include "cli/files.h"
+#include "cli/plan_flags.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 
@@ -36,7 +38,7 @@ void PrintReport(const Report& report, Output& out) {
 }
 
 void Print(Json description, const ValidateAnswer& answer, Output& out) {
-  PrintTitle(description, answer.call ? answer.call->op().name : "reshard", answer.mesh, out);
+  PrintTitle(description, answer.subject(), answer.mesh, out);
   PrintReport(answer.report, out);
 }
 
@@ -59,7 +61,7 @@ void PrintAll(const std::vector<OpReport>& reports, uint64_t seed, Output& out) 
 }
 
 absl::StatusOr<Exit> RunAll(const Arguments& arguments, uint64_t seed, Context& context) {
-  for (const Flag& flag : {kMesh, kTo, kObjective, kStrict, kNoRule}) {
+  for (const Flag& flag : WithPlanFlags({kMesh, kTo, kObjective, kStrict, kNoRule})) {
     if (arguments.Has(flag)) return Invalid(flag.name, " does not go with --all");
   }
   const auto progress = [&](const OpReport& finished, int done, int total) {
@@ -85,20 +87,36 @@ absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
   if (arguments.Has(kAll)) return RunAll(arguments, seed, context);
   ASSIGN_OR_RETURN(const SolveOptions options, ReadSolveOptions(arguments));
-  const auto ask = [&](Json json) { return AnswerValidate(context.prover(), json, options, seed); };
-  return AnswerEach<ValidateAnswer>(arguments, context, ask, Print, Holds);
+  const bool has_file = !arguments.operands.empty() &&
+                        (arguments.operands[0] == "-" || IsJsonName(arguments.operands[0]));
+  const std::vector<Flag> for_graphs = has_file ? WithPlanFlags({kMesh}) : WithPlanFlags({});
+  ASSIGN_OR_RETURN(PlanSettings settings, ReadPlanSettings(arguments));
+  const auto ask = [&](Json json) -> absl::StatusOr<ValidateAnswer> {
+    if (DescribesGraph(json)) {
+      if (options.no_rule) return json.Error(kNoRule.name, " does not go with a graph");
+      const Attendant attendant(settings.options, context.err());
+      return AnswerValidateGraph(context.prover(), json, settings);
+    }
+    for (const Flag& flag : for_graphs) {
+      if (arguments.Has(flag)) return json.Error(flag.name, " is for a graph, and this is none");
+    }
+    return AnswerValidate(context.prover(), json, options, seed);
+  };
+  return AnswerEach<ValidateAnswer>(has_file ? WithoutMesh(arguments) : arguments, context, ask,
+                                    Print, Holds);
 }
 
 }  // namespace
 
 Command ValidateCommand() {
   return {.name = "validate",
-          .summary = "Prove a call's strategies, a claim or a reshard on a simulated mesh",
+          .summary =
+              "Prove a call's strategies, a claim, a reshard or a graph's plan on a simulated mesh",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT...",
                      "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS", "[OPTIONS] --all [OP...]"},
-          .flags = {kJson, kMesh, kTo, kSeed, kAll, kObjective, kStrict, kNoRule},
+          .flags = WithPlanFlags({kJson, kMesh, kTo, kSeed, kAll, kObjective, kStrict, kNoRule}),
           .examples = {"call.json --seed 7", "sum --mesh 2,3 'f32[5,6]@S(0),S(1)' '[-1]'",
-                       "--all mm add"},
+                       "graph.json --memory-limit 2MB", "--all mm add"},
           .run = Run};
 }
 

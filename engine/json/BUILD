@@ -7,6 +7,8 @@ cc_library(
         "//engine/base",
         "//engine/layout",
         "//engine/op",
+        "//engine/optimise",
+        "//engine/plan",
         "//engine/reshard",
         "//engine/solve",
         "@deps//:abseil",

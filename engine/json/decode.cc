@@ -181,6 +181,12 @@ absl::StatusOr<const Rewrite*> ReadRewrite(Json json, const Call& call) {
                     " for this call", DidYouMean(name, names));
 }
 
+absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, int axes) {
+  if (!json.is_given()) return std::nullopt;
+  if (!result) return json.Expected("null, for this result is undefined");
+  return ReadLayout(json, axes, result->dims());
+}
+
 }  // namespace
 
 absl::StatusOr<Mesh> ReadMesh(Json json) {
@@ -234,16 +240,20 @@ absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placement
   return tensor;
 }
 
+absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor) {
+  if (range.is_given() && value.is_given()) return value.Error("give 'range' or 'value', not both");
+  if (range.is_given()) return ReadRange(range);
+  return value.is_given() ? ReadValues(value, tensor) : Domain();
+}
+
 absl::StatusOr<TensorSpec> ReadTensor(Json json, int axes, std::vector<Domain>& hints) {
   ASSIGN_OR_RETURN(const auto members, json.Members(kTensorKeys));
   const auto [shape, dtype, placements, range, value] = members;
   if (!shape.exists()) return json.Missing("shape");
   absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype, placements, axes);
   if (!tensor.ok() || (!range.is_given() && !value.is_given())) return tensor;
-  if (range.is_given() && value.is_given()) return value.Error("give 'range' or 'value', not both");
   tensor->id = static_cast<int>(hints.size());
-  ASSIGN_OR_RETURN(hints.emplace_back(),
-                   range.is_given() ? ReadRange(range) : ReadValues(value, *tensor));
+  ASSIGN_OR_RETURN(hints.emplace_back(), ReadHint(range, value, *tensor));
   return tensor;
 }
 
@@ -282,6 +292,26 @@ absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot
                      slot ? ReadLayout(entry, axes, slot->dims(), reading) : Layout());
   }
   return layouts;
+}
+
+absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes) {
+  Targets targets;
+  // The placements of a sole result need no list around them.
+  const bool is_bare = json.is(Kind::kString) || (json.size() > 1 && json.At(0).is(Kind::kString));
+  if (results.size() == 1 && is_bare) {
+    ASSIGN_OR_RETURN(targets.emplace_back(), ReadTarget(json, results[0], axes));
+    return targets;
+  }
+  if (!json.is(Kind::kList) || json.size() != results.size()) {
+    return json.Expected(absl::StrCat("a list of ", Counted(results.size(), "entry", "entries"),
+                                      ", with the placements of each result or null"));
+  }
+  for (const Json entry : json) {
+    ASSIGN_OR_RETURN(std::optional<Layout> target,
+                     ReadTarget(entry, results[targets.size()], axes));
+    targets.push_back(target);
+  }
+  return targets;
 }
 
 absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Reading reading) {

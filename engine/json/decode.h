@@ -28,6 +28,9 @@ absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading
 // From the members of a tensor's object. Only `shape` must exist.
 absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placements, int axes);
 
+// From the members `range` and `value` of `tensor`. With neither, any value.
+absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor);
+
 // A tensor with a `range` or a `value` adds that to `hints`, and has its index there as its id.
 absl::StatusOr<TensorSpec> ReadTensor(Json json, int axes, std::vector<Domain>& hints);
 
@@ -48,6 +51,10 @@ absl::StatusOr<Call> ReadCall(const Registry& registry, const CallMembers& membe
 // A layout for each of `slots`, and null for each that is None.
 absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot> slots, int axes,
                                                 Reading reading);
+
+// For each result, the layout that a `to` wants, if any.
+using Targets = std::vector<std::optional<Layout>>;
+absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes);
 
 // {"inputs", "outputs"}, and optionally the name of one of the rule's rewrites.
 absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Reading reading);

@@ -7,12 +7,12 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/decode.h"
+#include "engine/json/graph.h"
 
 namespace shardwise {
 namespace {
 
 using Kind = Json::Kind;
-using Targets = std::vector<std::optional<Layout>>;
 
 constexpr std::array<std::string_view, 13> kCallKeys = {
     "op",      "mesh",     "args",   "kwargs", "schema", "outputs", "to",
@@ -41,32 +41,6 @@ absl::StatusOr<std::vector<Slot>> ReadResults(Json json) {
   return results;
 }
 
-absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, int axes) {
-  if (!json.is_given()) return std::nullopt;
-  if (!result) return json.Expected("null, for this result is undefined");
-  return ReadLayout(json, axes, result->dims());
-}
-
-absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes) {
-  Targets targets;
-  // The placements of a sole result need no list around them.
-  const bool is_bare = json.is(Kind::kString) || (json.size() > 1 && json.At(0).is(Kind::kString));
-  if (results.size() == 1 && is_bare) {
-    ASSIGN_OR_RETURN(targets.emplace_back(), ReadTarget(json, results[0], axes));
-    return targets;
-  }
-  if (!json.is(Kind::kList) || json.size() != results.size()) {
-    return json.Expected(absl::StrCat("a list of ", Counted(results.size(), "entry", "entries"),
-                                      ", with the placements of each result or null"));
-  }
-  for (const Json entry : json) {
-    ASSIGN_OR_RETURN(std::optional<Layout> target,
-                     ReadTarget(entry, results[targets.size()], axes));
-    targets.push_back(target);
-  }
-  return targets;
-}
-
 }  // namespace
 
 bool DescribesReshard(Json json) {
@@ -76,6 +50,7 @@ bool DescribesReshard(Json json) {
 absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Json json,
                                                     SolveOptions options) {
   if (DescribesReshard(json)) return json.Error("expected an op's description, found a reshard's");
+  if (DescribesGraph(json)) return json.Error("expected an op's description, found a graph");
   ASSIGN_OR_RETURN(const auto members, json.Members(kCallKeys));
   const auto [op, mesh_json, args, kwargs, schema, outputs, to, inplace, strategy, expect, id, note,
               source] = members;

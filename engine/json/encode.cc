@@ -138,7 +138,8 @@ void WriteMutated(const Decision& decision, int axes, JsonWriter& out) {
   out.EndObject();
 }
 
-void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out) {
+void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out,
+                          absl::FunctionRef<void(size_t)> extend_reshard) {
   const Call& call = decision.call;
   out.Key("op").String(call.op().name).Key("fallback").Bool(decision.fallback);
   WriteInputs(decision, axes, out.Key("inputs"));
@@ -153,6 +154,7 @@ void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out) {
     out.BeginObject().Key("tensor").String(TensorName(call, reshard.slot));
     out.Key("when").String(reshard.when == When::kBefore ? "before" : "after");
     WriteSteps(reshard.plan, axes, out.Key("steps"));
+    extend_reshard(&reshard - decision.reshards.data());
     out.EndObject();
   });
   WriteCost(decision.cost, out.Key("cost"));

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "engine/json/writer.h"
 #include "engine/solve/solve.h"
@@ -34,7 +35,10 @@ void WriteMutated(const Decision& decision, int axes, JsonWriter& out);
 
 // ---- These write members of an object that the caller has begun.
 
-void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out);
+// `extend_reshard` adds members to the entry of `reshards` that has this index.
+void WriteDecisionMembers(
+    const Decision& decision, int axes, JsonWriter& out,
+    absl::FunctionRef<void(size_t)> extend_reshard = [](size_t) {});
 // `program`, whose steps read as a graph's nodes do, and `results`.
 void WriteProgramMembers(const Program& program, const Call& call, JsonWriter& out);
 

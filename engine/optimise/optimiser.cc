@@ -104,7 +104,8 @@ class Optimiser {
 
   // Once true it stays true, for work that was cut short must not be taken up again.
   bool ShouldStopNow() {
-    if ((options_.should_stop && options_.should_stop()) || Elapsed() >= options_.time_limit_seconds) {
+    if ((options_.should_stop && options_.should_stop()) ||
+        Elapsed() >= options_.time_limit_seconds) {
       stopped_ = true;
     }
     return stopped_;

@@ -80,8 +80,8 @@ Picks DataParallelPicks(const Model& model, Prices& prices) {
   for (const GraphInput& input : model.graph->inputs()) {
     if (input.role != Role::kNone) continue;
     const std::vector<Layout>& layouts = model.ColumnAt({input.tensor}).layouts;
-    const auto split = std::ranges::find(layouts, active,
-                                         [](Layout layout) { return layout.AxesSplitting(0); });
+    const auto split =
+        std::ranges::find(layouts, active, [](Layout layout) { return layout.AxesSplitting(0); });
     if (split != layouts.end()) picks[input.tensor] = static_cast<int>(split - layouts.begin());
   }
   const auto rank = [&](const Menu& menu, int option, const Arrival& arrival) {

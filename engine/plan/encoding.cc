@@ -67,7 +67,8 @@ class Encoder {
     AddEdge(SourceOf(use), NodeOf(use.port), KeyOf(use, Link::kDirect), [&](int from, int to) {
       const std::optional<Cost> cost = prices_.OfUse(use, home.layouts[from], to);
       if (!cost) return kForbidden;
-      return Units(*cost) + model_.Differ(home.layouts[from], model_.ColumnAt(use.port).layouts[to]);
+      return Units(*cost) +
+             model_.Differ(home.layouts[from], model_.ColumnAt(use.port).layouts[to]);
     });
   }
 

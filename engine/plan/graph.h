@@ -21,7 +21,8 @@ enum class Role : uint8_t { kNone, kParameter, kBuffer, kLoss, kGradient, kBuffe
 struct GraphTensor {
   std::string name;
   TensorSpec spec;
-  int storage = 0;  // The first tensor that has this memory: itself, unless it is a view or a write.
+  int storage =
+      0;  // The first tensor that has this memory: itself, unless it is a view or a write.
 };
 
 struct GraphInput {

@@ -115,7 +115,8 @@ class Builder {
     const std::optional<int> viewed = ViewedSlot(call);
     for (const Write& write : viewed ? absl::Span<const Write>() : call.writes()) {
       Use& use = model_.uses[bindings[write.input].use];
-      use.restored_slot = bindings[write.output < 0 ? write.input : inputs + write.output].port.slot;
+      use.restored_slot =
+          bindings[write.output < 0 ? write.input : inputs + write.output].port.slot;
       if (write.output >= 0) item_of_[call.output(write.output).id] = use.item;
     }
     for (int slot = inputs; slot < bindings.size(); ++slot) {
@@ -187,11 +188,11 @@ void PinPlainViews(Model& model) {
     const std::vector<Layout>& taken = model.ColumnAt(use.port).distinct;
     const auto is_taken = [&](Layout layout) { return std::ranges::count(taken, layout) > 0; };
     const auto is_plain = [](const Strategy& strategy) { return strategy.rewrite == nullptr; };
-    use.is_pinned |= !model.stations[use.port.station].is_landing &&
-                     model.SpecOf(i).elements() == model.SpecOf(use.item).elements() &&
-                     std::ranges::all_of(menu.strategies, is_plain) &&
-                     std::ranges::all_of(model.ColumnAt(model.items[use.item].home).distinct,
-                                         is_taken);
+    use.is_pinned |=
+        !model.stations[use.port.station].is_landing &&
+        model.SpecOf(i).elements() == model.SpecOf(use.item).elements() &&
+        std::ranges::all_of(menu.strategies, is_plain) &&
+        std::ranges::all_of(model.ColumnAt(model.items[use.item].home).distinct, is_taken);
   }
 }
 

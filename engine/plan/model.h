@@ -68,8 +68,8 @@ struct Use {
 // How a node's slot is planned.
 struct Binding {
   Port port;
-  int use = -1;                  // Of an input.
-  int landing = -1;              // Of a result: the use that moves it at once.
+  int use = -1;      // Of an input.
+  int landing = -1;  // Of a result: the use that moves it at once.
 };
 
 struct Model {

@@ -15,8 +15,9 @@ namespace shardwise {
 namespace {
 
 absl::Status CheckOptions(const PlanOptions& options) {
-  for (const auto& [name, rate] : {std::pair("flops", options.device.flops),
-                                   std::pair("memory bandwidth", options.device.memory_bandwidth)}) {
+  for (const auto& [name, rate] :
+       {std::pair("flops", options.device.flops),
+        std::pair("memory bandwidth", options.device.memory_bandwidth)}) {
     if (!std::isfinite(rate) || rate < 1) {
       return Invalid("the device's ", name, ": expected a finite number, 1 or more, found ", rate);
     }
@@ -96,9 +97,11 @@ class Writer {
       Layout& layout = strategy.layouts.emplace_back();
       if (!call.slots()[slot]) continue;
       layout = model_.LayoutAt(port, picks_);
-      strategy.rewrite = model_.stations[port.station].menu->strategies[picks_[port.station]].rewrite;
+      strategy.rewrite =
+          model_.stations[port.station].menu->strategies[picks_[port.station]].rewrite;
       if (use >= 0) call.SetLayout(slot, HomeOf(model_.uses[use].item));
-      if (landing >= 0) solve.to[slot - inputs] = model_.LayoutAt(model_.uses[landing].port, picks_);
+      if (landing >= 0)
+        solve.to[slot - inputs] = model_.LayoutAt(model_.uses[landing].port, picks_);
     }
     ASSIGN_OR_RETURN(Decision decision,
                      Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve));
@@ -168,7 +171,8 @@ absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Grap
   ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
   Prices prices(model, options.objective);
   const std::vector<bool> all(model.uses.size(), true);
-  return Encoding::Create(model, prices, options.memory_limit, all, [] { return false; })->problem();
+  return Encoding::Create(model, prices, options.memory_limit, all, [] { return false; })
+      ->problem();
 }
 
 }  // namespace shardwise

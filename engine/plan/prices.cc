@@ -48,7 +48,8 @@ std::optional<Cost> Prices::OfUse(const Use& use, Layout home, int option) {
 
 std::optional<Cost> Prices::OfPicks(const Picks& picks) {
   Cost total;
-  for (int s = 0; s < picks.size(); ++s) total.seconds += model_.stations[s].menu->seconds[picks[s]];
+  for (int s = 0; s < picks.size(); ++s)
+    total.seconds += model_.stations[s].menu->seconds[picks[s]];
   for (const Use& use : model_.uses) {
     const Layout home = model_.LayoutAt(model_.items[use.item].home, picks);
     const std::optional<Cost> cost = OfUse(use, home, picks[use.port.station]);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -97,7 +96,8 @@ class Search {
     std::vector<int> moments(profile.size());
     std::iota(moments.begin(), moments.end(), 0);
     std::erase_if(moments, [&](int moment) { return watched_moments_[moment]; });
-    std::ranges::stable_sort(moments, std::greater<>(), [&](int moment) { return profile[moment]; });
+    std::ranges::stable_sort(moments, std::greater<>(),
+                             [&](int moment) { return profile[moment]; });
     moments.resize(std::min<size_t>(moments.size(), moments_to_watch_));
     moments_to_watch_ *= 2;
     for (const int moment : moments) watched_moments_[moment] = true;
@@ -114,7 +114,6 @@ class Search {
     const std::optional<Encoding> encoding = Encoding::Create(
         model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
     if (!encoding) return true;
-    if (getenv("DBG")) fprintf(stderr, "%.2f round nodes %zu tables %zu\n", Elapsed(), encoding->problem().nodes.size(), encoding->problem().tables.size());
     // Early solutions are rough, so one that overflows has a while to be replaced.
     const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
     std::atomic<bool> overflows = false;
@@ -130,7 +129,6 @@ class Search {
               bound_ = std::max(bound_, encoding->BoundOf(progress.lower_bound));
               if (progress.solution != nullptr) {
                 overflows = !Consider(encoding->Decode(*progress.solution));
-                if (getenv("DBG")) fprintf(stderr, "%.2f cost %.5f bound %.5f overflows %d\n", Elapsed(), encoding->BoundOf(*progress.cost), bound_, int(overflows));
               }
               Report();
             }};

@@ -65,7 +65,8 @@ class Run {
   }
 
   absl::StatusOr<Alias> AliasOf(int tensor) {
-    if (aliases_.contains(tensor)) return Alias{aliases_[tensor].root, aliases_[tensor].positions.Clone()};
+    if (aliases_.contains(tensor))
+      return Alias{aliases_[tensor].root, aliases_[tensor].positions.Clone()};
     Alias alias = {tensor, values_[tensor].Clone()};
     for (Tensor& piece : alias.positions.pieces) {
       std::iota(piece.values().begin(), piece.values().end(), 0.0);
@@ -81,7 +82,8 @@ class Run {
                           std::vector<DistributedTensor*> inputs) {
     const Call& call = executor.decision().call;
     const int base = call.inputs()[slot]->id;
-    if (graph_.WritersOf(base).empty() || Copies(executor.decision(), slot)) return absl::OkStatus();
+    if (graph_.WritersOf(base).empty() || Copies(executor.decision(), slot))
+      return absl::OkStatus();
     ASSIGN_OR_RETURN(Alias alias, AliasOf(base));
     inputs[slot] = &alias.positions;
     ASSIGN_OR_RETURN(Execution execution, executor.Run(inputs));

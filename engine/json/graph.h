@@ -1,0 +1,34 @@
+// The description of a graph. docs/planning.md has its keys.
+#ifndef SHARDWISE_ENGINE_JSON_GRAPH_H_
+#define SHARDWISE_ENGINE_JSON_GRAPH_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/json/document.h"
+#include "engine/op/domain.h"
+#include "engine/op/registry.h"
+#include "engine/plan/graph.h"
+#include "engine/plan/options.h"
+
+namespace shardwise {
+
+struct GraphDescription {
+  Graph graph;
+  std::optional<int64_t> memory_limit;
+  Device device;
+  std::vector<Domain> hints;  // Each input's `range` or `value`.
+};
+
+// Whether it has `nodes` and no `op`.
+bool DescribesGraph(Json json);
+
+// `mesh` replaces the description's, whose axes keep their links, and their names if it has none.
+absl::StatusOr<GraphDescription> ReadGraphDescription(const Registry& registry, Json json,
+                                                      const std::optional<Mesh>& mesh = {});
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_JSON_GRAPH_H_
