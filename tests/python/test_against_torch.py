@@ -3,6 +3,7 @@
 So a kernel and its rule cannot be wrong together. For a few ops, add `-k NAME`.
 """
 
+import itertools
 import json
 import math
 import subprocess
@@ -18,12 +19,15 @@ ROOT = Path(__file__).resolve().parents[2]
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # Compared by distribution.
 RANDOM = {
-    *("bernoulli", "exponential", "geometric", "log_normal", "multinomial", "native_dropout"),
-    *("normal", "normal_functional", "rand", "rand_like", "randint", "randint_like", "randn"),
-    *("randn_like", "random", "rrelu_with_noise", "rrelu_with_noise_functional", "uniform"),
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
+    *("native_dropout", "normal_functional", "rand", "rand_like", "randint", "randint_like"),
+    *("randn", "randn_like", "random", "rrelu_with_noise", "rrelu_with_noise_functional"),
+    "uniform",
 }
 # They return values and indices, and PyTorch does not say which of equal values an index names.
 ANY_OF_TIES = {"kthvalue", "median", "mode", "nanmedian", "topk"}
+# At float64 too, PyTorch's own results are only as accurate as float32.
+COARSE = {"hardsigmoid_backward", "special_airy_ai", "special_bessel_j0", "special_bessel_j1"}
 
 # PyTorch takes these arguments in no other floating dtype.
 ALWAYS_FLOAT32 = {"found_inf", "grad_scale", "inv_scale"}
@@ -31,9 +35,9 @@ ALWAYS_FLOAT32 = {"found_inf", "grad_scale", "inv_scale"}
 
 def probe(*ops):
     program = ROOT / "bazel-bin/tests/torch_probe/torch_probe"
-    run = subprocess.run([program, *ops], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    return [json.loads(line) for line in run.stdout.splitlines()]
+    with subprocess.Popen([program, *ops], stdout=subprocess.PIPE) as process:
+        yield from map(json.loads, process.stdout)
+    assert process.returncode == 0, "the probe failed"
 
 
 OPS = {entry["op"]: entry for entry in probe()}
@@ -53,7 +57,7 @@ def widened(dtype):
 
 def values_of(tensor):
     values = [float(value) for value in tensor["values"]]
-    return torch.tensor(values, dtype=torch.float64).reshape(tensor["shape"])
+    return torch.tensor(values, dtype=torch.float64).resize_(tensor["shape"])  # No view.
 
 
 def type_of(tensor):
@@ -120,9 +124,9 @@ class TorchRun:
         return results
 
 
-def check_close(ours, theirs, what):
+def check_close(ours, theirs, what, *, is_coarse=False):
     assert ours.shape == theirs.shape, what
-    tolerance = 1e-5 if theirs.dtype == torch.float32 else 1e-8
+    tolerance = 1e-5 if is_coarse or theirs.dtype == torch.float32 else 1e-8
     wide = torch.complex128 if theirs.is_complex() else torch.float64
     if not torch.allclose(ours.to(wide), theirs.to(wide), tolerance, tolerance, equal_nan=True):
         gap = (ours - theirs.to(wide)).abs().max()
@@ -197,7 +201,7 @@ def check_values(name, op, sample):
             if family(name) in RANDOM:
                 draws.setdefault(what, []).append(pair)
             else:
-                check_close(*pair, what)
+                check_close(*pair, what, is_coarse=family(name) in COARSE)
     for what, pairs in draws.items():
         check_same_distribution(pairs, what)
 
@@ -214,14 +218,23 @@ def repeatable():
     torch.default_generator.manual_seed(0)
 
 
+@pytest.fixture(scope="module")
+def samples_of(request):
+    """One probe serves all the selected ops, in the order in which they are tested."""
+    selected = [item for item in request.session.items if item.function is test_op]
+    lines = probe(*(item.callspec.params["name"] for item in selected))
+    groups = itertools.groupby(lines, lambda line: line["op"])
+    yield lambda name: next(list(samples) for op, samples in groups if op == name)
+    lines.close()
+
+
 @pytest.mark.parametrize("name", OPS)
-def test_op(name):
+def test_op(name, samples_of):
     _, packet, overload = name.split(".")
     op = getattr(getattr(torch.ops.aten, packet), overload)
     assert str(torch._C.parse_schema(OPS[name]["schema"])) == str(op._schema)
-    samples = probe(name)
-    assert samples, "it has no sample"
-    for sample in samples:
+    for sample in samples_of(name):
+        assert "error" not in sample, sample["error"]
         try:
             check_types(name, op, sample)
             check_writes_are_declared(sample)

@@ -2,8 +2,8 @@
 // PyTorch. It prints lines of JSON.
 //
 //   torch_probe        for each op: {"op", "schema", "has_rule"}
-//   torch_probe OP...  for each sample: {"call", "arguments", "inputs", "outputs", "written",
-//   "runs"}
+//   torch_probe OP...  for each sample: {"op", "call", "arguments", "inputs", "outputs", "written",
+//                      "runs"}, or {"op", "error"} if there is none or it cannot run
 //
 // An argument that is a tensor is {"slot": N}, and "written" lists slots too. A run has the tensors
 // "before" and "after" the kernel, and its "outputs", on one draw of the data.
@@ -85,12 +85,13 @@ absl::Status WriteRun(const Kernels& kernels, const Call& call, int trial, JsonW
   return absl::OkStatus();
 }
 
-absl::Status PrintSamples(const Kernels& kernels, const Op& op) {
+absl::Status PrintSamples(const Kernels& kernels, const Op& op, std::string_view name) {
   ASSIGN_OR_RETURN(const std::vector<Call> calls, SampleCalls(op));
+  if (calls.empty()) return Invalid(op.name, " has no sample");
   for (const Call& call : calls) {
     std::string line;
     JsonWriter json(line);
-    WriteCall(call, json.BeginObject());
+    WriteCall(call, json.BeginObject().Key("op").String(name));
     json.Key("runs").BeginList();
     for (int trial = 0; trial < kTrialCharacters; ++trial) {
       RETURN_IF_ERROR(WriteRun(kernels, call, trial, json));
@@ -99,6 +100,13 @@ absl::Status PrintSamples(const Kernels& kernels, const Op& op) {
     std::puts(line.c_str());
   }
   return absl::OkStatus();
+}
+
+void PrintError(std::string_view name, const absl::Status& status) {
+  std::string line;
+  JsonWriter json(line);
+  json.BeginObject().Key("op").String(name).Key("error").String(status.message()).EndObject();
+  std::puts(line.c_str());
 }
 
 void PrintOps(const Registry& registry) {
@@ -120,7 +128,10 @@ absl::Status Probe(absl::Span<char* const> names) {
   if (names.empty()) PrintOps(engine.registry());
   for (const std::string_view name : names) {
     ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, engine.registry().Find(name));
-    for (const Op* op : overloads) RETURN_IF_ERROR(PrintSamples(prover.runtime().kernels, *op));
+    for (const Op* op : overloads) {
+      const absl::Status status = PrintSamples(prover.runtime().kernels, *op, name);
+      if (!status.ok()) PrintError(name, status);
+    }
   }
   return absl::OkStatus();
 }
