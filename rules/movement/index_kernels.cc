@@ -74,6 +74,14 @@ void IndexSelect(const Call& call, Tensors& t) {
 
 // ---- Writing.
 
+// Small tensors of indices can call for any number of writes. A tensor of the values refuses to be
+// too large, where a bare loop would run for ever.
+Tensor Expanded(const Tensor& values, const Shape& shape) {
+  Tensor expanded(shape);
+  ForEachIndex(shape, [&](const IntList& i) { expanded.at(i) = values.Broadcast(i); });
+  return expanded;
+}
+
 // A copy of "self" that values are sent to.
 class Target {
  public:
@@ -147,11 +155,11 @@ void IndexUpdate(const Call& call, Tensors& t) {
 void IndexFill(const Call& call, Tensors& t) {
   const Tensor self = AtLeast1d(t.In("self"));
   const Tensor& index = t.In("index");
-  const double value = t.In("value")[0];
   const int dim = DimOfSelf(call);
+  const Tensor values = Expanded(t.In("value"), With(self.shape(), dim, index.elements()));
   Target target(call, t);
-  ForEachIndex(With(self.shape(), dim, index.elements()), [&](const IntList& i) {
-    target.Send(With(i, dim, AsPlace(index[i[dim]], self.size(dim))), value);
+  ForEachIndex(values.shape(), [&](const IntList& i) {
+    target.Send(With(i, dim, AsPlace(index[i[dim]], self.size(dim))), values.at(i));
   });
   t.Out() = target.Finish();
 }
@@ -228,14 +236,14 @@ void IndexTensor(const Call& call, Tensors& t) {
 }
 
 void IndexPut(const Call& call, Tensors& t) {
-  const Tensor& values = t.In("values");
   const Selected selected(call, t);
   if (const absl::Status fits = ExpectExpandsTo(call, "values", selected.shape()); !fits.ok()) {
     Refuse(std::string(fits.message()));
   }
+  const Tensor values = Expanded(t.In("values"), selected.shape());
   Target target(call, t);
-  ForEachIndex(selected.shape(),
-               [&](const IntList& i) { target.Send(selected.Locate(i), values.Broadcast(i)); });
+  ForEachIndex(values.shape(),
+               [&](const IntList& i) { target.Send(selected.Locate(i), values.at(i)); });
   t.Out() = target.Finish();
 }
 
