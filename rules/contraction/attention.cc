@@ -84,6 +84,7 @@ absl::Status CheckOperands(const Call& call, Backend backend) {
     RETURN_IF_ERROR(ExpectDims(call, name, 4));
     RETURN_IF_ERROR(ExpectDType(call, name, query.dtype));
   }
+  if (query.size(kFeature) == 0) return BadArgument(call, "query", "a feature or more");
   Shape shape = call.Tensor("key").shape;
   if (shape[kHead] == 0 || query.size(kHead) % shape[kHead] != 0) {
     return BadArgument(call, "key",

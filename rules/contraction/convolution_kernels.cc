@@ -47,6 +47,7 @@ void ForEachPlainTerm(const Call& call, const Shape& input, const Shape& output,
 // A transposed convolution has the terms of the plain one that leads from its output to its input.
 void ForEachTerm(const Call& call, const Shape& result, absl::FunctionRef<void(Term)> visit) {
   const Shape& operand = call.Tensor("input").shape;
+  if (operand[0] == 0) return;
   if (!call.Bool("transposed")) {
     ForEachPlainTerm(call, operand, result, visit);
     return;

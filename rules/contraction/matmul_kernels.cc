@@ -10,6 +10,7 @@ namespace {
 // `out` is one matrix. Batch dims broadcast; a vector is a row on the left and a column on the
 // right.
 void AddProduct(Tensor left, Tensor right, double scale, Tensor& out) {
+  if (left.elements() == 0 || right.elements() == 0) return;
   if (left.dims() == 1) left = left.View({1, left.size(0)});
   if (right.dims() == 1) right = right.View({right.size(0), 1});
   Shape batch;

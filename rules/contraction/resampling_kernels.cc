@@ -39,15 +39,17 @@ using TapsFn = Taps (*)(const Call& call, const Line& line, int64_t i);
 // Weighs by the count of the window's elements, as an average does.
 Taps Sliding(const Call& call, const Line& line, int64_t i) {
   const Window window = PoolWindow(call, line.dim);
+  const int64_t start = window.Position(i, 0);
+  // How many elements of the window lie before `position`.
+  const auto before = [&](int64_t position) {
+    return std::min(CeilDiv(std::max<int64_t>(position - start, 0), window.dilation), window.size);
+  };
   Taps taps;
-  int64_t padded = 0;
-  for (int64_t offset = 0; offset < window.size; ++offset) {
-    const int64_t position = window.Position(i, offset);
-    if (position >= 0 && position < line.from) taps.push_back({position});
-    if (position < line.from + window.padding) ++padded;
+  for (int64_t offset = before(0); offset < before(line.from); ++offset) {
+    taps.push_back({window.Position(i, offset)});
   }
   const bool counts_padding = call.Has("count_include_pad") && call.Bool("count_include_pad");
-  double divisor = counts_padding ? padded : taps.size();
+  double divisor = counts_padding ? before(line.from + window.padding) : taps.size();
   if (call.Has("divisor_override")) divisor = line.dim == 0 ? call.Int("divisor_override") : 1;
   for (Tap& tap : taps) tap.weight = 1 / divisor;
   return taps;
