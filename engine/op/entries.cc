@@ -4,6 +4,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/call.h"
+#include "engine/op/forms.h"
 
 namespace shardwise {
 namespace {
@@ -58,21 +59,29 @@ absl::Status Call::InferEntries() {
   Value::List arguments = NumberedArguments(*this);
   ASSIGN_OR_RETURN(const size_t count, CountEntries(*op_, arguments));
   entries_.reserve(count);
-  Request request = {.args = Value::List(arguments.size())};
+  const Schema& base = op_->base->schema;
+  Request request;
+  absl::InlinedVector<int, 8> in_base;
+  for (int position = 0; position < arguments.size(); ++position) {
+    in_base.push_back(PositionInBase(schema(), base, position));
+    while (request.args.size() <= in_base.back()) {
+      request.args.push_back(base.arguments[request.args.size()].default_value);
+    }
+  }
   for (int i = 0; i < count; ++i) {
     for (int position = 0; position < arguments.size(); ++position) {
       auto* list = arguments[position].If<Value::List>();
       if (list == nullptr || !IsPerEntry(*op_, position)) {
-        request.args[position] = arguments[position];
+        request.args[in_base[position]] = arguments[position];
       } else if (!list->empty()) {
-        request.args[position] = std::move((*list)[i]);
+        request.args[in_base[position]] = std::move((*list)[i]);
       }
     }
     absl::StatusOr<Call> entry = Bind(*op_->base, request);
     if (!entry.ok()) return Within(absl::StrCat("entry ", i), entry.status());
     entry->is_entry_ = true;
     for (int position = 0; position < arguments.size(); ++position) {
-      const SlotRange slots = entry->SlotsOfArgument(position);
+      const SlotRange slots = entry->SlotsOfArgument(in_base[position]);
       if (slots.count == 1 && !IsPerEntry(*op_, position)) {
         entry->shared_inputs_ |= uint64_t{1} << slots.first;
       }

@@ -111,6 +111,11 @@ absl::Status Derive(std::string_view text, const Op& base, DerivedForms& forms) 
 
 }  // namespace
 
+int PositionInBase(const Schema& form, const Schema& base, int position) {
+  const int named = base.Find(form.arguments[position].name);
+  return named >= 0 && base.arguments[named].is_keyword_only ? named : position;
+}
+
 absl::StatusOr<DerivedForms> DeriveForms(const Op& base) {
   DerivedForms forms;
   for (const std::string& text : base.own_def.forms) {

@@ -19,6 +19,10 @@ struct DerivedForms {
 
 absl::StatusOr<DerivedForms> DeriveForms(const Op& base);
 
+// The position, in `base`, of the argument of `form` at `position`. It is the same one, unless
+// `base` takes an argument of that name by keyword only, as a norm takes its `dtype`.
+int PositionInBase(const Schema& form, const Schema& base, int position);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_OP_FORMS_H_

@@ -4,6 +4,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/forms.h"
 #include "engine/op/value_text.h"
 
 namespace shardwise {
@@ -22,7 +23,7 @@ Request AsForm(const Op& form, const Call& sample) {
       request.args.push_back(exists ? Value(sample.output(result)) : Value());
       continue;
     }
-    Value argument = sample.Argument(position);
+    Value argument = sample.Argument(PositionInBase(form.schema, sample.schema(), position));
     if (form.schema.arguments[position].is_list && !sample.schema().arguments[position].is_list) {
       argument = Value::List(argument.is_none() ? 0 : kSampleEntries, argument);
     }

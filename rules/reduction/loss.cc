@@ -162,7 +162,7 @@ void AddCrossEntropies(OpList& ops) {
                  .infer = InferLoss({"self"}),
                  .rule = Loss,
                  .domain = Probabilities,
-                 .forms = {"binary_cross_entropy.out"},
+
                  .samples = {"f32[6,3], f32[6,3], f32[3]", "f32[5], f32[5], None, 0"}});
   ops.push_back(
       {.schema = "aten::binary_cross_entropy_backward(Tensor grad_output, Tensor self, "

@@ -12,6 +12,9 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+constexpr std::string_view kOverLists =
+    ".Scalar(Tensor[] self, Scalar ord=2, ScalarType? dtype=None) -> Tensor[]";
+
 absl::Status InferLogSumExp(Call& call) {
   const DType dtype = call.Tensor("self").dtype;
   return InferReduced(call, {IsFloating(dtype) ? dtype : DType::kFloat32});
@@ -94,7 +97,7 @@ void AddNorms(OpList& ops) {
   };
   add("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, "
       "ScalarType? dtype=None) -> Tensor",
-      {"linalg_vector_norm.out"},
+      {"linalg_vector_norm.out", absl::StrCat("_foreach_norm", kOverLists)},
       {"f32[6,4], 2, [1], True", "f32[5,3], 1", "f32[3,4], inf, [0]", "f32[3,4], -inf, [0]",
        "f32[5,4], 0, [0]", "f32[3,4], -1.5, [1], dtype=float64"});
   add("norm.Scalar(Tensor self, Scalar p=2) -> Tensor", {"norm.Scalar_out"},
@@ -102,8 +105,7 @@ void AddNorms(OpList& ops) {
   add("norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
       {"norm.out"}, {"f32[4,3], None, [0]", "f32[4,3], inf, [1], True"});
   add("norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor",
-      {"norm.ScalarOpt_dtype_out",
-       "_foreach_norm.Scalar(Tensor[] self, Scalar ord=2, ScalarType? dtype=None) -> Tensor[]"},
+      {"norm.ScalarOpt_dtype_out"},
       {"f32[4,3], 2, dtype=float32", "f32[4,3], 1, dtype=float64", "f32[3], inf, dtype=float32"});
   add("norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, "
       "ScalarType dtype) -> Tensor",
@@ -124,6 +126,7 @@ void AddStatisticOps(OpList& ops) {
                  .infer = reduction::InferPowerSum,
                  .rule = reduction::PowerSum,
                  .domain = reduction::NormDomain,
+                 .forms = {absl::StrCat("_foreach_powsum", reduction::kOverLists)},
                  .samples = {"f32[6,3]", "f32[5,4], 3, [0], True"}});
   for (const char* name : {"var", "std"}) reduction::AddSpread(ops, name, /*with_mean=*/false);
   for (const char* name : {"var_mean", "std_mean"}) reduction::AddSpread(ops, name, true);
