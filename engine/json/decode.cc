@@ -217,7 +217,7 @@ absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading
   if (!json.is(Kind::kList)) return json.Expected("a list of placements");
   absl::InlinedVector<std::string_view, kMaxAxes> placements;
   RETURN_IF_ERROR(ReadList(json, &Json::String, placements));
-  const absl::StatusOr<Layout> layout = ParseLayout(placements, axes, dims);
+  absl::StatusOr<Layout> layout = ParseLayout(placements, axes, dims);
   if (layout.ok()) return layout;
   for (const Json entry : json) {
     const absl::Status alone = ParsePlacement(entry.node().text, dims).status();

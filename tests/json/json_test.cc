@@ -27,8 +27,8 @@ Lines Read(std::string bytes) {
   return lines;
 }
 
-Json Parse(std::string text, JsonDocument& document) {
-  REQUIRE(JsonReader::ReadOne(TextInput::FromBytes(std::move(text), "f"), document).ok());
+Json Parse(const std::string& text, JsonDocument& document) {
+  REQUIRE(JsonReader::ReadOne(TextInput::FromBytes(text, "f"), document).ok());
   return document.root();
 }
 
