@@ -43,12 +43,6 @@ void ProductRule(const Product& product, Strategies& s) {
   s.Factors(product.factors).LinearInEach({product.left, product.right});
 }
 
-// For a product with `addend` added to it, `scale` times.
-void AddedProductRule(const Product& product, Operand addend, double scale, Strategies& s) {
-  s.Factors(product.factors, {addend});
-  s.LinearIn({product.left, addend}).LinearIn({product.right, addend}).MonotoneIn(addend, scale);
-}
-
 double ProductFlops(const Call& call, std::string_view left) {
   return 2.0 * call.output().elements() * call.Tensor(left).size(-1);
 }
@@ -63,8 +57,10 @@ OpDef PlainProduct(Product product, OpDef def) {
 // ---- beta * self + alpha * (left times right). The factors start with the word of `self`.
 
 void ScaledSumRule(const Call& call, const Product& product, Strategies& s) {
-  AddedProductRule(product, "self", call.Float("beta"), s);
-  if (call.Float("beta") != 0) return;
+  const double beta = call.Float("beta");
+  s.Factors(product.factors, {"self"});
+  s.LinearIn({product.left, "self"}).LinearIn({product.right, "self"}).MonotoneIn("self", beta);
+  if (beta != 0) return;
   ProductRule(product, s);
   s.IgnoresValuesOf("self");
 }
@@ -116,9 +112,17 @@ absl::Status InferLinear(Call& call) {
 }
 
 void LinearRule(const Call& call, Strategies& s) {
-  const bool is_vector = call.Tensor("weight").dims() == 1;
-  const std::string_view factors = is_vector ? "...k,k,...->..." : "...k,nk,...n->...n";
-  AddedProductRule({"input", "weight", factors}, "bias", 1, s);
+  const Shape& shape = call.output().shape;
+  const int batch_dims = call.Tensor("input").dims() - 1;
+  // ATen flattens the batch under a bias that looks like a vector, as a piece of size 1 can.
+  const bool may_flatten = batch_dims > 1 && call.Has("bias") && call.Tensor("bias").dims() > 1;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    RowBuilder row = s.Row().ShardBroadcast(dim, shape, {"bias", "result"});
+    dim < batch_dims ? row.Shard(dim, {"input"}) : row.Shard(0, {"weight"});
+    if (may_flatten) row.AtLeast("bias", 2);
+  }
+  s.Row().Shard(-1, {"input", "weight"}).Partial(Reduce::kSum, {"bias", "result"});
+  s.LinearIn({"input", "bias"}).LinearIn({"weight", "bias"}).MonotoneIn("bias");
 }
 
 // ---- Products of quantised matrices.
