@@ -53,8 +53,10 @@ class Cluster {
     const Call call =
         OrExit(runtime_.registry.Bind({std::move(op), std::move(args), std::move(kwargs)}));
     std::vector<DistributedTensor*> inputs;
-    for (const Slot& input : call.inputs())
+    inputs.reserve(call.inputs().size());
+    for (const Slot& input : call.inputs()) {
       inputs.push_back(input ? &tensors_[input->id] : nullptr);
+    }
     const Executor step =
         OrExit(Executor::Create(runtime_, OrExit(Solve(call, mesh_, options_)), mesh_));
     Execution execution = OrExit(step.Run(inputs));
@@ -63,6 +65,7 @@ class Cluster {
                   ToString(step.decision().strategy, call, mesh_).c_str());
     }
     std::vector<Value> results;
+    results.reserve(execution.outputs.size());
     for (auto& output : execution.outputs) {
       results.push_back(output ? Keep(*std::move(output)) : Value());
     }
