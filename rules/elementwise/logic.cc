@@ -41,8 +41,13 @@ void MaskedFill(const Call& call, Strategies& s) { ChoosesBetween(call, s, "self
 // ---- Refusals, dtypes and domains.
 
 absl::Status CheckClamp(const Call& call) {
-  if (call.Has("min") || call.Has("max")) return absl::OkStatus();
-  return Invalid("expected at least one of 'min' and 'max', found neither");
+  if (!call.Has("min") && !call.Has("max")) {
+    return Invalid("expected at least one of 'min' and 'max', found neither");
+  }
+  if (call.Has("min") && call.Has("max") && call.output().dtype == DType::kBool) {
+    return BadArgument(call, "self", "a dtype other than bool, as there are two bounds");
+  }
+  return absl::OkStatus();
 }
 
 DType ChosenType(const Call& call, DType /*promoted*/) {
@@ -78,7 +83,7 @@ constexpr Overload kClamp[] = {
     {"$(Tensor self, Scalar? min=None, Scalar? max=None)", "$_; $.out",
      "#[5,4], -1, 2; #[5], None, 0.5; #[5], 0; #[5], 1, -1"},
     {"$.Tensor(Tensor self, Tensor? min=None, Tensor? max=None)", kWithTensor.forms,
-     "#[5,4], #[4], #[5,1]; #[5], None, #[5]; #[5], #[]"}};
+     "#[5], None, #[5]; #[5,4], #[4], #[5,1]; #[5], #[]"}};
 
 constexpr std::string_view kListsOfBounds =
     "_foreach_$.List(Tensor[] self, Tensor[] other) -> Tensor[]; _foreach_$_.List";
@@ -140,8 +145,8 @@ constexpr PointwiseOp kLogic[] = {
     // These two are for data with NaN, which they drop and a pending maximum or minimum keeps.
     {"fmax", kBinaryNotInPlace, Keeps(kOrdered)},
     {"fmin", kBinaryNotInPlace, Keeps(kOrdered)},
-    {"clamp", kClamp, Keeps(kReals, CheckClamp), Clamp},
-    {"clip", kClamp, Keeps(kReals, CheckClamp), Clamp},
+    {"clamp", kClamp, Keeps(kOrdered, CheckClamp), Clamp},
+    {"clip", kClamp, Keeps(kOrdered, CheckClamp), Clamp},
     {"clamp_min", kClampMin, Keeps(kOrdered), Maximum},
     {"clamp_max", kClampMax, Keeps(kOrdered), Minimum},
 

@@ -64,13 +64,15 @@ absl::Status InferPointwise(Call& call, const Types& types) {
 
 bool IsNarrow(DType dtype) { return IsInteger(dtype) && dtype < DType::kInt32; }
 
-// Whether the op computes in a narrow integer type that some input, or its out buffer, does not
-// have. Values then wrap around where the dtypes of operands and result do not show it.
+// Whether the op computes in a narrow integer type, or stores into one, that not all inputs have.
+// Values then wrap around where the algebra does not expect it.
 bool WrapsUnseen(const Call& call) {
   const auto is_narrow = [](const Slot& slot) { return slot && IsNarrow(slot->dtype); };
   if (std::ranges::none_of(call.inputs(), is_narrow)) return false;
   const DType promoted = ResultType(call, OperandsOf(call));
-  return IsNarrow(promoted) && std::ranges::any_of(call.inputs(), [&](const Slot& slot) {
+  const bool wraps =
+      IsNarrow(promoted) || (!call.writes().empty() && IsNarrow(call.output().dtype));
+  return wraps && std::ranges::any_of(call.inputs(), [&](const Slot& slot) {
            return slot && slot->dtype != promoted && slot->dtype != DType::kBool;
          });
 }
