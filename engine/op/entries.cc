@@ -5,6 +5,7 @@
 #include "engine/base/text.h"
 #include "engine/op/call.h"
 #include "engine/op/forms.h"
+#include "engine/op/infer.h"
 
 namespace shardwise {
 namespace {
@@ -53,9 +54,20 @@ absl::StatusOr<size_t> CountEntries(const Op& op, const Value::List& arguments) 
   return count;
 }
 
+// In a foreach op, a tensor that all entries share stands for a number.
+absl::Status CheckShared(const Call& call) {
+  if (!call.schema().name.starts_with("_foreach_")) return absl::OkStatus();
+  for (const Parameter& argument : call.schema().arguments) {
+    if (!argument.is_tensor() || argument.is_list) continue;
+    RETURN_IF_ERROR(ExpectDims(call, argument.name, 0));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Call::InferEntries() {
+  RETURN_IF_ERROR(CheckShared(*this));
   Value::List arguments = NumberedArguments(*this);
   ASSIGN_OR_RETURN(const size_t count, CountEntries(*op_, arguments));
   entries_.reserve(count);

@@ -170,6 +170,11 @@ absl::Status CheckPow(const Call& call) {
 
 DType AsDouble(const Call& /*call*/, DType promoted) { return Promote(promoted, DType::kFloat64); }
 
+absl::Status CheckFloatPower(const Call& call) {
+  if (call.op().form != Form::kInPlace) return absl::OkStatus();
+  return ExpectDType(call, "self", call.output().dtype);
+}
+
 absl::Status CheckLerp(const Call& call) {
   const DType dtype = call.Tensor("self").dtype;
   RETURN_IF_ERROR(ExpectFloating(call, "self"));
@@ -220,7 +225,8 @@ void PolynomialDomain(const Call& /*call*/, Domains& domains) {
 constexpr std::string_view kSumSamples =
     "#[6,5], #[6,5]; #[4,1,3], #[2,3], alpha=-2; #[5], #[], alpha=0; #[5], i64[5]; #[5], 0.5";
 constexpr std::string_view kShiftedSamples = "#[5,4], 2; #[5], 0; #[], 1.5, -2";
-constexpr std::string_view kProductSamples = "#[6,5], #[6,5]; #[4,1,3], #[2,3]; #[5], -0.5";
+constexpr std::string_view kProductSamples =
+    "#[6,5], #[6,5]; #[4,1,3], #[2,3]; #[5], #[]; #[5], -0.5";
 constexpr std::string_view kScaledSamples = "#[5,4], 2; #[5], -3; #[], 0.5";
 
 constexpr std::string_view kSumOfTensors = "$.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)";
@@ -273,7 +279,7 @@ constexpr Overload WithLists(Overload overload, std::string_view list_forms) {
 
 constexpr Overload kFloatPower[] = {
     {"$.Tensor_Tensor(Tensor self, Tensor exponent)", "$_.Tensor; $.Tensor_Tensor_out",
-     "#[5,3], f32[3]; i64[5], i64[5]"},
+     "#[5,3], f32[3]; i64[5], i64[5]; f64[5], f64[5]"},
     {"$.Tensor_Scalar(Tensor self, Scalar exponent)", "$_.Scalar; $.Tensor_Scalar_out",
      "#[5,4], 2; #[5], 0; #[5], 1; #[5], 3; #[5], 0.5; #[5], -1; f64[5], -1.5"},
     {"$.Scalar(Scalar self, Tensor exponent)", "$.Scalar_out", "2, #[5,4]; 0.5, #[5]; 1, #[5]"}};
@@ -328,7 +334,7 @@ constexpr PointwiseOp kArithmetic[] = {
     {"true_divide", kTrueDivide, ToFloat(kAnyKind), Div, NonZeroDivisor},
     {"floor_divide", kFloorDivide, Keeps(kReals, CheckDivisor), RoundedDiv, NonZeroDivisor},
     {"pow", kPow, Keeps(kAnyKind, CheckPow), Pow, PowDomain},
-    {"float_power", kFloatPower, {kAnyKind, AsDouble}, Pow, PowDomain},
+    {"float_power", kFloatPower, {kAnyKind, AsDouble, CheckFloatPower}, Pow, PowDomain},
     {"lerp", kLerp, {kInexact, AsSelf, CheckLerp}, Lerp},
     {"addcmul", kAddProduct, Keeps(kNumbers), Addcmul},
     {"addcdiv", kAddProduct, Keeps(kInexact, CheckAddcdiv), Addcdiv, NonZeroDivisor},

@@ -42,7 +42,6 @@ constexpr std::string_view kCastSamples =
 
 constexpr Overload kClone[] = {
     {"$(Tensor self, *, MemoryFormat? memory_format=None)", "", kOneTensor, "_foreach_$"}};
-constexpr Overload kDetach[] = {{kUnaryView[0].signature, "$_", kOneTensor}};
 constexpr Overload kContiguous[] = {
     {"$(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)", "",
      kOneTensor}};
@@ -77,7 +76,7 @@ constexpr Types kLikeSelf = {kAnyKind, AsSelf, CheckMemoryFormat};
 constexpr PointwiseOp kCopies[] = {
     {"clone", kClone, kLikeSelf, Copies},
     {"alias", kUnaryView, kLikeSelf, Copies},
-    {"detach", kDetach, kLikeSelf, Copies},
+    {"detach", kUnaryView, kLikeSelf, Copies},
     {"contiguous", kContiguous, kLikeSelf, Copies},
     {"lift_fresh", kUnaryView, kLikeSelf, Copies},
     {"lift_fresh_copy", kFreshCopy, kLikeSelf, Copies},

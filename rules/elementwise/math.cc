@@ -73,7 +73,6 @@ void MvlgammaDomain(const Call& call, Domains& domains) {
 // ---- Overloads.
 
 constexpr Overload kOfX[] = {{"$(Tensor x)", "$.out", kOneTensor}};
-constexpr Overload kComplexView[] = {{kUnaryView[0].signature, "", "c64[5,4]"}};
 constexpr Overload kAlone[] = {{"$(Tensor self)", "", kOneTensor}};
 constexpr Overload kRoundToDecimals[] = {{"$.decimals(Tensor self, *, int decimals)",
                                           "$_.decimals; $.decimals_out",
@@ -94,7 +93,6 @@ constexpr PointwiseOp kMath[] = {
     {"deg2rad", kUnary, ToFloat(kOrdered), ScalesKeepingOrder},
     {"rad2deg", kUnary, ToFloat(kOrdered), ScalesKeepingOrder},
     {"conj_physical", kUnary, Keeps(kAnyKind), ScalesKeepingOrder},
-    {"_conj", kComplexView, Keeps(kComplexes), Scales},
     {"logit_backward", kLogitBackward, Keeps(kFloats), Scales, Probability},
 
     // Monotone everywhere.

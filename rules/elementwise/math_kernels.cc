@@ -288,6 +288,7 @@ void AddSpecialKernels(PointwiseKernels& kernels) {
 void AddMathKernels(PointwiseKernels& kernels) {
   kernels.Add({
       {"neg", [](double x) { return -x; }},
+      {"conj_physical", [](double x) { return x; }},
       {"abs", [](double x) { return std::abs(x); }},
       {"angle", [](double x) { return std::isnan(x) ? x : pi * static_cast<int>(x < 0); }},
       {"deg2rad", [](double x) { return x * (pi / 180); }},
@@ -329,7 +330,6 @@ void AddMathKernels(PointwiseKernels& kernels) {
       {"signbit", [](double x) -> double { return std::signbit(x); }},
   });
   kernels.Add({"sign", "sgn"}, Formula(Sign));
-  kernels.Add({"conj_physical", "_conj"}, Formula([](double x) { return x; }));
   kernels.AddEither(
       "round", [](const Call& call) { return call.Has("decimals"); }, RoundToDecimals,
       [](double x) { return std::nearbyint(x); });
