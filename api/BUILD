@@ -68,3 +68,40 @@ cc_library(
     name = "version",
     hdrs = ["version.h"],
 )
+
+cc_library(
+    name = "service",
+    srcs = ["service.cc"],
+    hdrs = ["service.h"],
+    deps = [
+        ":proofs",
+        "//engine/json",
+        "//engine/rulefile",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "c",
+    srcs = ["shardwise.cc"],
+    hdrs = ["shardwise.h"],
+    deps = [
+        ":service",
+        ":version",
+    ],
+    alwayslink = True,
+)
+
+# The number in its name is SHARDWISE_ABI_VERSION.
+cc_binary(
+    name = "libshardwise.so.1",
+    linkopts = [
+        "-Wl,-soname,libshardwise.so.1",
+        "-Wl,--version-script=$(location shardwise.lds)",
+    ],
+    linkshared = True,
+    deps = [
+        "shardwise.lds",
+        ":c",
+    ],
+)

@@ -34,13 +34,17 @@ Prover::Prover(const Engine& engine) : engine_(&engine) {
 }
 
 absl::Status Prover::AddKernel(std::string_view op, KernelFn kernel) {
-  if (!kernel) return Invalid("the kernel for ", Quoted(op), " is empty");
   ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, engine_->registry().Find(op));
-  if (overloads[0]->base != nullptr) {
-    return Invalid(Quoted(op), " runs the kernel of ", overloads[0]->origin().id,
+  return AddKernel(*overloads[0], std::move(kernel));
+}
+
+absl::Status Prover::AddKernel(const Op& op, KernelFn kernel) {
+  if (!kernel) return Invalid("the kernel for ", Quoted(op.name), " is empty");
+  if (op.base != nullptr) {
+    return Invalid(Quoted(op.name), " runs the kernel of ", op.origin().id,
                    "; give the kernel to that op");
   }
-  kernels_.Add(overloads[0]->id, Guarded(std::move(kernel)));
+  kernels_.Add(op.id, Guarded(std::move(kernel)));
   return absl::OkStatus();
 }
 

@@ -24,6 +24,9 @@ class Prover {
   // A name with no overload stands for the first.
   absl::Status AddKernel(std::string_view op, KernelFn kernel);
 
+  // The same for the op of a call, which need not be in the registry.
+  absl::Status AddKernel(const Op& op, KernelFn kernel);
+
   // For an Executor.
   Runtime runtime() const { return {engine_->registry(), kernels_}; }
 

@@ -36,6 +36,7 @@ cc_library(
         "//api:plans",
         "//api:proofs",
         "//api:prover",
+        "//api:service",
         "//api:version",
         "//engine/json",
         "@deps//:abseil",

@@ -4,12 +4,8 @@
 
 #include <unistd.h>
 
-#include <optional>
-#include <utility>
-
 #include "absl/status/status.h"
-#include "api/engine.h"
-#include "api/prover.h"
+#include "api/service.h"
 #include "cli/output.h"
 
 namespace shardwise::cli {
@@ -27,21 +23,19 @@ struct Streams {
 
 class Context {
  public:
-  Context(Engine engine, Streams& streams) : engine_(std::move(engine)), streams_(streams) {}
+  Context(const Service& service, Streams& streams) : service_(service), streams_(streams) {}
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
-  const Engine& engine() const { return engine_; }
-  // The first use registers the kernels.
-  const Prover& prover() { return prover_ ? *prover_ : prover_.emplace(engine_); }
+  const Engine& engine() const { return service_.engine(); }
+  const Prover& prover() const { return service_.prover(); }
 
   Output& out() { return streams_.out; }
   Output& err() { return streams_.err; }
   void Complain(const absl::Status& error) { streams_.Complain(error); }
 
  private:
-  Engine engine_;
-  std::optional<Prover> prover_;
+  const Service& service_;
   Streams& streams_;
 };
 

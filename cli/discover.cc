@@ -4,9 +4,12 @@
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "engine/base/status.h"
+#include "engine/rulefile/rule_file.h"
 
 namespace shardwise::cli {
 namespace {
+
+constexpr Flag kAsRules = {"--as-rules", "", "Print the valid strategies as a rule file"};
 
 void Print(Json description, const DiscoverAnswer& answer, Output& out) {
   const Discovery& found = answer.discovery;
@@ -28,6 +31,11 @@ void Print(Json description, const DiscoverAnswer& answer, Output& out) {
                                found.seed));
 }
 
+void PrintRuleFile(Json description, const DiscoverAnswer& answer, Output& out) {
+  if (!answer.discovery.not_checked.empty()) return Print(description, answer, out);
+  out.buffer() += RuleFileText(answer.call, answer.discovery.valid);
+}
+
 bool Holds(const DiscoverAnswer& answer) {
   return answer.discovery.not_checked.empty() && answer.discovery.unsound.empty();
 }
@@ -35,7 +43,10 @@ bool Holds(const DiscoverAnswer& answer) {
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
   const auto ask = [&](Json json) { return AnswerDiscover(context.prover(), json, seed); };
-  return AnswerEach<DiscoverAnswer>(arguments, context, ask, Print, Holds);
+  const bool as_rules = arguments.Has(kAsRules);
+  if (as_rules && arguments.Has(kJson)) return Invalid("give --json or --as-rules, not both");
+  return AnswerEach<DiscoverAnswer>(arguments, context, ask, as_rules ? PrintRuleFile : Print,
+                                    Holds);
 }
 
 }  // namespace
@@ -44,7 +55,7 @@ Command DiscoverCommand() {
   return {.name = "discover",
           .summary = "Find a call's strategies by running it, and hold its rule to them",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT..."},
-          .flags = {kJson, kMesh, kSeed},
+          .flags = {kJson, kMesh, kSeed, kAsRules},
           .examples = {"call.json", "mul --mesh 2 'f32[4,6]' -3.0"},
           .run = Run};
 }

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <memory>
 #include <new>
 #include <utility>
 #include <vector>
@@ -17,18 +18,32 @@
 namespace shardwise::cli {
 namespace {
 
+constexpr Flag kRules = {"--rules", "FILE", "Add or override the ops of a rule file",
+                         /*may_repeat=*/true};
+
+absl::Status LoadRules(const Arguments& arguments, Service& service) {
+  if (!arguments.Has(kRules)) return absl::OkStatus();
+  for (const std::string& path : arguments.Values(kRules)) {
+    ASSIGN_OR_RETURN(TextInput file, TextInput::Open(path));
+    RETURN_IF_ERROR(service.LoadRules(std::move(file)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Exit> Run(int argc, const char* const* argv, Streams& streams) {
-  const std::vector<Command> commands = {
+  std::vector<Command> commands = {
       OpsCommand(),      StrategiesCommand(), SolveCommand(), ReshardCommand(),
       ValidateCommand(), DiscoverCommand(),   TestCommand(),  PlanCommand(),
   };
+  for (Command& command : commands) command.flags.push_back(kRules);
   ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(argc, argv, commands, kVersion));
   if (invocation.command == nullptr) {
     streams.out.buffer() = invocation.text;
     return Exit::kFine;
   }
-  ASSIGN_OR_RETURN(Engine engine, Engine::Create({.cache_capacity = 0}));
-  Context context(std::move(engine), streams);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Create());
+  RETURN_IF_ERROR(LoadRules(invocation.arguments, *service));
+  Context context(*service, streams);
   return invocation.command->run(invocation.arguments, context);
 }
 

@@ -98,6 +98,14 @@ void WriteValue(const Value& value, int axes, JsonWriter& out) {
   WriteAnyValue(value, write_tensor, out);
 }
 
+void WriteUnplacedValue(const Value& value, JsonWriter& out) {
+  const auto write_tensor = [&](const TensorSpec& tensor) {
+    WriteShapeAndDType(tensor, out.BeginObject());
+    out.EndObject();
+  };
+  WriteAnyValue(value, write_tensor, out);
+}
+
 void WriteStrategy(const Strategy& strategy, const Call& call, int axes, JsonWriter& out) {
   const absl::Span<const Layout> layouts = strategy.layouts;
   WriteLayouts(call.inputs(), layouts, axes, out.BeginObject().Key("inputs"));

@@ -25,6 +25,8 @@ void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts
                   JsonWriter& out);
 // As a description has it.
 void WriteValue(const Value& value, int axes, JsonWriter& out);
+// The same, but a tensor has only its shape and dtype.
+void WriteUnplacedValue(const Value& value, JsonWriter& out);
 void WriteStrategy(const Strategy& strategy, const Call& call, int axes, JsonWriter& out);
 void WriteSteps(const ReshardPlan& plan, int axes, JsonWriter& out);
 void WriteCost(const Cost& cost, JsonWriter& out);

@@ -1,0 +1,59 @@
+// The whole engine behind one JSON interface, for the program, the C ABI and Python.
+#ifndef SHARDWISE_API_SERVICE_H_
+#define SHARDWISE_API_SERVICE_H_
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "api/engine.h"
+#include "api/prover.h"
+#include "engine/json/input.h"
+#include "engine/rulefile/callbacks.h"
+
+namespace shardwise {
+
+// The parts of an op that are code. Each may be null.
+struct OpCallbacks {
+  TextCallback outputs;
+  TextCallback rule;
+  KernelFn kernel;
+};
+
+// Const methods may run on several threads at once.
+class Service {
+ public:
+  static absl::StatusOr<std::unique_ptr<Service>> Create();
+
+  const Engine& engine() const { return engine_; }
+  // The first use registers the kernels.
+  const Prover& prover() const;
+
+  // Adds the ops of a rule file, in order, up to the first that is at fault.
+  absl::Status LoadRules(TextInput file);
+  // Adds the op of one entry of a rule file. A callback stands in for the key of its name.
+  absl::Status Define(std::string entry, const OpCallbacks& callbacks);
+
+  // The JSON answer of "strategies", "solve", "reshard", "validate" or "discover", or for "ops" the
+  // list of them. `options` is empty, or an object with any of "objective", "strict", "no_rule",
+  // "rank" and "seed". A `kernel` stands in for that of the description's op.
+  absl::StatusOr<std::string> Ask(std::string_view command, std::string description,
+                                  std::string options = {}, const KernelFn& kernel = {}) const;
+
+ private:
+  explicit Service(Engine engine) : engine_(std::move(engine)) {}
+
+  absl::Status Add(Json entry, const OpCallbacks& callbacks);
+  Prover& MutableProver();
+
+  Engine engine_;
+  mutable std::once_flag prover_made_;
+  mutable std::optional<Prover> prover_;
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_API_SERVICE_H_

@@ -1,0 +1,5 @@
+/* The shared library exports its own functions and nothing else. */
+SHARDWISE_1 {
+  global: shardwise_*;
+  local: *;
+};

@@ -1,0 +1,11 @@
+cc_library(
+    name = "rulefile",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/json",
+        "//engine/op",
+        "@deps//:abseil",
+    ],
+)

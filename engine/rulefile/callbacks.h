@@ -1,0 +1,26 @@
+// Shape inference and rules written in another language, which hears and answers in JSON.
+#ifndef SHARDWISE_ENGINE_RULEFILE_CALLBACKS_H_
+#define SHARDWISE_ENGINE_RULEFILE_CALLBACKS_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/op/call.h"
+
+namespace shardwise {
+
+// {"op", "args": {NAME: value}, "outputs"}, with tensors as {"shape", "dtype"}. There are no
+// placements, and no outputs before they are inferred.
+std::string CallText(const Call& call);
+
+// It is given CallText.
+using TextCallback = std::function<absl::StatusOr<std::string>(const std::string& call)>;
+
+// The callback answers with what a rule file has under "outputs", and under "rule".
+InferFn InferenceBy(TextCallback callback);
+RuleFn RuleBy(TextCallback callback);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_RULEFILE_CALLBACKS_H_

@@ -1,0 +1,30 @@
+// A rule as data: the keys "factors", "rows", "linear_in" and so on of docs/rule-files.md.
+#ifndef SHARDWISE_ENGINE_RULEFILE_RULE_H_
+#define SHARDWISE_ENGINE_RULEFILE_RULE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "engine/json/document.h"
+#include "engine/json/writer.h"
+#include "engine/op/program.h"
+
+namespace shardwise {
+
+struct WrittenRule {
+  RuleFn rule;
+  // What the rule implies of the shapes.
+  std::string factors;
+  bool is_pointwise = false;
+};
+
+// Refuses an operand that `schema` lacks.
+absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema);
+
+// The rule that lists these strategies of the first axis as its rows.
+void WriteRule(const Call& call, absl::Span<const Strategy> strategies, JsonWriter& out);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_RULEFILE_RULE_H_

@@ -1,0 +1,5 @@
+/* PyTorch loads another Abseil beside ours, so the module exports nothing but its entry point. */
+{
+  global: PyInit__native;
+  local: *;
+};
