@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "api/engine.h"
 #include "api/prover.h"
+#include "engine/json/document.h"
 #include "engine/json/input.h"
 #include "engine/rulefile/callbacks.h"
 

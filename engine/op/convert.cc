@@ -25,7 +25,7 @@ absl::Status Mismatch(const Value& value, std::string_view expected) {
 std::optional<int64_t> AsInt(const Value& value) {
   if (const auto* integer = value.If<int64_t>()) return *integer;
   const auto* real = value.If<double>();
-  if (real == nullptr || std::trunc(*real) != *real || std::abs(*real) > kExactIntegers) {
+  if (real == nullptr || std::trunc(*real) != *real || std::abs(*real) >= kExactIntegers) {
     return std::nullopt;
   }
   return static_cast<int64_t>(*real);
