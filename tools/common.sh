@@ -11,6 +11,14 @@ in_env() {
   PATH=$prefix/bin:$PATH "$prefix/bin/$2" "${@:3}"
 }
 
+# Runs the Python that has PyTorch. It imports shardwise from the sources, with the native module
+# that `./dev build //python/...` left.
+python_with_package() {
+  local link=$root/python/shardwise/_native.so
+  [[ -L $link ]] || ln -s ../../bazel-bin/python/shardwise/_native.so "$link"
+  PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH} in_env torch python "$@"
+}
+
 # Runs Bazel in the repository's root. Each sanitizer gets a server of its own, because a change of
 # flags would discard the analysis of the default build.
 bazel() (

@@ -16,7 +16,7 @@ bazel_tests() {
 
 python_tests() {
   echo "== Python tests" >&2
-  SHARDWISE=$program in_env torch python -m pytest --quiet --junit-xml="$reports/pytest.xml" "$@"
+  SHARDWISE=$program python_with_package -m pytest --quiet --junit-xml="$reports/pytest.xml" "$@"
 }
 
 test_everything() {

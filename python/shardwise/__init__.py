@@ -1,0 +1,31 @@
+"""Sharding rules for SPMD programs: solve them, prove them and discover them.
+
+The functions are the methods of one shared `Engine`. docs/python.md is the manual.
+"""
+
+from shardwise._engine import Engine
+from shardwise._native import VERSION as __version__
+from shardwise._native import Error
+
+__all__ = [
+    "Engine",
+    "Error",
+    "__version__",
+    "discover",
+    "load_rules",
+    "ops",
+    "reshard",
+    "solve",
+    "strategies",
+    "validate",
+]
+
+_shared = Engine()
+
+ops = _shared.ops
+strategies = _shared.strategies
+solve = _shared.solve
+reshard = _shared.reshard
+validate = _shared.validate
+discover = _shared.discover
+load_rules = _shared.load_rules

@@ -1,0 +1,1 @@
+"""shardwise in PyTorch. docs/python.md is the manual."""
