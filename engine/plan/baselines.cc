@@ -22,12 +22,13 @@ struct Arrival {
 using Rank = std::tuple<bool, bool, double, int>;
 using RankFn = absl::FunctionRef<Rank(const Menu&, int option, const Arrival&)>;
 
-Arrival ArrivalAt(const Model& model, Prices& prices, const Picks& picks, int station, int option) {
+Arrival ArrivalAt(const Model& model, Prices& prices, const Picks& picks, int station, int option,
+                  Precision precision) {
   Arrival arrival;
   for (const int index : model.stations[station].uses) {
     const Use& use = model.uses[index];
     const Layout home = model.LayoutAt(model.items[use.item].home, picks);
-    const std::optional<Cost> cost = prices.OfUse(use, home, option);
+    const std::optional<Cost> cost = prices.OfUse(use, home, option, precision);
     arrival.is_forbidden |= !cost;
     arrival.cost += cost.value_or(Cost());
     arrival.moves += model.Differ(home, model.ColumnAt(use.port).layouts[option]);
@@ -37,6 +38,9 @@ Arrival ArrivalAt(const Model& model, Prices& prices, const Picks& picks, int st
 
 // Picks for the stations after the graph's inputs. Repeated layers ask the same questions.
 void PickInTurn(const Model& model, Prices& prices, RankFn rank, Picks& picks) {
+  // On more axes, one search takes milliseconds.
+  const int axes = model.graph->mesh().axes() - Layout::CountAxes(model.idle_axes);
+  const Precision finest = axes <= kMaxExactAxes ? Precision::kExact : Precision::kAtLeast;
   std::map<std::pair<const Menu*, std::vector<uint64_t>>, int> answers;
   for (int s = static_cast<int>(model.graph->inputs().size()); s < picks.size(); ++s) {
     const Menu& menu = *model.stations[s].menu;
@@ -49,7 +53,11 @@ void PickInTurn(const Model& model, Prices& prices, RankFn rank, Picks& picks) {
     const auto [answer, is_new] = answers.try_emplace({&menu, std::move(question)});
     std::optional<Rank> best;
     for (int option = 0; is_new && option < menu.size(); ++option) {
-      const Rank candidate = rank(menu, option, ArrivalAt(model, prices, picks, s, option));
+      const auto rank_with = [&](Precision precision) {
+        return rank(menu, option, ArrivalAt(model, prices, picks, s, option, precision));
+      };
+      if (best && *best <= rank_with(Precision::kAtLeast)) continue;
+      const Rank candidate = rank_with(finest);
       if (best && *best <= candidate) continue;
       best = candidate;
       answer->second = option;

@@ -65,7 +65,8 @@ class Encoder {
   void AddUse(const Use& use) {
     const Column& home = model_.ColumnAt(model_.items[use.item].home);
     AddEdge(SourceOf(use), NodeOf(use.port), KeyOf(use, Link::kDirect), [&](int from, int to) {
-      const std::optional<Cost> cost = prices_.OfUse(use, home.layouts[from], to);
+      const std::optional<Cost> cost =
+          prices_.OfUse(use, home.layouts[from], to, Precision::kAtLeast);
       if (!cost) return kForbidden;
       return Units(*cost) +
              model_.Differ(home.layouts[from], model_.ColumnAt(use.port).layouts[to]);
@@ -89,7 +90,10 @@ class Encoder {
       const Layout layout = wanted.distinct[to / 2];
       if (!model_.Differ(home.layouts[from], layout)) return 0;
       if (to % 2 == 0) return kForbidden;
-      return is_written ? 0 : Units(prices_.OfMove(use.item, home.layouts[from], layout)) + 1;
+      return is_written ? 0
+                        : Units(prices_.OfMove(use.item, home.layouts[from], layout,
+                                               Precision::kAtLeast)) +
+                              1;
     });
     AddEdge(relay, NodeOf(use.port), {.link = Link::kFromRelay, .wanted = &wanted},
             [&](int from, int to) { return from / 2 == wanted.index[to] ? 0 : kForbidden; });

@@ -3,7 +3,8 @@
 // A node's memory may depend on its own strategy alone, but a use needs a buffer only if its two
 // ends differ. So a watched use passes through a relay: a node that picks the wanted layout and
 // whether to copy, and may decline only if the item has that layout already. The buffers of other
-// uses are left out, which makes the problem a relaxation: its bounds hold for the model.
+// uses are left out, and prices may be too low. So the problem is a relaxation, and its bounds hold
+// for the model.
 #ifndef SHARDWISE_ENGINE_PLAN_ENCODING_H_
 #define SHARDWISE_ENGINE_PLAN_ENCODING_H_
 

@@ -157,14 +157,12 @@ Sharing ShareReshards(const Model& model, const Picks& picks, Prices& prices,
   std::vector<Block>& blocks = sharing.blocks;
   std::vector<Repeat> repeats = FindRepeats(model, picks, prices, blocks);
   if (limit) KeepWhatFits(model, blocks, *limit, prices.objective(), repeats);
-  std::vector<int> first(blocks.size());
-  std::iota(first.begin(), first.end(), 0);
   for (const Repeat& repeat : repeats) {
-    Block& kept = blocks[first[repeat.block] = first[repeat.previous]];
-    kept.lifetime.end = std::max(kept.lifetime.end, blocks[repeat.block].lifetime.end);
-    blocks[repeat.block].lifetime = {};
-    sharing.first_use[blocks[repeat.block].use] = kept.use;
+    const int previous = blocks[repeat.previous].use;
+    const int first = sharing.first_use[previous];
+    sharing.first_use[blocks[repeat.block].use] = first < 0 ? previous : first;
     sharing.saved += repeat.cost;
+    blocks.push_back({blocks[repeat.block].holding, repeat.gap});
   }
   return sharing;
 }

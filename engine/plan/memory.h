@@ -26,6 +26,8 @@ std::vector<int64_t> Profile(const Model& model, const std::vector<Block>& block
                              std::optional<MemoryKind> kind = std::nullopt);
 
 struct Sharing {
+  // Those of BlocksOf, and one for each wait between two uses. Two uses at one time still count a
+  // buffer each, as they do in the search.
   std::vector<Block> blocks;
   // For each use, the first use of the buffer that it reads again, or -1.
   std::vector<int> first_use;

@@ -10,8 +10,8 @@
 namespace shardwise {
 namespace {
 
-// Two rows side by side are allowed past `most_options`, but not past this.
-constexpr int kMostOptionsOfTwoRows = 1024;
+// Two axes take every pair of rows, even past `most_options`, up to this.
+constexpr int kMostPairs = 1024;
 
 std::vector<int> ActiveAxes(const Mesh& mesh) {
   std::vector<int> axes;
@@ -78,7 +78,8 @@ int MostChanges(int rows, int axes, int most) {
   for (int changes = 1; changes < axes; ++changes) {
     with_changes *= (rows - 1.0) * (axes - changes) / changes;
     total += with_changes;
-    if (total > std::max(most, changes == 1 ? kMostOptionsOfTwoRows : 0)) return changes - 1;
+    // The first change is worth the most.
+    if (total > (changes > 1 ? most : axes == 2 ? kMostPairs : 2 * most)) return changes - 1;
   }
   return axes;
 }

@@ -57,7 +57,6 @@ class Writer {
 
   absl::StatusOr<Plan> Write() const {
     Plan plan = {.totals = *Total()};
-    RETURN_IF_ERROR(CheckCost(plan.totals.cost));
     for (const GraphInput& input : model_.graph->inputs()) {
       plan.inputs.push_back(HomeOf(input.tensor));
     }
@@ -75,6 +74,11 @@ class Writer {
     for (const int item : model_.output_items) {
       ASSIGN_OR_RETURN(plan.outputs.emplace_back(), WriteOutput(item));
     }
+    // Past the axes that searches are exact for, a node's reshards may differ from those priced.
+    plan.totals.cost = {};
+    for (const PlannedNode& node : plan.nodes) plan.totals.cost += node.decision.cost;
+    for (const PlannedOutput& output : plan.outputs) plan.totals.cost += output.reshard.cost;
+    RETURN_IF_ERROR(CheckCost(plan.totals.cost));
     WriteMemory(plan);
     return plan;
   }
@@ -170,6 +174,7 @@ absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Grap
   RETURN_IF_ERROR(CheckOptions(options));
   ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
   Prices prices(model, options.objective);
+  while (prices.estimates()) prices.Refine();
   const std::vector<bool> all(model.uses.size(), true);
   return Encoding::Create(model, prices, options.memory_limit, all, [] { return false; })
       ->problem();

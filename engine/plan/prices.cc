@@ -1,18 +1,42 @@
 #include "engine/plan/prices.h"
 
+#include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "engine/reshard/search.h"
 
 namespace shardwise {
+namespace {
+
+constexpr int kMostExactAxes = 3;
+
+// The moves that an estimate may look at: at first, and at most before prices are exact.
+constexpr Budget kFirstEffort = 1;
+constexpr Budget kMostEffort = 100'000;
+
+}  // namespace
 
 struct Prices::Memo {
-  absl::flat_hash_map<std::tuple<int, uint64_t, uint64_t>, Cost> moves;
+  using Costs = absl::flat_hash_map<std::tuple<int, uint64_t, uint64_t>, Cost>;
+
+  Memo(const Mesh& mesh, Objective objective)
+      : tariff(mesh, objective),
+        effort(Layout::CountAxes(tariff.active_axes()) > kMostExactAxes ? kFirstEffort
+                                                                        : kMostEffort) {}
+
+  Tariff tariff;
+  Budget effort;
+  Costs moves;
+  Costs estimates;
 };
 
 Prices::Prices(const Model& model, Objective objective)
-    : model_(model), objective_(objective), memo_(std::make_unique<Memo>()) {
+    : model_(model),
+      objective_(objective),
+      memo_(std::make_unique<Memo>(model.graph->mesh(), objective)) {
   absl::flat_hash_map<std::pair<Shape, int>, int> kinds;
   for (int item = 0; item < model.items.size(); ++item) {
     const TensorSpec& tensor = model.SpecOf(item);
@@ -23,8 +47,40 @@ Prices::Prices(const Model& model, Objective objective)
 
 Prices::~Prices() = default;
 
-Cost Prices::OfMove(int item, Layout from, Layout to) {
+bool Prices::estimates() const { return memo_->effort < kMostEffort; }
+
+void Prices::Refine() {
+  memo_->effort = std::min(8 * memo_->effort, kMostEffort);
+  memo_->estimates.clear();
+}
+
+// It has only the objective's part of the cost.
+Cost Prices::Estimate(int item, Layout from, Layout to) {
+  const std::tuple key(kinds_[item], from.bits(), to.bits());
+  if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
+  const auto [place, is_new] = memo_->estimates.try_emplace(key);
+  if (!is_new) return place->second;
+  const Tariff& tariff = memo_->tariff;
+  const Terrain terrain(model_.SpecOf(item), tariff);
+  const Layout start = tariff.ActivePart(from);
+  const Layout goal = tariff.ActivePart(to);
+  Path path = DirectPath(terrain, start, goal);
+  Budget budget = memo_->effort;
+  if (budget > kFirstEffort) Improve(terrain, start, goal, kNoPrice, budget, path);
+  if (path.is_cheapest()) return memo_->moves[key] = PlanOf(terrain, from, to, path).cost;
+  // A price is in bytes, or their time on the fastest axis, and its ties add less than one.
+  const double bytes = std::max(0.0, std::floor(path.bound) - 1);
+  double fastest = 0;
+  for (int axis = 0; axis < tariff.mesh().axes(); ++axis) {
+    fastest = std::max(fastest, tariff.mesh().bandwidth(axis));
+  }
+  return place->second = objective_ == Objective::kBytes ? Cost{.bytes = std::llround(bytes)}
+                                                         : Cost{.seconds = bytes / fastest};
+}
+
+Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
   if (from == to) return {};
+  if (precision == Precision::kAtLeast && estimates()) return Estimate(item, from, to);
   const auto [place, is_new] = memo_->moves.try_emplace({kinds_[item], from.bits(), to.bits()});
   if (is_new) {
     TensorSpec tensor = model_.SpecOf(item);
@@ -35,13 +91,13 @@ Cost Prices::OfMove(int item, Layout from, Layout to) {
   return place->second;
 }
 
-std::optional<Cost> Prices::OfUse(const Use& use, Layout home, int option) {
+std::optional<Cost> Prices::OfUse(const Use& use, Layout home, int option, Precision precision) {
   const Layout wanted = model_.ColumnAt(use.port).layouts[option];
   if (use.is_pinned) return model_.Differ(home, wanted) ? std::nullopt : std::optional(Cost());
-  Cost cost = OfMove(use.item, home, wanted);
+  Cost cost = OfMove(use.item, home, wanted, precision);
   if (use.restored_slot >= 0) {
     const Column& written = model_.ColumnAt({use.port.station, use.restored_slot});
-    cost += OfMove(use.item, written.layouts[option], home);
+    cost += OfMove(use.item, written.layouts[option], home, precision);
   }
   return cost;
 }

@@ -2,6 +2,7 @@
 #ifndef SHARDWISE_ENGINE_PLAN_PRICES_H_
 #define SHARDWISE_ENGINE_PLAN_PRICES_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,6 +10,12 @@
 #include "engine/plan/model.h"
 
 namespace shardwise {
+
+// On four axes or more there are too many reshards to search for in full.
+enum class Precision : uint8_t {
+  kExact,
+  kAtLeast,  // Exact where that is known or quickly found, and otherwise too low.
+};
 
 // For one thread at a time.
 class Prices {
@@ -21,15 +28,22 @@ class Prices {
   // Items of one kind cost the same to move.
   int KindOf(int item) const { return kinds_[item]; }
 
-  Cost OfMove(int item, Layout from, Layout to);
+  // Whether kAtLeast may be too low. Refine makes it look harder, and in the end exact.
+  bool estimates() const;
+  void Refine();
+
+  Cost OfMove(int item, Layout from, Layout to, Precision precision = Precision::kExact);
   // Of bringing the item from `home` to `option` of the use's station, and back if it is written.
   // Nothing, if the use is pinned and would have to move.
-  std::optional<Cost> OfUse(const Use& use, Layout home, int option);
+  std::optional<Cost> OfUse(const Use& use, Layout home, int option,
+                            Precision precision = Precision::kExact);
   // Of compute and of every use, with nothing shared. Nothing, if a pinned use would have to move.
   std::optional<Cost> OfPicks(const Picks& picks);
 
  private:
   struct Memo;
+
+  Cost Estimate(int item, Layout from, Layout to);
 
   const Model& model_;
   const Objective objective_;

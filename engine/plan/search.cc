@@ -82,6 +82,11 @@ class Search {
     return excess == 0;
   }
 
+  bool IsUnderpriced(const Picks& picks, double believed) {
+    const std::optional<Cost> cost = prices_.estimates() ? prices_.OfPicks(picks) : std::nullopt;
+    return cost && Measure(*cost, options_.objective) > believed * (1 + 1e-7);
+  }
+
   void Report() {
     is_close_ = !model_.is_small() && Fits() && best_->cost <= (1 + kGap) * bound_;
     if (!options_.on_progress) return;
@@ -114,21 +119,23 @@ class Search {
     const std::optional<Encoding> encoding = Encoding::Create(
         model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
     if (!encoding) return true;
-    // Early solutions are rough, so one that overflows has a while to be replaced.
+    // Early solutions are rough, so one that the relaxation flatters has a while to be replaced.
     const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
-    std::atomic<bool> overflows = false;
+    std::atomic<bool> is_flattered = false;
     optimise::Options search = {
         .time_limit_seconds = TimeLeft(),
         // On one thread, ties fall the same way on every run.
         .threads = model_.is_small() ? std::min(options_.threads, 1) : options_.threads,
         .seed = options_.seed,
         .relative_gap = model_.is_small() ? 0 : kGap / 2,
-        .should_stop = [&] { return ShouldStop() || (overflows && Elapsed() > give_up_at); },
+        .should_stop = [&] { return ShouldStop() || (is_flattered && Elapsed() > give_up_at); },
         .on_progress =
             [&](const optimise::Progress& progress) {
               bound_ = std::max(bound_, encoding->BoundOf(progress.lower_bound));
               if (progress.solution != nullptr) {
-                overflows = !Consider(encoding->Decode(*progress.solution));
+                const Picks picks = encoding->Decode(*progress.solution);
+                is_flattered =
+                    !Consider(picks) || IsUnderpriced(picks, encoding->BoundOf(*progress.cost));
               }
               Report();
             }};
@@ -137,7 +144,10 @@ class Search {
     const Picks picks = encoding->Decode(result.solution);
     const bool fits = Consider(picks);
     Report();
-    return fits || PeakOf(picks) <= result.peak_usage || !Watch(picks);
+    const bool watches_more = !fits && PeakOf(picks) > result.peak_usage && Watch(picks);
+    if (!IsUnderpriced(picks, encoding->BoundOf(result.cost))) return !watches_more;
+    prices_.Refine();
+    return false;
   }
 
   const Model& model_;

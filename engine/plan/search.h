@@ -2,6 +2,7 @@
 //
 // Most reshard buffers last a moment at which memory is plentiful. So it optimises with few of them
 // watched, checks each solution against all, and watches more if the best one overflows.
+// Likewise it starts from estimated prices, and refines them if the best solution rests on one.
 #ifndef SHARDWISE_ENGINE_PLAN_SEARCH_H_
 #define SHARDWISE_ENGINE_PLAN_SEARCH_H_
 

@@ -1,0 +1,201 @@
+#include "engine/plan/plan.h"
+
+#include <algorithm>
+#include <catch2/catch_approx.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "api/prover.h"
+#include "engine/json/graph.h"
+#include "engine/json/reader.h"
+#include "engine/plan/memory.h"
+#include "engine/plan/roofline.h"
+#include "engine/plan/simulate.h"
+#include "engine/solve/candidates.h"
+
+namespace shardwise {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// So slow that splitting a small tensor is worth a collective.
+constexpr Device kSlowDevice = {.flops = 1e7, .memory_bandwidth = 1e8};
+
+const Engine& TheEngine() {
+  static const Engine* const engine = new Engine(*Engine::Create());
+  return *engine;
+}
+const Registry& Ops() { return TheEngine().registry(); }
+
+Graph Parse(const std::string& text) {
+  JsonDocument document;
+  REQUIRE(JsonReader::ReadOne(TextInput::FromBytes(text), document).ok());
+  absl::StatusOr<GraphDescription> read = ReadGraphDescription(Ops(), document.root());
+  INFO(read.status());
+  REQUIRE(read.ok());
+  return std::move(read->graph);
+}
+
+// Each op reads two earlier matrices, or one.
+Graph RandomGraph(uint64_t seed, int nodes, const IntList& mesh_shape) {
+  Random random(seed);
+  const int64_t size = random.Between(4, 7);
+  Graph graph(*Mesh::Create({.shape = mesh_shape}));
+  REQUIRE(graph.AddInput("0", {.shape = {size, size}}, Layout{Placement::Shard(0)}).ok());
+  REQUIRE(graph.AddInput("1", {.shape = {size, size}}, std::nullopt, Role::kParameter).ok());
+  for (int made = 2; made < nodes + 2; ++made) {
+    const auto pick = [&] {
+      return *graph.Ref(absl::StrCat(random.Between(std::max(0, made - 3), made - 1)));
+    };
+    const std::vector<const char*> ops = {"mm", "mm", "add", "mul", "t", "tanh"};
+    const int64_t op = random.Below(ops.size());
+    Request request = {.op = ops[op], .args = {pick()}};
+    if (op < 4) request.args.emplace_back(pick());
+    REQUIRE(graph.AddNode(*Ops().Bind(request), {NamedResult{absl::StrCat(made)}}).ok());
+  }
+  REQUIRE(graph.AddOutput(absl::StrCat(nodes + 1), std::nullopt, "1", Role::kGradient).ok());
+  return graph;
+}
+
+// The least cost of the nodes from `node` on, over every strategy that the rules offer.
+double CheapestFrom(const Graph& graph, size_t node, Objective objective,
+                    std::vector<Layout>& layouts) {
+  const Mesh& mesh = graph.mesh();
+  if (node == graph.nodes().size()) {
+    TensorSpec last = graph.tensors().back().spec;
+    last.layout = layouts.back();
+    return Measure(PlanReshard(last, layouts[1], mesh, objective)->cost, objective);
+  }
+  Call call = graph.nodes()[node].call;
+  for (int slot = 0; slot < call.inputs().size(); ++slot) {
+    call.SetLayout(slot, layouts[call.inputs()[slot]->id]);
+  }
+  double least = kInfinity;
+  const auto visit = [&](const Strategy& strategy) {
+    Cost cost = Decide(call, strategy, mesh, {.objective = objective})->cost;
+    cost.seconds += *ComputeSeconds(Ops(), call, strategy, mesh, kSlowDevice);
+    layouts[call.output().id] = strategy.layouts.back();
+    if (const double own = Measure(cost, objective); own < least) {
+      least = std::min(least, own + CheapestFrom(graph, node + 1, objective, layouts));
+    }
+    return true;
+  };
+  ForEachStrategy(call, mesh, visit).IgnoreError();
+  return least;
+}
+
+TEST_CASE("A plan costs what the cheapest of all strategies does") {
+  const int seed = GENERATE(range(0, 20));
+  const Objective objective = GENERATE(Objective::kSeconds, Objective::kBytes);
+  CAPTURE(seed, objective);
+  const Graph graph = RandomGraph(seed, 4, {3});
+  double least = kInfinity;
+  for (const Placement weight : {Placement(), Placement::Shard(0), Placement::Shard(1)}) {
+    std::vector<Layout> layouts(graph.tensors().size());
+    layouts[0] = *graph.inputs()[0].layout;
+    layouts[1] = {weight};
+    least = std::min(least, CheapestFrom(graph, 0, objective, layouts));
+  }
+  const Plan plan = *PlanGraph(Ops(), graph, {.objective = objective, .device = kSlowDevice});
+  CHECK(Measure(plan.totals.cost, objective) == Catch::Approx(least).epsilon(1e-9));
+  CHECK(plan.lower_bound == Catch::Approx(least).epsilon(1e-9));
+}
+
+struct Point {
+  int64_t peak;
+  double seconds;
+};
+
+std::vector<Point> AllPlans(const Graph& graph) {
+  const PlanOptions options = {.device = kSlowDevice};
+  const Model model = *BuildModel(Ops(), graph, options);
+  Prices prices(model, options.objective);
+  std::vector<Point> points;
+  for (Picks picks(model.stations.size());;) {
+    if (const std::optional<Cost> cost = prices.OfPicks(picks)) {
+      points.push_back({std::ranges::max(Profile(model, BlocksOf(model, picks))), cost->seconds});
+    }
+    size_t s = 0;
+    while (s < picks.size() && ++picks[s] == model.stations[s].menu->size()) picks[s++] = 0;
+    if (s == picks.size()) return points;
+  }
+}
+
+TEST_CASE("Under each memory limit a plan is the cheapest that fits, or else the smallest") {
+  const int seed = GENERATE(range(0, 10));
+  const Graph graph = RandomGraph(seed, 4, {2});
+  std::vector<Point> points = AllPlans(graph);
+  std::ranges::sort(points, {}, [](Point point) { return std::pair(point.peak, point.seconds); });
+  Point best = {.peak = points[0].peak, .seconds = kInfinity};
+  for (const Point point : points) {
+    if (point.seconds >= best.seconds * (1 - 1e-6)) continue;
+    CAPTURE(seed, point.peak);
+    const Plan at = *PlanGraph(Ops(), graph, {.device = kSlowDevice, .memory_limit = point.peak});
+    CHECK(at.totals.peak_bytes <= point.peak);
+    CHECK(at.totals.cost.seconds == Catch::Approx(point.seconds));
+    const Plan below =
+        *PlanGraph(Ops(), graph, {.device = kSlowDevice, .memory_limit = point.peak - 1});
+    if (best.seconds == kInfinity) {
+      CHECK_FALSE(below.totals.fits);
+      CHECK(below.totals.peak_bytes == point.peak);
+    } else {
+      CHECK(below.totals.cost.seconds == Catch::Approx(best.seconds));
+    }
+    best = point;
+  }
+}
+
+TEST_CASE("A large graph is planned on several threads, within its limit and its bound") {
+  const Graph graph = RandomGraph(1, 200, {2, 2});
+  const Plan free = *PlanGraph(Ops(), graph, {.time_limit_seconds = 60});
+  const int64_t limit = free.totals.peak_bytes * 3 / 4;
+  std::atomic<bool> stop = false;
+  const Plan plan =
+      *PlanGraph(Ops(), graph,
+                 {.memory_limit = limit,
+                  .time_limit_seconds = kInfinity,
+                  .threads = 2,
+                  .stop = &stop,
+                  .on_progress = [&](const PlanProgress& now) { stop = now.cost.has_value(); }});
+  CHECK(plan.totals.fits);
+  CHECK(plan.totals.peak_bytes <= limit);
+  CHECK(plan.totals.cost.seconds >= free.lower_bound);
+}
+
+TEST_CASE("The simulation refutes a plan that is wrong") {
+  const Prover prover(TheEngine());
+  SECTION("A pending sum passes for the whole") {
+    const Graph graph = Parse(R"json({"mesh": [2],
+      "inputs": [{"name": "x", "shape": [4, 4], "placements": ["S(0)"]}],
+      "nodes": [{"op": "sum", "args": [{"ref": "x"}], "outputs": [{"name": "y"}]}],
+      "outputs": [{"ref": "y", "placements": ["R"]}]})json");
+    Plan plan = *PlanGraph(Ops(), graph, {.objective = Objective::kBytes});
+    REQUIRE(ValidatePlan(prover.runtime(), graph, plan)->verdict == Verdict::kOk);
+    Decision& sum = plan.nodes[0].decision;
+    sum.reshards.clear();
+    sum.strategy.layouts.back() = Layout();
+    CHECK(ValidatePlan(prover.runtime(), graph, plan)->verdict == Verdict::kFailed);
+  }
+  SECTION("A write goes to a view of a resharded copy") {
+    const Graph graph = Parse(R"json({"mesh": [2],
+      "inputs": [{"name": "x", "shape": [4, 4], "placements": ["S(0)"]}],
+      "nodes": [{"op": "t", "args": [{"ref": "x"}], "outputs": [{"name": "view"}]},
+                {"op": "mul_", "args": [{"ref": "view"}, 2]}]})json");
+    Plan plan = *PlanGraph(Ops(), graph);
+    REQUIRE(ValidatePlan(prover.runtime(), graph, plan)->verdict == Verdict::kOk);
+    for (PlannedNode& node : plan.nodes) {
+      Call call = node.decision.call;
+      if (&node != plan.nodes.data()) call.SetLayout(0, Layout());
+      node.decision = *Decide(call, {.layouts = {Layout(), Layout()}}, graph.mesh());
+    }
+    const Report report = *ValidatePlan(prover.runtime(), graph, plan);
+    REQUIRE(report.verdict == Verdict::kFailed);
+    CHECK(report.failures[0].tensor == "x");
+  }
+}
+
+}  // namespace
+}  // namespace shardwise
