@@ -59,14 +59,16 @@ std::string DidYouMean(std::string_view word, absl::Span<const std::string_view>
   for (const std::string_view name : names) {
     const size_t distance = EditDistance(lower, absl::AsciiStrToLower(name));
     const bool is_part = word.size() >= 4 && name.find(lower) != std::string_view::npos;
-    if (distance <= reach || is_part) near.emplace_back(distance, name);
+    // At one distance, a slip of a letter is likelier than a lost or added one.
+    const size_t rank = 2 * distance + (name.size() != word.size());
+    if (distance <= reach || is_part) near.emplace_back(rank, name);
   }
   if (near.empty()) return "";
   std::sort(near.begin(), near.end());
   near.erase(std::unique(near.begin(), near.end()), near.end());
   std::string text = absl::StrCat("; did you mean ", Quoted(near[0].second));
   for (size_t i = 1; i < std::min(near.size(), kMostSuggestions); ++i) {
-    if (near[i].first > near[0].first + 1) break;
+    if (near[i].first > near[0].first + 2) break;
     absl::StrAppend(&text, " or ", Quoted(near[i].second));
   }
   return absl::StrCat(text, "?");

@@ -98,7 +98,10 @@ void ForEachIndex(const Shape& shape, absl::FunctionRef<void(const IntList&)> vi
   IntList index(shape.size(), 0);
   for (int64_t left = ElementCount(shape); left > 0; --left) {
     visit(index);
-    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];) index[dim] = 0;
+    for (int dim = static_cast<int>(shape.size()) - 1; dim >= 0; --dim) {
+      if (++index[dim] < shape[dim]) break;
+      index[dim] = 0;
+    }
   }
 }
 

@@ -141,13 +141,13 @@ void Call::SetWritten(std::string_view name, bool written) {
 absl::Status Call::Infer() {
   RETURN_IF_ERROR(op_->form == Form::kEntrywise ? InferEntries() : op_->def().infer(*this));
   RETURN_IF_ERROR(misuse_);
-  std::move(further_outputs_.begin(), further_outputs_.end(), std::back_inserter(slots_));
-  further_outputs_.clear();
   RETURN_IF_ERROR(CheckOutputs());
   return FindWrites();
 }
 
 absl::Status Call::CheckOutputs() {
+  std::move(further_outputs_.begin(), further_outputs_.end(), std::back_inserter(slots_));
+  further_outputs_.clear();
   const std::vector<Parameter>& results = schema().results;
   const bool has_list = std::any_of(results.begin(), results.end(), [](const Parameter& result) {
     return result.is_list && result.is_tensor();

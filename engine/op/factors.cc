@@ -169,7 +169,7 @@ absl::StatusOr<FactorWords> ParseFactors(std::string_view text) {
 absl::Status InferFactors(Call& call, std::string_view factors, DType dtype) {
   ASSIGN_OR_RETURN(const FactorWords words, ParseFactors(factors));
   FactorSizes sizes;
-  RETURN_IF_ERROR(ForEachInputWord(call, words, [&](int position, FactorWord word) {
+  const auto include = [&](int position, FactorWord word) {
     const std::string& name = call.schema().arguments[position].name;
     const SlotRange slots = call.SlotsOfArgument(position);
     if (slots.count == 0 && call.Number(name)) return sizes.Include(call, name, {}, word);
@@ -177,7 +177,8 @@ absl::Status InferFactors(Call& call, std::string_view factors, DType dtype) {
       if (slot) RETURN_IF_ERROR(sizes.Include(call, name, *slot, word));
     }
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(ForEachInputWord(call, words, include));
   if (call.schema().results.empty()) return absl::OkStatus();
   for (const FactorWord word : words.outputs) {
     ASSIGN_OR_RETURN(Shape shape, sizes.ShapeOf(word));

@@ -14,7 +14,7 @@ namespace {
 absl::Status CheckSlot(const Call& call, int slot, Layout layout, const Mesh& mesh) {
   const Slot& tensor = call.slots()[slot];
   if (!tensor || layout == Layout()) return absl::OkStatus();
-  const absl::Status status = CheckLayout(layout, mesh.axes(), tensor->dims());
+  absl::Status status = CheckLayout(layout, mesh.axes(), tensor->dims());
   if (status.ok()) return status;
   return Within(absl::StrCat(call.op().name, ": ", Quoted(call.SlotName(slot))), status);
 }
