@@ -5,6 +5,39 @@ load("@deps//:prefix.bzl", "PREFIX")
 # clang-tidy counts the warnings that it hides, so its output is shown only on failure.
 _COMMAND = 'log=$1; shift; "$@" >"$log" 2>&1 || { cat "$log" >&2; exit 1; }'
 
+# Warnings are GCC's job.
+_FLAGS = [
+    "-w",
+    "--target=x86_64-conda-linux-gnu",
+    "--gcc-toolchain=" + PREFIX,
+    "--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % PREFIX,
+]
+
+def _precompiled_header_impl(ctx):
+    output = ctx.actions.declare_file(ctx.label.name + ".pch")
+
+    # Read from standard input and without timestamps, it is valid in every clone.
+    ctx.actions.run_shell(
+        command = 'header=$1; shift; "$@" - <"$header"',
+        arguments = [ctx.file.src.path, PREFIX + "/bin/clang-22", "-o", output.path] + _FLAGS + [
+            "-std=c++20",
+            "-isystem" + PREFIX + "/include",
+            "-fpch-instantiate-templates",
+            "-Xclang",
+            "-fno-pch-timestamp",
+            "-xc++-header",
+        ],
+        inputs = [ctx.file.src],
+        outputs = [output],
+    )
+    return [DefaultInfo(files = depset([output]))]
+
+precompiled_header = rule(
+    _precompiled_header_impl,
+    doc = "The common headers, parsed once. That cuts clang-tidy's time to a third.",
+    attrs = {"src": attr.label(allow_single_file = True)},
+)
+
 def _stem(file):
     return file.path.rpartition(".")[0]
 
@@ -16,11 +49,9 @@ def _check(ctx, target, file):
     args.add(ctx.file._config, format = "--config-file=%s")
     args.add(_stem(file), format = "--header-filter=(^|/)%s\\.h$")
     args.add("--")
-    args.add_all(["-xc"] if file.extension == "c" else ["-xc++", "-std=c++20"])
-
-    # Warnings are GCC's job.
-    args.add_all(["-w", "--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + PREFIX])
-    args.add(PREFIX, format = "--sysroot=%s/x86_64-conda-linux-gnu/sysroot")
+    cpp = ["-xc++", "-std=c++20", "-include-pch", ctx.file._precompiled]
+    args.add_all(["-xc"] if file.extension == "c" else cpp)
+    args.add_all(_FLAGS)
     args.add_all(context.defines, format_each = "-D%s")
     args.add_all(context.local_defines, format_each = "-D%s")
     args.add_all(context.includes, before_each = "-I")
@@ -29,7 +60,7 @@ def _check(ctx, target, file):
     ctx.actions.run_shell(
         command = _COMMAND,
         arguments = [args],
-        inputs = depset([file, ctx.file._config], transitive = [context.headers]),
+        inputs = depset([file, ctx.file._config, ctx.file._precompiled], transitive = [context.headers]),
         outputs = [log],
         mnemonic = "ClangTidy",
         progress_message = "Linting " + file.short_path,
@@ -55,5 +86,8 @@ def _clang_tidy_impl(target, ctx):
 clang_tidy = aspect(
     _clang_tidy_impl,
     doc = "Adds an output group `tidy/PATH` for each source file and header of a C++ target.",
-    attrs = {"_config": attr.label(default = "//:.clang-tidy", allow_single_file = True)},
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_precompiled": attr.label(default = "//tools/bazel:tidy_headers", allow_single_file = True),
+    },
 )
