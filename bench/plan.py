@@ -126,6 +126,7 @@ def race(name: str, flags: list[str], folder: Path) -> Row:
 def against_highs(folder: Path) -> None:
     races = [
         ("llama-tiny", ["--mesh", "4,1", "--memory-limit", "1MB"]),
+        ("llama-tiny", ["--memory-limit", "1MB"]),
         ("gpt2", ["--mesh", "8,1", "--memory-limit", "80GB"]),
         ("llama3-8b", ["--mesh", "64,1", "--memory-limit", "80GB"]),
     ]

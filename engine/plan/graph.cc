@@ -68,7 +68,7 @@ absl::Status Graph::AddTensor(std::string name, const TensorSpec& spec) {
   return absl::OkStatus();
 }
 
-absl::Status Graph::AddInput(std::string name, TensorSpec spec, std::optional<Layout> layout,
+absl::Status Graph::AddInput(std::string name, const TensorSpec& spec, std::optional<Layout> layout,
                              Role role) {
   if (!nodes_.empty()) return Invalid("the input ", Quoted(name), " comes after a node");
   if (name.empty()) return Invalid("an input needs a name");

@@ -59,7 +59,7 @@ class Graph {
  public:
   explicit Graph(Mesh mesh) : mesh_(std::move(mesh)) {}
 
-  absl::Status AddInput(std::string name, TensorSpec spec, std::optional<Layout> layout = {},
+  absl::Status AddInput(std::string name, const TensorSpec& spec, std::optional<Layout> layout = {},
                         Role role = Role::kNone);
   // The tensor of this name, to pass in a request.
   absl::StatusOr<TensorSpec> Ref(std::string_view name) const;

@@ -17,8 +17,8 @@ namespace {
 // The search of a large graph ends once its cost is within this share of the bound.
 constexpr double kGap = 0.002;
 
-// How many more moments each round watches, beyond those that overflowed.
-constexpr int kMomentsPerRound = 100;
+// How many moments are watched first. Each further step adds twice as many as the one before.
+constexpr int kFirstMoments = 100;
 
 struct Candidate {
   Picks picks;
@@ -104,50 +104,58 @@ class Search {
     std::ranges::stable_sort(moments, std::greater<>(),
                              [&](int moment) { return profile[moment]; });
     moments.resize(std::min<size_t>(moments.size(), moments_to_watch_));
-    moments_to_watch_ *= 2;
+    moments_to_watch_ = 2 * moments.size();
     for (const int moment : moments) watched_moments_[moment] = true;
-    const std::vector<bool> before = watched_;
     for (int i = 0; i < model_.uses.size(); ++i) {
       const Lifetime buffer = model_.uses[i].buffer;
       watched_[i] = buffer.length() > 1 || watched_moments_[buffer.start];
     }
-    return watched_ != before || !moments.empty();
+    return !moments.empty();
   }
 
-  // Optimises with the present watch. Says whether the search is over.
-  absl::StatusOr<bool> Round() {
-    const std::optional<Encoding> encoding = Encoding::Create(
-        model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
-    if (!encoding) return true;
-    // Early solutions are rough, so one that the relaxation flatters has a while to be replaced.
+  // Ends early once the best solution owes its place to the relaxation, and has had a while to be
+  // replaced. It then sets `gave_up`.
+  absl::StatusOr<optimise::Result> Optimise(const Encoding& encoding, std::atomic<bool>& gave_up) {
     const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
     std::atomic<bool> is_flattered = false;
+    const auto should_stop = [&] {
+      if (is_flattered && Elapsed() > give_up_at) gave_up = true;
+      return gave_up || ShouldStop();
+    };
+    const auto on_progress = [&](const optimise::Progress& progress) {
+      bound_ = std::max(bound_, encoding.BoundOf(progress.lower_bound));
+      if (progress.solution != nullptr) {
+        const Picks picks = encoding.Decode(*progress.solution);
+        is_flattered = !Consider(picks) || IsUnderpriced(picks, encoding.BoundOf(*progress.cost));
+      }
+      Report();
+    };
     optimise::Options search = {
         .time_limit_seconds = TimeLeft(),
         // On one thread, ties fall the same way on every run.
         .threads = model_.is_small() ? std::min(options_.threads, 1) : options_.threads,
         .seed = options_.seed,
         .relative_gap = model_.is_small() ? 0 : kGap / 2,
-        .should_stop = [&] { return ShouldStop() || (is_flattered && Elapsed() > give_up_at); },
-        .on_progress =
-            [&](const optimise::Progress& progress) {
-              bound_ = std::max(bound_, encoding->BoundOf(progress.lower_bound));
-              if (progress.solution != nullptr) {
-                const Picks picks = encoding->Decode(*progress.solution);
-                is_flattered =
-                    !Consider(picks) || IsUnderpriced(picks, encoding->BoundOf(*progress.cost));
-              }
-              Report();
-            }};
-    if (best_) search.starts.push_back(encoding->Encode(best_->picks));
-    ASSIGN_OR_RETURN(const optimise::Result result, Optimise(encoding->problem(), search));
+        .should_stop = should_stop,
+        .on_progress = on_progress};
+    if (best_) search.starts.push_back(encoding.Encode(best_->picks));
+    return optimise::Optimise(encoding.problem(), search);
+  }
+
+  // Optimises with the present watch and prices. Says whether the search is over.
+  absl::StatusOr<bool> Round() {
+    const std::optional<Encoding> encoding = Encoding::Create(
+        model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
+    if (!encoding) return true;
+    std::atomic<bool> gave_up = false;
+    ASSIGN_OR_RETURN(const optimise::Result result, Optimise(*encoding, gave_up));
     const Picks picks = encoding->Decode(result.solution);
     const bool fits = Consider(picks);
     Report();
     const bool watches_more = !fits && PeakOf(picks) > result.peak_usage && Watch(picks);
-    if (!IsUnderpriced(picks, encoding->BoundOf(result.cost))) return !watches_more;
-    prices_.Refine();
-    return false;
+    const bool is_underpriced = IsUnderpriced(picks, encoding->BoundOf(result.cost));
+    if (is_underpriced) prices_.Refine();
+    return !watches_more && !is_underpriced && !gave_up;
   }
 
   const Model& model_;
@@ -156,7 +164,7 @@ class Search {
   const std::chrono::steady_clock::time_point started_;
   std::vector<bool> watched_;
   std::vector<bool> watched_moments_;
-  size_t moments_to_watch_ = kMomentsPerRound;
+  size_t moments_to_watch_ = kFirstMoments;
   double patience_ = 2;  // Seconds.
   std::optional<Candidate> best_;
   double bound_ = 0;

@@ -179,7 +179,7 @@ class Trier {
           !status.ok()) {
         return NotChecked("the unsharded run stops at ", NodePlace(node), ": ", status.message());
       }
-      const absl::Status status =
+      absl::Status status =
           Within(NodePlace(node), sharded_.Execute(plan_.nodes[node].decision, node_seed));
       if (status.ok()) continue;
       if (IsNotChecked(status)) return status;
