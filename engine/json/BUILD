@@ -5,6 +5,7 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//engine/base",
+        "//engine/interop",
         "//engine/layout",
         "//engine/op",
         "//engine/optimise",

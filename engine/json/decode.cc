@@ -13,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/json/notation.h"
 #include "engine/layout/layout_text.h"
 
 namespace shardwise {
@@ -24,7 +25,8 @@ template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
 constexpr Keys<5> kMeshKeys = {"shape", "names", "bandwidth", "latency", "ranks"};
-constexpr Keys<5> kTensorKeys = {"shape", "dtype", "placements", "range", "value"};
+constexpr Keys<9> kTensorKeys = {"shape",        "dtype",   "placements",     "range",    "value",
+                                 "dims_mapping", "partial", "partition_spec", "unreduced"};
 constexpr Keys<3> kStrategyKeys = {"inputs", "outputs", "rewrite"};
 
 template <typename T, typename List>
@@ -226,7 +228,7 @@ absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading
   return json.Locate(layout);
 }
 
-absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placements, int axes) {
+absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype) {
   TensorSpec tensor;
   RETURN_IF_ERROR(ReadList(shape, &Json::Int, tensor.shape));
   if (dtype.is_given()) {
@@ -234,9 +236,6 @@ absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placement
     ASSIGN_OR_RETURN(tensor.dtype, dtype.Locate(ParseDType(name)));
   }
   RETURN_IF_ERROR(shape.Locate(CheckShape(tensor.shape, tensor.dtype)));
-  if (placements.is_given()) {
-    ASSIGN_OR_RETURN(tensor.layout, ReadLayout(placements, axes, tensor.dims()));
-  }
   return tensor;
 }
 
@@ -246,12 +245,18 @@ absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor
   return value.is_given() ? ReadValues(value, tensor) : Domain();
 }
 
-absl::StatusOr<TensorSpec> ReadTensor(Json json, int axes, std::vector<Domain>& hints) {
+absl::StatusOr<TensorSpec> ReadTensor(Json json, const Mesh& mesh, std::vector<Domain>& hints) {
   ASSIGN_OR_RETURN(const auto members, json.Members(kTensorKeys));
-  const auto [shape, dtype, placements, range, value] = members;
+  const auto [shape, dtype, placements, range, value, dims_mapping, partial, partition_spec,
+              unreduced] = members;
   if (!shape.exists()) return json.Missing("shape");
-  absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype, placements, axes);
-  if (!tensor.ok() || (!range.is_given() && !value.is_given())) return tensor;
+  absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype);
+  if (!tensor.ok()) return tensor;
+  ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                   ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced},
+                                 tensor->shape, mesh));
+  tensor->layout = layout.value_or(Layout());
+  if (!range.is_given() && !value.is_given()) return tensor;
   tensor->id = static_cast<int>(hints.size());
   ASSIGN_OR_RETURN(hints.emplace_back(), ReadHint(range, value, *tensor));
   return tensor;

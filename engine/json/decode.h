@@ -26,13 +26,13 @@ enum class Reading : uint8_t { kExact, kPattern };
 absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading = Reading::kExact);
 
 // From the members of a tensor's object. Only `shape` must exist.
-absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype, Json placements, int axes);
+absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype);
 
 // From the members `range` and `value` of `tensor`. With neither, any value.
 absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor);
 
 // A tensor with a `range` or a `value` adds that to `hints`, and has its index there as its id.
-absl::StatusOr<TensorSpec> ReadTensor(Json json, int axes, std::vector<Domain>& hints);
+absl::StatusOr<TensorSpec> ReadTensor(Json json, const Mesh& mesh, std::vector<Domain>& hints);
 
 // The members of an object that state a call. Only `op` must exist.
 struct CallMembers {

@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<Slot>> ReadResults(Json json) {
     ASSIGN_OR_RETURN(const auto members, entry.Members(kResultKeys));
     const auto [shape, dtype] = members;
     if (!shape.exists()) return entry.Missing("shape");
-    ASSIGN_OR_RETURN(result, ReadTensorSpec(shape, dtype, Json(), /*axes=*/0));
+    ASSIGN_OR_RETURN(result, ReadTensorSpec(shape, dtype));
   }
   return results;
 }
@@ -59,7 +59,7 @@ absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Js
   ASSIGN_OR_RETURN(Mesh mesh, ReadMesh(mesh_json));
   ASSIGN_OR_RETURN(std::vector<Slot> results, ReadResults(outputs));
   std::vector<Domain> hints;
-  const auto read_tensor = [&](Json tensor) { return ReadTensor(tensor, mesh.axes(), hints); };
+  const auto read_tensor = [&](Json tensor) { return ReadTensor(tensor, mesh, hints); };
   ASSIGN_OR_RETURN(Call call,
                    ReadCall(registry, {op, args, kwargs, schema}, read_tensor, std::move(results)));
   if (to.is_given()) {
@@ -87,7 +87,7 @@ absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json) {
   if (!to.exists()) return json.Missing("to");
   ReshardDescription reshard;
   ASSIGN_OR_RETURN(reshard.mesh, ReadMesh(mesh));
-  ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh.axes(), reshard.hints));
+  ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh, reshard.hints));
   ASSIGN_OR_RETURN(reshard.to, ReadLayout(to, reshard.mesh.axes(), reshard.tensor.dims()));
   return reshard;
 }

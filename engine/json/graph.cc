@@ -9,6 +9,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/decode.h"
+#include "engine/json/notation.h"
 
 namespace shardwise {
 namespace {
@@ -20,7 +21,9 @@ using Keys = std::array<std::string_view, N>;
 constexpr Keys<10> kGraphKeys = {"mesh",   "inputs", "nodes", "outputs", "memory_limit",
                                  "device", "expect", "id",    "note",    "source"};
 constexpr Keys<2> kDeviceKeys = {"flops", "memory_bandwidth"};
-constexpr Keys<7> kInputKeys = {"name", "shape", "dtype", "placements", "role", "range", "value"};
+constexpr Keys<11> kInputKeys = {"name",    "shape",          "dtype",    "placements",
+                                 "role",    "range",          "value",    "dims_mapping",
+                                 "partial", "partition_spec", "unreduced"};
 constexpr Keys<10> kNodeKeys = {"op", "args",    "kwargs", "schema", "outputs",
                                 "to", "inplace", "id",     "note",   "source"};
 constexpr Keys<3> kResultKeys = {"name", "shape", "dtype"};
@@ -80,15 +83,19 @@ class GraphReader {
 
   absl::Status ReadInput(Json json) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kInputKeys));
-    const auto [name, shape, dtype, placements, role, range, value] = members;
+    const auto [name, shape, dtype, placements, role, range, value, dims_mapping, partial,
+                partition_spec, unreduced] = members;
     if (!name.exists()) return json.Missing("name");
     if (!shape.exists()) return json.Missing("shape");
     ASSIGN_OR_RETURN(const std::string_view text, name.String());
-    ASSIGN_OR_RETURN(const TensorSpec spec, ReadTensorSpec(shape, dtype, placements, axes_));
+    ASSIGN_OR_RETURN(TensorSpec spec, ReadTensorSpec(shape, dtype));
+    ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                     ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced},
+                                   spec.shape, graph_.mesh()));
+    spec.layout = layout.value_or(Layout());
     ASSIGN_OR_RETURN(hints_.emplace_back(), ReadHint(range, value, spec));
     ASSIGN_OR_RETURN(const Role its_role,
                      ReadRole(role, {"parameter", "buffer"}, {Role::kParameter, Role::kBuffer}));
-    const auto layout = placements.is_given() ? std::optional(spec.layout) : std::nullopt;
     return name.Locate(graph_.AddInput(std::string(text), spec, layout, its_role));
   }
 
@@ -122,7 +129,7 @@ class GraphReader {
       ASSIGN_OR_RETURN(result.dtype, dtype.Locate(ParseDType(text)));
     }
     if (shape.is_given()) {
-      ASSIGN_OR_RETURN(declared.emplace_back(), ReadTensorSpec(shape, dtype, Json(), /*axes=*/0));
+      ASSIGN_OR_RETURN(declared.emplace_back(), ReadTensorSpec(shape, dtype));
       result.shape = declared.back()->shape;
     }
     return result;
