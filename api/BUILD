@@ -103,5 +103,14 @@ cc_binary(
     deps = [
         "shardwise.lds",
         ":c",
+        "@deps//:own_runtime",
     ],
+)
+
+# For a program that includes <shardwise.h> and links the shared library.
+cc_library(
+    name = "shared",
+    srcs = ["libshardwise.so.1"],
+    hdrs = ["shardwise.h"],
+    strip_include_prefix = ".",
 )

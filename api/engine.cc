@@ -1,5 +1,7 @@
 #include "api/engine.h"
 
+#include <exception>
+#include <string_view>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -9,6 +11,38 @@
 #include "rules/builtin.h"
 
 namespace shardwise {
+namespace {
+
+// Runs a user's code, and turns whatever it throws into an error.
+template <typename Work>
+auto Contained(std::string_view what, Work work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::exception& exception) {
+    return Invalid(what, " threw: ", exception.what());
+  } catch (...) {
+    return Invalid(what, " threw");
+  }
+}
+
+InferFn Guarded(InferFn infer) {
+  if (!infer) return nullptr;
+  return [infer = std::move(infer)](Call& call) {
+    return Contained("shape inference", [&] { return infer(call); });
+  };
+}
+
+RuleFn Guarded(RuleFn rule) {
+  if (!rule) return nullptr;
+  return [rule = std::move(rule)](const Call& call, Strategies& s) {
+    s.Fail(Contained("it", [&] {
+      rule(call, s);
+      return absl::OkStatus();
+    }));
+  };
+}
+
+}  // namespace
 
 Engine::Engine(const EngineOptions& options)
     : cache_(std::make_unique<DecisionCache>(options.cache_capacity)) {}
@@ -30,13 +64,15 @@ absl::StatusOr<Engine> Engine::Create(const EngineOptions& options) {
 
 absl::Status Engine::Register(OpDef op) {
   cache_->Clear();
+  op.infer = Guarded(std::move(op.infer));
+  op.rule = Guarded(std::move(op.rule));
   return registry_.Replace(std::move(op));
 }
 
 absl::Status Engine::SetRule(std::string_view op, RuleFn rule) {
   ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, registry_.Find(op));
   cache_->Clear();
-  return registry_.SetRule(*overloads[0], std::move(rule));
+  return registry_.SetRule(*overloads[0], Guarded(std::move(rule)));
 }
 
 absl::StatusOr<std::vector<Strategy>> Engine::Candidates(const Request& request,
@@ -56,7 +92,10 @@ absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& 
   if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
   const std::optional<int64_t> position = mesh.PositionOfRank(rank);
   if (!position) return Program();
-  return ProgramAt(registry_, decision.call, decision.strategy, mesh, mesh.CoordinateAt(*position));
+  return Contained("the rewrite", [&] {
+    return ProgramAt(registry_, decision.call, decision.strategy, mesh,
+                     mesh.CoordinateAt(*position));
+  });
 }
 
 }  // namespace shardwise

@@ -46,5 +46,8 @@ cc_library(
 cc_binary(
     name = "shardwise",
     visibility = ["//visibility:public"],
-    deps = [":program"],
+    deps = [
+        ":program",
+        "@deps//:own_runtime",
+    ],
 )

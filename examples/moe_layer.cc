@@ -14,6 +14,7 @@
 #include "api/prover.h"
 #include "engine/layout/layout_text.h"
 #include "engine/sim/executor.h"
+#include "examples/or_exit.h"
 
 namespace shardwise {
 namespace {
@@ -24,13 +25,6 @@ constexpr int64_t kInner = 8;
 constexpr int64_t kExperts = 6;
 constexpr int64_t kExpertsPerToken = 2;
 constexpr double kTolerance = 1e-9;
-
-template <typename T>
-T OrExit(absl::StatusOr<T> result) {
-  if (result.ok()) return *std::move(result);
-  std::fprintf(stderr, "%s\n", std::string(result.status().message()).c_str());
-  std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe): there is one thread.
-}
 
 // Runs ops one after another on a simulated mesh. A tensor's id says where its pieces are kept.
 class Cluster {

@@ -9,5 +9,6 @@ cc_binary(
         "//api:service",
         "//api:version",
         "@deps//:nanobind",
+        "@deps//:own_runtime",
     ],
 )

@@ -19,11 +19,11 @@ python_with_package() {
   PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH} in_env torch python "$@"
 }
 
-# Runs Bazel in the repository's root. Each sanitizer gets a server of its own, because a change of
-# flags would discard the analysis of the default build.
+# Runs Bazel in the repository's root, or in $bazel_workspace. Each sanitizer gets a server of its
+# own, because a change of flags would discard the analysis of the default build.
 bazel() (
-  cd "$root"
-  prefix=$(tools/env/prefix.sh build) || exit
+  cd "${bazel_workspace:-$root}"
+  prefix=$("$root/tools/env/prefix.sh" build) || exit
   # Bazel unpacks helper programs here, and they find their libraries by a relative path.
   outputs=$prefix/share/bazel
   startup=(--output_user_root="$outputs" --server_javabase="$prefix/lib/jvm")

@@ -43,6 +43,24 @@ cc_library(
     deps = [":environment"],
 )
 
+config_setting(
+    name = "optimised",
+    values = {"compilation_mode": "opt"},
+)
+
+# A hidden copy of the C++ runtime, for what is shipped: the machine's libstdc++, or the one that a
+# process has loaded already, may be older than our compiler. Sanitizers need the shared one.
+cc_library(
+    name = "own_runtime",
+    linkopts = select({
+        ":optimised": [
+            "-l:libstdc++.a",
+            "-Wl,--exclude-libs,libstdc++.a",
+        ],
+        "//conditions:default": [],
+    }),
+)
+
 cc_library(
     name = "json",
     hdrs = glob(["include/nlohmann/**"]),
@@ -94,6 +112,8 @@ cc_library(
         "-fno-strict-aliasing",
         "-w",
     ],
+    # The stable ABI of CPython 3.12, as the wheel's tag says.
+    defines = ["Py_LIMITED_API=0x030C0000"],
     includes = [
         "nanobind/ext/robin_map/include",
         "nanobind/include",

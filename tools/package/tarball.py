@@ -1,0 +1,79 @@
+"""The tarball: the program, and the libraries with their headers."""
+
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+from tools.package import elf
+from tools.package.project import BUILT, ENVIRONMENT, LICENSES, RELEASE, ROOT, VERSION, copy
+
+SHARED = "libshardwise.so.1"
+ARCHIVES = ["shardwise_engine", "shardwise_prover"]
+TARGETS = ["//cli:shardwise", f"//api:{SHARED}", *(f"//tools/package:{name}" for name in ARCHIVES)]
+
+# As docs/embedding.md lists them. What they include comes along.
+PUBLIC_HEADERS = [
+    "api/engine.h",
+    "api/prover.h",
+    "api/version.h",
+    "engine/interop/interop.h",
+    "engine/layout/layout_text.h",
+    "engine/op/domain.h",
+    "engine/op/infer.h",
+    "engine/sim/collectives.h",
+    "engine/sim/executor.h",
+]
+
+
+def stage_header(name: str, include: Path) -> None:
+    if name.startswith("absl/") or (include / name).exists():
+        return
+    text = copy(ROOT / name, include / name).read_text()
+    for included in re.findall(r'^#include "(.*)"', text, re.MULTILINE):
+        stage_header(included, include)
+
+
+def stage_headers(include: Path) -> None:
+    # Apart from the rest, so that a user of the C ABI does not see our Abseil.
+    copy(ROOT / "api/shardwise.h", include / "shardwise.h")
+    for name in PUBLIC_HEADERS:
+        stage_header(name, include / "shardwise")
+    shutil.copytree(ENVIRONMENT / "include/absl", include / "shardwise/absl")
+
+
+def stage_binaries(stage: Path) -> None:
+    libraries = stage / "lib/shardwise"
+    elf.bundle(BUILT / "cli/shardwise", stage / "bin/shardwise", libraries)
+    elf.bundle(BUILT / "api" / SHARED, stage / "lib" / SHARED, libraries)
+    (stage / "lib/libshardwise.so").symlink_to(SHARED)
+    for name in ARCHIVES:
+        copy(BUILT / f"tools/package/lib{name}.a", stage / f"lib/lib{name}.a").chmod(0o644)
+    # The archives need a libstdc++ as new as their compiler. Only their users load this one.
+    runtime = libraries / "runtime"
+    elf.copy_stripped(ENVIRONMENT / "lib/libstdc++.so.6", runtime / "libstdc++.so.6", runtime)
+
+
+def stage_build_files(lib: Path) -> None:
+    """Fills in the files for CMake and pkg-config, which templates/ holds in their places."""
+    abseil = " ".join(f"-l:{file.name}" for file in sorted(lib.glob("shardwise/libabsl_*")))
+    templates = ROOT / "tools/package/templates"
+    for template in templates.rglob("*.in"):
+        target = copy(template, lib / template.relative_to(templates).with_suffix(""))
+        text = target.read_text()
+        target.write_text(text.replace("@VERSION@", VERSION).replace("@ABSEIL@", abseil))
+
+
+def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(uid=0, gid=0, uname="", gname="")
+
+
+def write_tarball(stage: Path, output: Path) -> Path:
+    stage_binaries(stage)
+    stage_headers(stage / "include")
+    stage_build_files(stage / "lib")
+    shutil.copytree(LICENSES, stage / "share/licenses/shardwise")
+    tarball = output / f"{RELEASE}-linux-x86_64.tar.gz"
+    with tarfile.open(tarball, "w:gz", compresslevel=6) as archive:
+        archive.add(stage, RELEASE, filter=without_owner)
+    return tarball
