@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "api/proofs.h"
@@ -13,36 +14,55 @@
 namespace shardwise {
 namespace {
 
-constexpr std::array<std::string_view, 6> kCommands = {"ops",     "strategies", "solve",
-                                                       "reshard", "validate",   "discover"};
-constexpr std::array<std::string_view, 5> kOptionKeys = {"objective", "strict", "no_rule", "rank",
-                                                         "seed"};
+constexpr std::array<std::string_view, 7> kCommands = {"ops",      "strategies", "solve", "reshard",
+                                                       "validate", "discover",   "plan"};
+constexpr std::array<std::string_view, 9> kOptionKeys = {
+    "objective",    "strict",          "no_rule",    "rank",   "seed",
+    "memory_limit", "optimizer_state", "time_limit", "threads"};
 
 struct AskOptions {
   SolveOptions solve;
-  std::optional<int64_t> rank;
-  uint64_t seed = 0;
+  PlanSettings plan;  // Its rank and seed serve every command.
 };
 
+// Leaves `number` as it is if `json` is not given.
+template <typename Number>
+absl::Status ReadAmount(Json json, Number& number) {
+  if (!json.is_given()) return absl::OkStatus();
+  if constexpr (std::is_floating_point_v<Number>) {
+    ASSIGN_OR_RETURN(number, json.Float());
+  } else {
+    ASSIGN_OR_RETURN(number, json.Int());
+  }
+  return *json.Float() >= 0 ? absl::OkStatus() : json.Expected("a number that is not negative");
+}
+
 absl::StatusOr<AskOptions> ReadOptions(std::string text) {
-  AskOptions options;
-  if (text.empty()) return options;
+  constexpr int64_t kMostThreads = 1024;
+  AskOptions asked;
+  if (text.empty()) return asked;
   JsonDocument document;
   RETURN_IF_ERROR(JsonReader::ReadOne(TextInput::FromBytes(std::move(text)), document));
   ASSIGN_OR_RETURN(const auto members, document.root().Members(kOptionKeys));
-  const auto [objective, strict, no_rule, rank, seed] = members;
+  const auto [objective, strict, no_rule, rank, seed, memory, state, seconds, threads] = members;
+  PlanOptions& search = asked.plan.options;
   ASSIGN_OR_RETURN(const int unit,
                    objective.is_given() ? objective.OneOf({"seconds", "bytes"}) : 0);
-  options.solve.objective = unit == 0 ? Objective::kSeconds : Objective::kBytes;
-  ASSIGN_OR_RETURN(options.solve.strict, strict.is_given() ? strict.Bool() : false);
-  ASSIGN_OR_RETURN(options.solve.no_rule, no_rule.is_given() ? no_rule.Bool() : false);
-  ASSIGN_OR_RETURN(const int64_t first_seed, seed.is_given() ? seed.Int() : 0);
-  if (first_seed < 0) return seed.Expected("a seed that is not negative");
-  options.seed = first_seed;
-  if (rank.is_given()) {
-    ASSIGN_OR_RETURN(options.rank, rank.Int());
-  }
-  return options;
+  search.objective = asked.solve.objective = unit == 0 ? Objective::kSeconds : Objective::kBytes;
+  ASSIGN_OR_RETURN(asked.solve.strict, strict.is_given() ? strict.Bool() : false);
+  ASSIGN_OR_RETURN(asked.solve.no_rule, no_rule.is_given() ? no_rule.Bool() : false);
+  asked.plan.strict = asked.solve.strict;
+  RETURN_IF_ERROR(ReadAmount(rank, asked.plan.rank));
+  RETURN_IF_ERROR(ReadAmount(seed, search.seed));
+  RETURN_IF_ERROR(ReadAmount(memory, search.memory_limit));
+  RETURN_IF_ERROR(ReadAmount(state, search.optimizer_state));
+  RETURN_IF_ERROR(ReadAmount(seconds, search.time_limit_seconds));
+  int64_t count = 1;
+  RETURN_IF_ERROR(ReadAmount(threads, count));
+  if (count < 1 || count > kMostThreads)
+    return threads.Expected(absl::StrCat("1 to ", kMostThreads));
+  search.threads = static_cast<int>(count);
+  return asked;
 }
 
 template <typename Answer>
@@ -65,9 +85,11 @@ std::string OpsText(const Registry& registry) {
 
 absl::StatusOr<std::string> Prove(const Prover& prover, std::string_view command, Json description,
                                   const AskOptions& options) {
-  if (command == "discover")
-    return TextOf(description, AnswerDiscover(prover, description, options.seed));
-  return TextOf(description, AnswerValidate(prover, description, options.solve, options.seed));
+  const uint64_t seed = options.plan.options.seed;
+  if (command == "discover") return TextOf(description, AnswerDiscover(prover, description, seed));
+  return TextOf(description, DescribesGraph(description)
+                                 ? AnswerValidateGraph(prover, description, options.plan)
+                                 : AnswerValidate(prover, description, options.solve, seed));
 }
 
 std::string UniqueName(const Schema& schema) {
@@ -161,7 +183,9 @@ absl::StatusOr<std::string> Service::Ask(std::string_view command, std::string d
   RETURN_IF_ERROR(JsonReader::ReadOne(TextInput::FromBytes(std::move(description)), document));
   const Json json = document.root();
   if (command == "strategies") return TextOf(json, AnswerStrategies(engine_, json));
-  if (command == "solve") return TextOf(json, AnswerSolve(engine_, json, asked.solve, asked.rank));
+  if (command == "solve")
+    return TextOf(json, AnswerSolve(engine_, json, asked.solve, asked.plan.rank));
+  if (command == "plan") return TextOf(json, AnswerPlan(engine_, json, asked.plan));
   if (command == "reshard") return TextOf(json, AnswerReshard(json, asked.solve.objective));
   if (!kernel) return Prove(prover(), command, json, asked);
   ASSIGN_OR_RETURN(const CallDescription read, ReadCallDescription(engine_.registry(), json));

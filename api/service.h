@@ -38,9 +38,8 @@ class Service {
   // Adds the op of one entry of a rule file. A callback stands in for the key of its name.
   absl::Status Define(std::string entry, const OpCallbacks& callbacks);
 
-  // The JSON answer of "strategies", "solve", "reshard", "validate" or "discover", or for "ops" the
-  // list of them. `options` is empty, or an object with any of "objective", "strict", "no_rule",
-  // "rank" and "seed". A `kernel` stands in for that of the description's op.
+  // The JSON answer to a command, as shardwise_ask in shardwise.h gives it. A `kernel` stands in
+  // for that of the description's op.
   absl::StatusOr<std::string> Ask(std::string_view command, std::string description,
                                   std::string options = {}, const KernelFn& kernel = {}) const;
 

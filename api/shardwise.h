@@ -36,10 +36,10 @@ void shardwise_free(char* message);
 shardwise_status shardwise_create(int abi_version, shardwise_engine** engine, char** message);
 void shardwise_destroy(shardwise_engine* engine);
 
-/* `command` is "strategies", "solve", "reshard", "validate", "discover", or "ops", which needs no
- * description. `options` is NULL, or an object with any of "objective", "strict", "no_rule", "rank"
- * and "seed". The message is the answer, or else the error as plain text. A check that fails is an
- * answer too. */
+/* `command` is "strategies", "solve", "reshard", "validate", "discover", "plan", or "ops", which
+ * needs no description. `options` is NULL, or an object with any of "objective", "strict",
+ * "no_rule", "rank", "seed", "memory_limit", "optimizer_state", "time_limit" and "threads". The
+ * message is the answer, or else the error as plain text. A check that fails is an answer too. */
 shardwise_status shardwise_ask(const shardwise_engine* engine, const char* command,
                                const char* description, const char* options, char** message);
 

@@ -14,6 +14,7 @@ __all__ = [
     "discover",
     "load_rules",
     "ops",
+    "plan",
     "reshard",
     "solve",
     "strategies",
@@ -28,4 +29,5 @@ solve = _shared.solve
 reshard = _shared.reshard
 validate = _shared.validate
 discover = _shared.discover
+plan = _shared.plan
 load_rules = _shared.load_rules

@@ -67,6 +67,29 @@ class Engine:
         """Finds a call's strategies by running it, and holds its rule to them."""
         return dict(self._ask("discover", description, {"seed": seed}))
 
+    def plan(
+        self,
+        graph: Description,
+        *,
+        objective: Objective = "seconds",
+        memory_limit: float | None = None,
+        optimizer_state: float = 0,
+        time_limit: float = 10,
+        threads: int = 1,
+        seed: int = 0,
+        strict: bool = False,
+        rank: int | None = None,
+    ) -> Answer:
+        """Chooses a graph's strategies together. See docs/planning.md, and look at `fits`."""
+        limits = {"memory_limit": memory_limit, "optimizer_state": optimizer_state}
+        search = {
+            "objective": objective,
+            "time_limit": time_limit,
+            "threads": threads,
+            "seed": seed,
+        }
+        return dict(self._ask("plan", graph, {**limits, **search, "strict": strict, "rank": rank}))
+
     def load_rules(self, path: str | os.PathLike[str]) -> None:
         """Adds the ops of a rule file, up to the first that is at fault."""
         try:

@@ -69,7 +69,9 @@ def make_spec(
     # The constructor checks each field as it is set, which takes longer than the engine's search.
     spec = object.__new__(kind)
     vars(spec).update(
-        vars(_bare_spec(placements)), mesh=mesh, tensor_meta=TensorMeta(torch.Size(shape), stride, dtype)
+        vars(_bare_spec(placements)),
+        mesh=mesh,
+        tensor_meta=TensorMeta(torch.Size(shape), stride, dtype),
     )
     return spec
 
@@ -166,7 +168,9 @@ class Takeover:
         clear_cache()
 
     def keys_every_scalar(self, op: Op) -> bool:
-        return op in self._wide_keys and _PROPAGATOR.op_to_schema_info.get(op) is self._wide_keys[op]
+        return (
+            op in self._wide_keys and _PROPAGATOR.op_to_schema_info.get(op) is self._wide_keys[op]
+        )
 
     def key_every_scalar(self, op: Op) -> None:
         """Puts every argument in the cache keys of later calls, but for a number that is given for
