@@ -47,8 +47,8 @@ shardwise_status shardwise_ask(const shardwise_engine* engine, const char* comma
 shardwise_status shardwise_load_rules(shardwise_engine* engine, const char* rules, char** message);
 
 /* ---- Ops defined by callbacks. Each is given the call, as
- * {"op", "args": {NAME: value}, "outputs"} with tensors as {"shape", "dtype"}. It returns 0, or
- * else fails the call, with its reply as the reason. */
+ * {"op", "schema", "args": {NAME: value}, "outputs"} with tensors as {"shape", "dtype"}. It returns
+ * 0, or else fails the call, with its reply as the reason. */
 
 typedef struct shardwise_reply shardwise_reply;
 

@@ -5,6 +5,7 @@
 #include "engine/base/status.h"
 #include "engine/json/encode.h"
 #include "engine/json/reader.h"
+#include "engine/op/infer.h"
 #include "engine/op/strategies.h"
 #include "engine/rulefile/results.h"
 #include "engine/rulefile/rule.h"
@@ -29,12 +30,20 @@ absl::Status RunRule(const TextCallback& callback, const Call& call, Strategies&
   return absl::OkStatus();
 }
 
+absl::StatusOr<InferFn> ReadInference(Json answer, const Schema& schema) {
+  if (!answer.is(Json::Kind::kObject)) return ReadResults(answer, schema);
+  ASSIGN_OR_RETURN(const WrittenRule written, ReadRule(answer, schema));
+  const InferFn implied = InferenceFor(written, nullptr);
+  return implied ? implied : InferFn(InferDeclared);
+}
+
 }  // namespace
 
 std::string CallText(const Call& call) {
   std::string text;
   JsonWriter out(text);
-  out.BeginObject().Key("op").String(FullName(call.op())).Key("args").BeginObject();
+  out.BeginObject().Key("op").String(FullName(call.op()));
+  out.Key("schema").String(ToString(call.op().origin().schema)).Key("args").BeginObject();
   for (int position = 0; position < call.schema().arguments.size(); ++position) {
     WriteUnplacedValue(call.Argument(position), out.Key(call.schema().arguments[position].name));
   }
@@ -49,7 +58,7 @@ InferFn InferenceBy(TextCallback callback) {
   return [callback = std::move(callback)](Call& call) -> absl::Status {
     JsonDocument document;
     ASSIGN_OR_RETURN(const Json answer, Consult(callback, call, "outputs", document));
-    ASSIGN_OR_RETURN(const InferFn infer, ReadResults(answer, call.schema()));
+    ASSIGN_OR_RETURN(const InferFn infer, ReadInference(answer, call.schema()));
     return infer(call);
   };
 }

@@ -10,14 +10,15 @@
 
 namespace shardwise {
 
-// {"op", "args": {NAME: value}, "outputs"}, with tensors as {"shape", "dtype"}. There are no
-// placements, and no outputs before they are inferred.
+// {"op", "schema", "args": {NAME: value}, "outputs"}, with tensors as {"shape", "dtype"}. There are
+// no placements, and no outputs before they are inferred. A derived form has its op's schema.
 std::string CallText(const Call& call);
 
 // It is given CallText.
 using TextCallback = std::function<absl::StatusOr<std::string>(const std::string& call)>;
 
-// The callback answers with what a rule file has under "outputs", and under "rule".
+// The callback answers with what a rule file has under "outputs", and under "rule". For the
+// first it may give a rule instead, whose factors then imply the results.
 InferFn InferenceBy(TextCallback callback);
 RuleFn RuleBy(TextCallback callback);
 

@@ -148,10 +148,26 @@ class RuleReader {
          may_be_result ? schema_.results : absl::Span<const Parameter>()) {
       names.insert(names.end(), {"result", result.name});
     }
-    if (!named.name.empty() && std::find(names.begin(), names.end(), named.name) != names.end())
-      return named;
-    return Invalid(schema_.name, " has no ", may_be_result ? "tensor" : "input", " named ",
-                   Quoted(named.name), DidYouMean(named.name, names));
+    if (named.name.empty() || std::find(names.begin(), names.end(), named.name) == names.end()) {
+      return Invalid(schema_.name, " has no ", may_be_result ? "tensor" : "input", " named ",
+                     Quoted(named.name), DidYouMean(named.name, names));
+    }
+    RETURN_IF_ERROR(CheckIndex(named));
+    return named;
+  }
+
+  // The length of a list waits for the call.
+  absl::Status CheckIndex(const Named& named) const {
+    if (named.index < 0) return absl::OkStatus();
+    if (const int position = schema_.Find(named.name); position >= 0) {
+      if (schema_.arguments[position].is_list) return absl::OkStatus();
+      return Invalid(Quoted(named.name), " is not a list");
+    }
+    const std::vector<Parameter>& results = schema_.results;
+    if (named.index < results.size() || std::ranges::any_of(results, &Parameter::is_list)) {
+      return absl::OkStatus();
+    }
+    return Invalid(schema_.name, " has ", Counted(results.size(), "result"), ", counted from 0");
   }
 
   // A name, a list of them, or nothing.
@@ -204,6 +220,12 @@ class RuleReader {
   std::vector<Clause> clauses_;
 };
 
+// The `out` of add.out, which the rule of add does not name.
+bool IsOutArgument(const Call& call, int slot) {
+  return slot < call.inputs().size() && call.op().form == Form::kOut &&
+         call.op().origin().schema.Find(call.SlotName(slot)) < 0;
+}
+
 // How a row names the slot. An argument hides a result of the same name.
 std::string RowKey(const Call& call, int slot) {
   const int output = slot - static_cast<int>(call.inputs().size());
@@ -254,7 +276,7 @@ void WriteRule(const Call& call, absl::Span<const Strategy> strategies, JsonWrit
     if (std::all_of(strategy.layouts.begin(), strategy.layouts.end(), is_whole)) continue;
     out.BeginObject();
     for (int slot = 0; slot < strategy.layouts.size(); ++slot) {
-      if (is_whole(strategy.layouts[slot])) continue;
+      if (is_whole(strategy.layouts[slot]) || IsOutArgument(call, slot)) continue;
       out.Key(RowKey(call, slot)).String(ToString(strategy.layouts[slot][0]));
     }
     out.EndObject();

@@ -92,8 +92,11 @@ struct Bound {
   double number = 0;
   std::optional<SizeFormula> formula;
 
-  double At(const Call& call) const {
-    return formula ? formula->Evaluate(call).value_or(0) : number;
+  // Nothing where the formula reads what the call lacks.
+  std::optional<double> At(const Call& call) const {
+    if (!formula) return number;
+    const absl::StatusOr<int64_t> size = formula->Evaluate(call);
+    return size.ok() ? std::optional<double>(*size) : std::nullopt;
   }
 };
 
@@ -120,8 +123,11 @@ absl::StatusOr<DomainFn> ReadRanges(Json json, const Schema& schema, const Op* l
   }
   return [lender, ranges = std::move(ranges)](const Call& call, Domains& domains) {
     if (lender != nullptr) DrawAs(*lender, call, domains);
-    for (const auto& [name, ends] : ranges)
-      domains.Range({name}, ends[0].At(call), ends[1].At(call));
+    for (const auto& [name, bounds] : ranges) {
+      const std::optional<double> low = bounds[0].At(call);
+      const std::optional<double> high = bounds[1].At(call);
+      if (low && high) domains.Range({name}, *low, *high);
+    }
   };
 }
 
@@ -188,12 +194,14 @@ absl::StatusOr<OpEntry> ReadNewOp(const Registry& registry, Json json, InferFn i
 }  // namespace
 
 absl::StatusOr<Json> ReadRuleFile(Json file) {
-  ASSIGN_OR_RETURN(const auto members, file.Members(kFileKeys));
-  const auto [version, ops, note] = members;
+  // A newer file may have keys that are unknown here, so its version is the thing to report.
+  const Json version = file.Find("version");
   if (version.is_given() && version.Int().value_or(0) != kVersion) {
     return version.Expected(
         absl::StrCat("version ", kVersion, ", the newest that this release reads"));
   }
+  RETURN_IF_ERROR(file.Members(kFileKeys).status());
+  const Json ops = file.Find("ops");
   if (!ops.exists()) return file.Missing("ops");
   if (!ops.is(Kind::kList)) return ops.Expected("a list of ops");
   return ops;
@@ -214,7 +222,8 @@ std::string RuleFileText(const Call& call, absl::Span<const Strategy> strategies
   std::string name;
   std::string note;
   std::string rule;
-  JsonWriter(name).String(FullName(call.op()));
+  // The rows of a form over lists name its entries, so they are no rule for the op of one entry.
+  JsonWriter(name).String(FullName(call.entries().empty() ? call.op().origin() : call.op()));
   std::string arguments;
   for (const Value& argument : call.ToRequest().args) {
     absl::StrAppend(&arguments, arguments.empty() ? "" : ", ", ToString(argument));

@@ -39,6 +39,7 @@ absl::StatusOr<SizeFormula> SizeFormula::Read(Json json, const Schema& schema) {
   SizeFormula formula;
   if (!json.is(Json::Kind::kString)) {
     ASSIGN_OR_RETURN(formula.atoms_.emplace_back().constant, json.Int());
+    if (formula.atoms_[0].constant < 0) return json.Expected("a size that is not negative");
     return formula;
   }
   Scanner scanner(*json.String());
