@@ -1,0 +1,105 @@
+"""A bound call, as rules and kernels written in Python hear of it."""
+
+import ast
+import functools
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# One declaration of a schema as the engine prints it: "*, Tensor(a!)[] out=[]".
+_DECLARATION = re.compile(
+    r"""(?P<star>\*,\ )? (?P<type>\w+) (?:\((?P<alias>[^)]*)\))? [?\[\]\d]* (?:\ (?P<name>\w+))?
+        (?:=(?P<default>\[[^\]]*\] | "(?:\\.|[^"])*" | '(?:\\.|[^'])*' | [^,]*))?""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A tensor's shape and dtype. A rule never sees placements."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`call["x"]` is an argument: a `TensorSpec`, a number, a string, a list or None."""
+
+    op: str
+    schema: str
+    args: Mapping[str, Any]
+    # None for a result that is undefined. Empty until the results' shapes are known.
+    outputs: tuple[TensorSpec | None, ...]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.args[name]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    type: str
+    alias: str  # The "a!" of "Tensor(a!)".
+    default: str
+    is_keyword_only: bool
+
+    def defaults_to(self, value: object) -> bool:
+        try:
+            return bool(ast.literal_eval(self.default) == value)
+        except (SyntaxError, ValueError):
+            return False
+
+
+@dataclass(frozen=True)
+class Signature:
+    arguments: Mapping[str, Parameter]
+    result_aliases: tuple[str, ...]
+
+
+@functools.cache
+def signature_of(schema: str) -> Signature:
+    declared, _, results = schema.partition("(")[2].rpartition(") -> ")
+    arguments = {}
+    is_keyword_only = False
+    for found in _DECLARATION.finditer(declared):
+        is_keyword_only |= bool(found["star"])
+        arguments[found["name"]] = Parameter(
+            found["type"], found["alias"] or "", found["default"] or "", is_keyword_only
+        )
+    aliases = tuple(found["alias"] or "" for found in _DECLARATION.finditer(results))
+    return Signature(arguments, aliases)
+
+
+def _read_value(value: Any, is_text: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_read_value(entry, is_text) for entry in value]
+    if isinstance(value, dict):
+        return TensorSpec(tuple(value["shape"]), value["dtype"])
+    return float(value) if not is_text and value in ("inf", "-inf", "nan") else value
+
+
+def read_call(text: str) -> Call:
+    """An out form, such as add.out, has the arguments of the op that it comes from."""
+    call = json.loads(text)
+    args = {
+        name: _read_value(call["args"][name], parameter.type == "str")
+        for name, parameter in signature_of(call["schema"]).arguments.items()
+    }
+    return Call(call["op"], call["schema"], args, tuple(_read_value(call["outputs"])))
+
+
+def flatten(value: Any) -> list[Any]:
+    """The leaves of nested lists and tuples."""
+    if isinstance(value, list | tuple):
+        return [leaf for entry in value for leaf in flatten(entry)]
+    return [value]
+
+
+def tensors_of(call: Call) -> list[TensorSpec]:
+    return [leaf for leaf in flatten(list(call.args.values())) if isinstance(leaf, TensorSpec)]
