@@ -56,3 +56,14 @@ cc_test(
     ],
     deps = ["//api:shared"],
 )
+
+cc_test(
+    name = "custom_rule",
+    srcs = ["custom_rule.cc"],
+    deps = [
+        "//api:engine",
+        "//api:prover",
+        "//engine/base",
+        "//engine/op",
+    ],
+)
