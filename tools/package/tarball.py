@@ -65,7 +65,7 @@ def stage_build_files(lib: Path) -> None:
 
 
 def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    return member.replace(uid=0, gid=0, uname="", gname="")
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def write_tarball(stage: Path, output: Path) -> Path:
