@@ -36,6 +36,7 @@ from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor._sharding_prop import ShardingPropagator, _select_min_cost_strategy
 from torch.distributed.tensor._utils import ExplicitRedistributionContext
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -208,12 +209,14 @@ class Takeover:
         return self._old_keys[op] or _PROPAGATOR.op_to_schema_info_for_single_dim_strategy.get(op)
 
 
-def moves_nothing(miss: Miss, sharding: Sharding) -> bool:
-    """Whether a decision of DTensor's own leaves the first argument where it is."""
-    wanted = sharding.redistribute_schema
-    return wanted is None or bool(
-        cast(Spec, wanted.args_schema[0]).placements == miss.spec_args[0].placements
-    )
+def is_strided_view(miss: Miss, answer: object) -> bool:
+    """Whether an answer of DTensor's own leaves the base where it is, by a strided shard."""
+    if not isinstance(answer, Sharding) or not isinstance(answer.output_spec, Spec):
+        return False
+    wanted = answer.redistribute_schema
+    base = miss.spec_args[0]
+    stays = wanted is None or cast(Spec, wanted.args_schema[0]).placements == base.placements
+    return stays and any(isinstance(p, _StridedShard) for p in answer.output_spec.placements)
 
 
 def clear_cache() -> None:

@@ -1,0 +1,236 @@
+"""A model's training step as a graph for the planner."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import torch
+import torch.distributed as dist
+from torch import fx, nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Placement
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import shardwise
+from shardwise.torch._hooks import Op
+from shardwise.torch._program import as_list
+from shardwise.torch._values import (
+    Inexpressible,
+    Json,
+    encode,
+    encode_placement,
+    name_of,
+    signature,
+)
+
+aten = torch.ops.aten
+
+
+def export(
+    model: nn.Module,
+    example_inputs: torch.Tensor | Sequence[Any] | Mapping[str, Any],
+    mesh: DeviceMesh | Sequence[int] | None = None,
+    *,
+    placements: Mapping[str, Sequence[Placement | str]] | None = None,
+    loss: Callable[[Any], torch.Tensor] | None = None,
+) -> Json:
+    """The graph of the model's forward and backward pass, traced on fake tensors.
+
+    `example_inputs` are the arguments of `forward`, by position or by name. `mesh` is by default one
+    axis over all ranks. An input has its first dim split on the first axis, unless `placements` has
+    its name; a parameter or buffer that it does not name is the planner's to place. `loss` takes the
+    model's result to a scalar. Without it, the result is that scalar or has it as `loss`.
+    """
+    if isinstance(example_inputs, torch.Tensor):
+        example_inputs = [example_inputs]
+    if isinstance(example_inputs, Mapping):
+        args, kwargs = [], dict(example_inputs)
+    else:
+        args, kwargs = list(example_inputs), {}
+    arguments = name_arguments(model, args, kwargs)
+    batch = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+    parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
+    state = parameters | buffers
+    if twice := sorted(state.keys() & batch.keys()):
+        raise shardwise.Error(f"export: '{twice[0]}' names an input, and a tensor of the model too")
+    tensors = state | batch
+    trained = [name for name, parameter in parameters.items() if parameter.requires_grad]
+
+    def step(*fakes: torch.Tensor) -> list[torch.Tensor | None]:
+        given = dict(zip(tensors, fakes, strict=True))
+        values = [given[name] if name in batch else value for name, value in arguments.items()]
+        by_name = dict(zip(kwargs, values[len(args) :], strict=True))
+        weights = {name: given[name] for name in state}
+        result = torch.func.functional_call(model, weights, tuple(values[: len(args)]), by_name)
+        scalar = _scalar(loss(result) if loss else getattr(result, "loss", result))
+        leaves = [given[name] for name in trained]
+        return [scalar, *(leaves and torch.autograd.grad(scalar, leaves, allow_unused=True))]
+
+    graph_mesh = _describe_mesh(mesh)
+    axes = len(graph_mesh["shape"])
+    inputs = [
+        *(_tensor(name, value) | {"role": "parameter"} for name, value in parameters.items()),
+        *(_tensor(name, value) | {"role": "buffer"} for name, value in buffers.items()),
+        *(_batch_input(name, value, axes) for name, value in batch.items()),
+    ]
+    _place(inputs, placements or {})
+    writer = _Writer(_trace(step, tensors, trained), inputs)
+    return {"mesh": graph_mesh, **writer.graph(trained, axes)}
+
+
+def name_arguments(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Json:
+    """The arguments of a call of the model, under their names in the graph."""
+    declared = inspect.signature(model.forward).parameters.values()
+    names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names += [f"input_{index}" for index in range(len(names), len(args))]
+    arguments = dict(zip(names, args, strict=False), **kwargs)
+    for name, value in arguments.items():
+        leaves = torch.utils._pytree.tree_leaves(value)
+        if any(isinstance(leaf, torch.Tensor) and leaf is not value for leaf in leaves):
+            raise shardwise.Error(f"input '{name}': expected a tensor, found a collection of them")
+    return arguments
+
+
+def _scalar(loss: object) -> torch.Tensor:
+    if isinstance(loss, torch.Tensor) and loss.dim() == 0:
+        return loss
+    found = f"shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
+    raise shardwise.Error(f"export: expected a scalar loss, found {found}; `loss=` can make one")
+
+
+def _describe_mesh(mesh: DeviceMesh | Sequence[int] | None) -> Json:
+    if mesh is None:
+        return {"shape": [dist.get_world_size() if dist.is_initialized() else 1]}
+    if not isinstance(mesh, DeviceMesh):
+        return {"shape": list(mesh)}
+    names = {"names": list(mesh.mesh_dim_names)} if mesh.mesh_dim_names else {}
+    return {"shape": list(mesh.shape), **names}
+
+
+def _tensor(name: str, value: torch.Tensor) -> Json:
+    return {"name": name, "shape": list(value.shape), "dtype": name_of(value.dtype)}
+
+
+def _batch_input(name: str, value: torch.Tensor, axes: int) -> Json:
+    entry = _tensor(name, value)
+    entry["placements"] = ["S(0)" if value.dim() else "R"] + ["R"] * (axes - 1)
+    if value.dtype in (torch.int32, torch.int64) and value.numel() and not value.is_meta:
+        entry["range"] = [0, max(int(value.max()), 0) + 1]  # Indices that `validate` may draw.
+    return entry
+
+
+def _place(inputs: list[Json], placements: Mapping[str, Sequence[Placement | str]]) -> None:
+    by_name = {entry["name"]: entry for entry in inputs}
+    for name, layout in placements.items():
+        if name not in by_name:
+            raise shardwise.Error(f"export: `placements` has '{name}', which names no tensor")
+        texts = [p if isinstance(p, str) else encode_placement(p) for p in layout]
+        by_name[name]["placements"] = texts
+
+
+def _trace(
+    step: Callable[..., object], tensors: Mapping[str, torch.Tensor], trained: Sequence[str]
+) -> fx.GraphModule:
+    """The step's ATen ops. None writes in place, but for copies into its inputs at the end."""
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        fakes = [
+            torch.empty(t.shape, dtype=t.dtype, device="cpu" if t.is_meta else t.device)
+            for t in tensors.values()
+        ]
+    leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
+    trace = functools.partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+    with torch.enable_grad():
+        traced = trace(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
+    if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
+        traced = trace(torch.func.functionalize(traced))(*fakes)
+    traced.graph.eliminate_dead_code()
+    return traced
+
+
+def _declare_batch_norm(*args: Any) -> Any:
+    """`native_batch_norm` updates its running statistics, though its schema does not say so."""
+    has_statistics = args[3] is not None
+    return aten._native_batch_norm_legit.default(*args) if has_statistics else NotImplemented
+
+
+class _Writer:
+    """Turns a trace into the graph's JSON. Its placeholders are the `inputs`, in order."""
+
+    def __init__(self, traced: fx.GraphModule, inputs: list[Json]) -> None:
+        self._traced, self._inputs = traced, inputs
+        self._nodes: list[Json] = []
+        self._updates: list[Json] = []
+        self._taken = {entry["name"] for entry in inputs}
+        self._known = {n for op in shardwise.ops() for n in (op["name"], *op["aliases"])}
+        placeholders = traced.graph.find_nodes(op="placeholder")
+        self._names = {node: e["name"] for node, e in zip(placeholders, inputs, strict=True)}
+
+    def graph(self, trained: Sequence[str], axes: int) -> Json:
+        for node in self._traced.graph.nodes:
+            if node.op == "get_attr":
+                self._add_constant(node, axes)
+            elif node.op == "call_function":
+                self._add_call(node)
+        loss, *gradients = cast(list[fx.Node | None], self._traced.graph.output_node().args[0])
+        outputs = [self._ref(loss) | {"placements": ["R"] * axes, "role": "loss"}]
+        outputs += [
+            self._ref(gradient) | {"like": name, "role": "gradient"}
+            for name, gradient in zip(trained, gradients, strict=True)
+            if gradient is not None
+        ]
+        return {"inputs": self._inputs, "nodes": self._nodes, "outputs": outputs + self._updates}
+
+    def _name(self, node: fx.Node) -> str:
+        name = node.name
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        self._names[node] = name
+        return name
+
+    def _ref(self, node: Any) -> Json:
+        return {"ref": self._names[node]}
+
+    def _add_constant(self, node: fx.Node, axes: int) -> None:
+        value = getattr(self._traced, str(node.target))
+        numbers = encode(value.flatten().tolist(), self._ref, fx.Node)
+        entry = _tensor(self._name(node), value) | {"placements": ["R"] * axes, "value": numbers}
+        self._inputs.append(entry)
+
+    def _add_call(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            self._names[node] = f"{self._ref(node.args[0])['ref']}.{node.args[1]}"
+        elif node.target is aten.copy_.default:
+            updated = self._ref(node.args[0])["ref"]
+            self._updates.append(self._ref(node.args[1]) | {"like": updated, "role": "buffer_update"})
+        else:
+            try:
+                self._nodes.append(self._describe(node))
+            except Inexpressible as error:
+                raise shardwise.Error(f"export: {node.target}: {error}") from None
+
+    def _describe(self, node: fx.Node) -> Json:
+        op, value = node.target, node.meta.get("val")
+        results = as_list(value)
+        if not isinstance(op, Op) or not all(map(_is_static, results)):
+            raise Inexpressible("expected results whose shapes do not depend on the data")
+        call: Json = {"op": signature(op).name, "args": encode(node.args, self._ref, fx.Node)}
+        if node.kwargs:
+            call["kwargs"] = {k: encode(v, self._ref, fx.Node) for k, v in node.kwargs.items()}
+        if call["op"] not in self._known:
+            call["schema"] = str(op._schema)
+        name = self._name(node)
+        call["outputs"] = [
+            None if result is None else _tensor(name if result is value else f"{name}.{i}", result)
+            for i, result in enumerate(results)
+        ]
+        return call
+
+
+def _is_static(result: object) -> bool:
+    if not isinstance(result, torch.Tensor):
+        return result is None
+    return all(isinstance(size, int) for size in result.shape)

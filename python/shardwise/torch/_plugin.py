@@ -1,0 +1,130 @@
+"""Makes DTensor take its decisions from the engine."""
+
+import functools
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Replicate
+
+import shardwise
+from shardwise.torch import _hooks
+from shardwise.torch._decision import Decision
+from shardwise.torch._hooks import CopySpec, Miss, Op
+from shardwise.torch._program import slots
+from shardwise.torch._values import Inexpressible, signature
+
+# A scalar that changes with each step, as Adam's step size does, adds to the caches without end.
+_MOST_DECISIONS = 1 << 14
+
+
+class Plugin:
+    """Answers the calls that DTensor's cache cannot, until `takeover` is undone."""
+
+    def __init__(self) -> None:
+        self.takeover = _hooks.Takeover(self._answer)
+        self.counts: dict[str, Counter[str]] = {"engine": Counter(), "dtensor": Counter()}
+        self._decisions: dict[Hashable, Decision | None] = {}
+
+    def _answer(self, miss: Miss) -> object:
+        if _hooks.is_tracing() or not _may_take(miss.op):
+            return self.takeover.leave_to_dtensor(miss)
+        if not self.takeover.keys_every_scalar(miss.op):
+            # DTensor has made this call's key already, without them.
+            self.takeover.key_every_scalar(miss.op)
+            return miss.dispatch_again()
+        if len(self._decisions) >= _MOST_DECISIONS:
+            self._decisions.clear()
+            _hooks.clear_cache()
+            return miss.dispatch_again()
+
+        decision = self._recall(miss)
+        if decision is None:
+            return self.takeover.leave_to_dtensor(miss)
+        if decision.writes_to_copy:
+            result = miss.run_uncached(decision.sharding)
+            _write_through(miss)
+            return result
+        if decision.hangs_on_number:
+            return miss.run_uncached(decision.sharding)
+        return decision.sharding
+
+    def _recall(self, miss: Miss) -> Decision | None:
+        key = (miss.op, _freeze(miss.spec_args), _freeze(list(miss.spec_kwargs.items())))
+        if key not in self._decisions:
+            self._decisions[key] = decision = self._decide(miss)
+            self.counts["engine" if decision else "dtensor"][signature(miss.op).name] += 1
+        return self._decisions[key]
+
+    def _decide(self, miss: Miss) -> Decision | None:
+        try:
+            decision = Decision(miss)
+        except (Inexpressible, shardwise.Error):
+            return None
+        return None if decision.copies_view and self._dtensor_keeps_view(miss) else decision
+
+    def _dtensor_keeps_view(self, miss: Miss) -> bool:
+        """Whether DTensor has a true view, by a strided shard, where the engine needs a copy."""
+        base = miss.spec_args[0]
+        # Its views of uneven pieces can be wrong.
+        is_even = all(s % n == 0 for s, n in zip(base.shape, base.num_shards_map, strict=True))
+        if miss.op is not torch.ops.aten.view.default or isinstance(base, CopySpec) or not is_even:
+            return False
+        try:
+            return _hooks.is_strided_view(miss, self.takeover.leave_to_dtensor(miss))
+        except RuntimeError:
+            return False
+
+
+@functools.cache
+def _may_take(op: Op) -> bool:
+    """False for an op that draws with DTensor's generator or with the caller's, changes a tensor's
+    shape in place, or has results that depend on the data."""
+    tags = (torch.Tag.inplace_view, torch.Tag.data_dependent_output)
+    return not (
+        _hooks.has_own_generator(op)
+        or "Generator" in signature(op).types.values()
+        or any(tag in op.tags for tag in tags)
+    )
+
+
+def _freeze(value: Any) -> Hashable:
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_freeze, value))
+    return type(value), value  # Or 1, 1.0 and True would be one key.
+
+
+def _write_through(miss: Miss) -> None:
+    """Passes a write on to the base of each view that was made from a resharded copy."""
+    call = signature(miss.op)
+    arguments = call.bind(miss.args, miss.kwargs)
+    for _, view in slots({name: arguments.get(name) for name in call.written}, DTensor):
+        base = view._base
+        if isinstance(_hooks.spec_of(view), CopySpec) and base is not None:
+            with torch.no_grad():
+                whole = base.redistribute(placements=[Replicate()] * base.device_mesh.ndim).clone()
+                view._view_func_unsafe(whole).copy_(view)
+                base.copy_(whole)
+
+
+_installed: list[Plugin] = []
+
+
+def install() -> None:
+    """Makes DTensor take its decisions from the engine. Call it on every rank; twice is harmless."""
+    if not _installed:
+        _installed.append(Plugin())
+
+
+def uninstall() -> None:
+    """Gives DTensor its own decisions back. It does nothing if the plug-in is not installed."""
+    if _installed:
+        _installed.pop().takeover.undo()
+
+
+def decisions() -> dict[str, Counter[str]]:
+    """By op, how many different calls the "engine" has decided since `install`, and how many it has
+    left to "dtensor"."""
+    counts = _installed[0].counts if _installed else {}
+    return {who: Counter(counts.get(who, ())) for who in ("engine", "dtensor")}

@@ -1,0 +1,178 @@
+"""Exporting a model, planning its graph and running the plan."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from plugin_models import S1, VOCABULARY, assert_equal, llama
+from plugin_ranks import on_ranks
+from torch import nn
+from torch.distributed.tensor import distribute_tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import shardwise
+from shardwise.torch import apply, export, moe
+from shardwise.torch._values import decode_layout
+
+
+class Odd(nn.Module):
+    """It has tied, frozen and unused weights, buffers that change, a constant, a write to a view,
+    dropout, the MoE ops, and an op without a rule."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(1)
+        self.first, self.second, self.unused = (nn.Linear(6, 6) for _ in range(3))
+        self.second.weight = self.first.weight
+        self.second.bias.requires_grad_(False)
+        self.norm = nn.BatchNorm1d(6)
+
+    def forward(self, x, scale=1.0):
+        y = self.norm(self.first(x)).relu() * torch.tensor([1.0, 2, 3, 4, 5, 6])
+        y[:, :2] *= scale
+        y = nn.functional.dropout(self.second(y), 0.25)
+        rows, order = moe.token_permute(y, x.topk(2).indices)
+        y = moe.token_unpermute(rows.sin(), order, x[:, :2])
+        return y.square().mean() + torch.trace(x)
+
+
+class Products(TorchDispatchMode):
+    """Notes the shapes that each matrix product is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is torch.ops.aten.mm.default:
+            self.shapes.append([list(operand.shape) for operand in args])
+        return op(*args, **kwargs or {})
+
+
+def planned_products(graph, plan, mesh):
+    """What the plan's placements leave this rank of each product's operands."""
+    tensors = graph["inputs"] + [out for node in graph["nodes"] for out in node["outputs"] if out]
+    shapes = {tensor["name"]: tensor["shape"] for tensor in tensors}
+
+    def piece(operand, layout):
+        whole = torch.empty(shapes[operand["ref"]])
+        splits = decode_layout(["R" if text[0] == "P" else text for text in layout])
+        return list(distribute_tensor(whole, mesh, splits, src_data_rank=None).to_local().shape)
+
+    return [
+        list(map(piece, node["args"], decision["inputs"]))
+        for node, decision in zip(graph["nodes"], plan["nodes"], strict=True)
+        if node["op"] == "aten.mm.default"
+    ]
+
+
+def plan_once(graph, **options):
+    shared = [shardwise.plan(graph, time_limit=2, **options) if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(shared)
+    return shared[0]
+
+
+def assert_same_gradients(split, whole):
+    for (name, ours), theirs in zip(split.named_parameters(), whole.parameters(), strict=True):
+        assert (ours.grad is None) == (theirs.grad is None), name
+        if theirs.grad is not None:
+            assert ours.grad.placements == ours.placements, name
+            assert_equal(ours.grad, theirs.grad)
+
+
+@pytest.mark.parametrize("mesh", [(2, 2)], ids=str)
+@on_ranks
+def test_a_planned_llama_equals_one_process(mesh):
+    whole, split = llama(), llama()
+    tokens = torch.randint(VOCABULARY, (4, 8))
+    graph = export(split, {"input_ids": tokens, "labels": tokens}, mesh)
+    # Less than whole parameters and their gradients take.
+    limit = int(1.5 * sum(parameter.nbytes for parameter in whole.parameters()))
+    plan = plan_once(graph, memory_limit=limit)
+    assert plan["fits"]
+    assert not any(node["fallback"] for node in plan["nodes"])
+
+    step = apply(split, graph, plan if dist.get_rank() == 0 else None, mesh)
+    for name, parameter in split.named_parameters():
+        assert parameter.placements == decode_layout(plan["inputs"][name]), name
+    assert 2 * sum(parameter.to_local().nbytes for parameter in split.parameters()) < limit
+
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in (split, whole)]
+    for _ in range(2):
+        tokens = torch.randint(VOCABULARY, (4, 8))
+        with Products() as products:
+            loss = step(tokens, labels=tokens)
+        assert products.shapes == planned_products(graph, plan, mesh)
+        expected = whole(tokens, labels=tokens).loss
+        torch.testing.assert_close(loss, expected)
+        (loss / 2).backward()
+        (expected / 2).backward()
+        assert_same_gradients(split, whole)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("mesh", [(2,), (2, 2)], ids=str)
+@on_ranks
+def test_an_odd_model_equals_one_process(mesh):
+    whole, split, x = Odd(), Odd(), torch.randn(7, 6)
+    graph = export(split, (x, 3.0), mesh, placements={"first.weight": [S1] * mesh.ndim})
+    # On so slow a device, splitting the work is worth its collectives.
+    step = apply(split, graph, plan_once(graph | {"device": {"flops": 1, "memory_bandwidth": 1}}), mesh)
+    assert split.second.weight is split.first.weight
+    assert set(split.first.weight.placements) == {S1}
+    for seed in range(2):
+        losses = []
+        for model in step, whole:
+            torch.manual_seed(seed)
+            losses.append(model(x, 3.0))
+            losses[-1].backward()
+        torch.testing.assert_close(*losses)
+        assert_same_gradients(split, whole)
+    for ours, theirs in zip(split.buffers(), whole.buffers(), strict=True):
+        assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@on_ranks
+def test_apply_refuses_what_was_not_planned(mesh):
+    model, x = nn.Linear(4, 2), torch.randn(6, 4)
+    graph = export(model, x, loss=torch.sum)
+    plan = plan_once(graph)
+    for message, arguments in {
+        r"for mesh \[4\], found \[2\]": (model, graph, shardwise.plan(graph | {"mesh": [4]})),
+        "for another graph": (model, export(model, x[:2], loss=torch.sum), plan),
+        "only one of the model and the graph has 'bias'": (nn.Linear(4, 2, False), graph, plan),
+        r"expected float32\[2, 4\] as exported, found float32\[3, 4\]": (nn.Linear(4, 3), graph, plan),
+        "expected a plan on the first rank": (model, graph, None),
+    }.items():
+        with pytest.raises(shardwise.Error, match=message):
+            apply(*arguments, mesh)
+    with pytest.raises(shardwise.Error, match=r"'input': expected float32\[6, 4\]"):
+        apply(model, graph, plan, mesh)(x[:2])
+
+
+def test_the_graph_of_a_model_without_data():
+    with torch.device("meta"):
+        model, x = nn.Linear(1 << 20, 1 << 20, bias=False), torch.empty(8, 1 << 20)
+    graph = export(model, [x], [2, 4], loss=torch.mean)
+    assert graph["mesh"] == {"shape": [2, 4]}
+    assert graph["inputs"] == [
+        {"name": "weight", "shape": [1 << 20, 1 << 20], "dtype": "float32", "role": "parameter"},
+        {"name": "input", "shape": [8, 1 << 20], "dtype": "float32", "placements": ["S(0)", "R"]},
+    ]
+    loss, gradient = graph["outputs"]
+    assert (loss["role"], loss["placements"]) == ("loss", ["R", "R"])
+    assert (gradient["role"], gradient["like"]) == ("gradient", "weight")
+
+
+def test_export_refuses_what_no_graph_can_hold():
+    model, x = nn.Linear(4, 2), torch.randn(6, 4)
+    with pytest.raises(shardwise.Error, match=r"expected a scalar loss, found shape \[6, 2\]"):
+        export(model, x)
+    with pytest.raises(shardwise.Error, match="'wieght', which names no tensor"):
+        export(model, x, placements={"wieght": ["R"]}, loss=torch.sum)
+    with pytest.raises(shardwise.Error, match="found a collection"):
+        export(model, [[x]], loss=torch.sum)
+    with pytest.raises(shardwise.Error, match="depend on the data"):
+        export(model, x, loss=lambda y: y[y > 0].sum())
