@@ -277,7 +277,9 @@ def test_what_the_engine_cannot_take_goes_to_dtensor(mesh):
         odd = DTensor.from_local(x, mesh, [OwnPartial()])
         strided = place(x, mesh, S1).view(-1)
         results = [odd * 2, strided.sin(), torch.rand_like(place(x, mesh, S0))]
-        results += [place(x, mesh, R).nonzero(), place(x, mesh, S0).unsqueeze_(0)]
+        results += [place(x[:, None], mesh, S2).squeeze_(1)]
+        with pytest.raises(RuntimeError, match="Sharding propagation failed for aten.nonzero"):
+            place(x, mesh, R).nonzero()
         return [(repr(result.placements), result.to_local().tolist()) for result in results]
 
     expected = run()

@@ -44,7 +44,7 @@ class Decision:
         self.copies_view = self._signature.is_view and bool(answer["reshards"])
         self._outputs = self._output_specs(miss, arguments, answer)
         self._before, self._after = self._moves(answer, "before"), self._moves(answer, "after")
-        self._written = [n for n in self._inputs if n.partition("[")[0] in self._signature.written]
+        self._written = list(answer["mutated"])
         self.writes_to_copy = any(isinstance(self._inputs[n], CopySpec) for n in self._written)
         self.hangs_on_number = self._takes_number(arguments) and (
             "rewrite" in answer

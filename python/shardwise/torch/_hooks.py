@@ -49,6 +49,7 @@ _PROPAGATOR = _DISPATCHER.sharding_propagator
 # What DTensor calls when its C++ cache has no answer. It caches a `Sharding` that comes back, and
 # takes anything else for the op's result.
 _ON_MISS = "_propagate_op_sharding_dispatch_slow_path"
+MISS_HOOK = (_DISPATCHER, _ON_MISS)
 # DTensor runs these through handlers, which come before its cache.
 _HANDLED_OPS = (
     torch.ops.aten.argmax.default,
@@ -164,11 +165,11 @@ class Takeover:
         self._handlers = {op: handlers.pop(op) for op in _HANDLED_OPS if op in handlers}
         self._wide_keys: dict[Op, RuntimeSchemaInfo] = {}
         self._old_keys: dict[Op, RuntimeSchemaInfo | None] = {}
-        setattr(_DISPATCHER, _ON_MISS, lambda *call: decide(Miss(*call)))
+        setattr(*MISS_HOOK, lambda *call: decide(Miss(*call)))
         clear_cache()
 
     def undo(self) -> None:
-        delattr(_DISPATCHER, _ON_MISS)
+        delattr(*MISS_HOOK)
         for op, handler in self._handlers.items():
             _DISPATCHER._custom_op_handlers.setdefault(op, handler)
         for op, old in self._old_keys.items():
