@@ -47,6 +47,8 @@ def weight_placements(name: str, axes: int) -> list[Placement]:
 def make_step(mesh: DeviceMesh) -> Callable[[], None]:
     sizes: dict[str, Any] = {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 128}
     sizes |= {"num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 4}
+    # DTensor alone has no rule for the CPU's flash attention.
+    sizes["attn_implementation"] = "eager"
     model = LlamaForCausalLM(LlamaConfig(**sizes, use_cache=False))
     for name, parameter in list(model.named_parameters()):
         owner, _, leaf = name.rpartition(".")
