@@ -129,7 +129,9 @@ def main() -> None:
             theirs, ours = (min(getattr(pair[side], what) for pair in pairs) for side in (0, 1))
             figures = duration(theirs), duration(ours), times(theirs / ours)
             rows.append([str(list(shape)), what.replace("_", " "), *figures])
-        rows.append([str(list(shape)), "calls left to DTensor", "", str(pairs[0][1].left_to_dtensor), ""])
+        rows.append(
+            [str(list(shape)), "calls left to DTensor", "", str(pairs[0][1].left_to_dtensor), ""]
+        )
     title = f"Training a Llama of two layers under DTensor: CPU time, best of {RUNS} runs"
     print_table(title, ["Mesh", "What", "DTensor", "With the plug-in", "Faster"], rows)
 

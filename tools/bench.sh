@@ -8,7 +8,8 @@ name=${1:-engine}
 case $name in
   engine) targets=(//bench:engine_bench) ;;
   plan) targets=() ;;
-  *) echo "dev: unknown benchmark '$name'; there are engine and plan" >&2 && exit 2 ;;
+  plugin) targets=(//python/...) ;;
+  *) echo "dev: unknown benchmark '$name'; there are engine, plan and plugin" >&2 && exit 2 ;;
 esac
 build_quietly //cli:shardwise "${targets[@]}"
-in_env torch python -m "bench.$name" "${@:2}"
+python_with_package -m "bench.$name" "${@:2}"

@@ -83,7 +83,9 @@ def _serve(pipe, store, rank, size):
     torch.set_num_threads(1)
     timeout = timedelta(seconds=TIMEOUT_SECONDS)
     dist.init_process_group("gloo", f"file://{store}", timeout, size, rank)
-    mesh_of = functools.cache(lambda shape: init_device_mesh("cpu", shape, mesh_dim_names=_names(shape)))
+    mesh_of = functools.cache(
+        lambda shape: init_device_mesh("cpu", shape, mesh_dim_names=_names(shape))
+    )
     while True:
         module, name, arguments = pipe.recv()
         try:

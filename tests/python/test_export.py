@@ -118,7 +118,9 @@ def test_an_odd_model_equals_one_process(mesh):
     whole, split, x = Odd(), Odd(), torch.randn(7, 6)
     graph = export(split, (x, 3.0), mesh, placements={"first.weight": [S1] * mesh.ndim})
     # On so slow a device, splitting the work is worth its collectives.
-    step = apply(split, graph, plan_once(graph | {"device": {"flops": 1, "memory_bandwidth": 1}}), mesh)
+    step = apply(
+        split, graph, plan_once(graph | {"device": {"flops": 1, "memory_bandwidth": 1}}), mesh
+    )
     assert split.second.weight is split.first.weight
     assert set(split.first.weight.placements) == {S1}
     for seed in range(2):
@@ -143,7 +145,11 @@ def test_apply_refuses_what_was_not_planned(mesh):
         r"for mesh \[4\], found \[2\]": (model, graph, shardwise.plan(graph | {"mesh": [4]})),
         "for another graph": (model, export(model, x[:2], loss=torch.sum), plan),
         "only one of the model and the graph has 'bias'": (nn.Linear(4, 2, False), graph, plan),
-        r"expected float32\[2, 4\] as exported, found float32\[3, 4\]": (nn.Linear(4, 3), graph, plan),
+        r"expected float32\[2, 4\] as exported, found float32\[3, 4\]": (
+            nn.Linear(4, 3),
+            graph,
+            plan,
+        ),
         "expected a plan on the first rank": (model, graph, None),
     }.items():
         with pytest.raises(shardwise.Error, match=message):

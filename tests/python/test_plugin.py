@@ -285,7 +285,9 @@ def test_what_the_engine_cannot_take_goes_to_dtensor(mesh):
     expected = run()
     install()
     assert run() == expected
-    assert {"aten.mul.Tensor", "aten.view.default", "aten.sin.default"} <= set(decisions()["dtensor"])
+    assert {"aten.mul.Tensor", "aten.view.default", "aten.sin.default"} <= set(
+        decisions()["dtensor"]
+    )
 
 
 @two_axes

@@ -4,6 +4,7 @@ import pytest
 import torch
 from plugin_models import S0, S1, R, assert_engine_decided, assert_equal, place
 from plugin_ranks import on_ranks
+from test_against_torch import check_types, check_values, probe
 
 import shardwise
 from shardwise.torch import install, moe
@@ -27,6 +28,18 @@ def test_worked_example(rows, permuted, weighted, unweighted):
     assert result.flatten().tolist() == permuted
     assert moe.token_unpermute(result, order, probs).flatten().tolist() == weighted
     assert moe.token_unpermute(result, order).flatten().tolist() == unweighted
+
+
+def test_the_ops_equal_the_engines_kernels():
+    names = [op["name"] for op in shardwise.ops() if "moe_token_" in op["name"]]
+    assert len(names) == 7
+    samples = list(probe(*names))
+    assert len({sample["op"] for sample in samples}) == 7
+    for sample in samples:
+        op, name = getattr(ops, sample["op"]).default, f"shardwise.{sample['op']}"
+        assert sample["runs"]
+        check_types(name, op, sample)
+        check_values(name, op, sample)
 
 
 @pytest.mark.parametrize("rows", [None, 7])
@@ -71,7 +84,9 @@ def layer(tokens, router, experts, weighted, rows):
 
 
 @pytest.mark.parametrize(
-    ("mesh", "layout"), [((2,), [S0]), ((4,), [S1]), ((2, 2), [S1, S1]), ((2, 2), [S0, S1])], ids=str
+    ("mesh", "layout"),
+    [((2,), [S0]), ((4,), [S1]), ((2, 2), [S1, S1]), ((2, 2), [S0, S1])],
+    ids=str,
 )
 @pytest.mark.parametrize("weighted", [True, False], ids=["probs", "no probs"])
 @pytest.mark.parametrize("rows", [None, 9])

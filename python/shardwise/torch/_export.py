@@ -205,7 +205,9 @@ class _Writer:
             self._names[node] = f"{self._ref(node.args[0])['ref']}.{node.args[1]}"
         elif node.target is aten.copy_.default:
             updated = self._ref(node.args[0])["ref"]
-            self._updates.append(self._ref(node.args[1]) | {"like": updated, "role": "buffer_update"})
+            self._updates.append(
+                self._ref(node.args[1]) | {"like": updated, "role": "buffer_update"}
+            )
         else:
             try:
                 self._nodes.append(self._describe(node))

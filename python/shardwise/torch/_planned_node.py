@@ -129,7 +129,9 @@ class PlannedNode:
             call |= {"schema": node["schema"], "outputs": outputs}
         answer = shardwise.solve(call, rank=position_in(mesh))
         if answer["reshards"]:
-            raise shardwise.Error(f"apply: the plan has a strategy that {node['op']} does not offer")
+            raise shardwise.Error(
+                f"apply: the plan has a strategy that {node['op']} does not offer"
+            )
         return Program(self._op, call["args"], answer, mesh.device_type)
 
 

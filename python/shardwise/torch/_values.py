@@ -50,7 +50,9 @@ def signature(op: Op) -> Signature:
         arguments=tuple(a.name for a in arguments),
         types={a.name: _without_optional(str(a.real_type)) for a in arguments},
         written=tuple(written),
-        aliased=tuple(r.alias_info and writers.get(frozenset(r.alias_info.before_set)) for r in returns),
+        aliased=tuple(
+            r.alias_info and writers.get(frozenset(r.alias_info.before_set)) for r in returns
+        ),
         is_view=op.is_view,
         returns_list=len(returns) == 1 and isinstance(returns[0].type, torch.ListType),
     )
