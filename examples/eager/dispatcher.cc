@@ -32,6 +32,7 @@ Array Dispatcher::Run(std::string op, const std::vector<Argument>& arguments) {
   const auto decision = OrExit(engine_.Solve(request, mesh_, options_));
 
   std::vector<DistributedTensor*> inputs;
+  inputs.reserve(decision->call.inputs().size());
   for (const Slot& slot : decision->call.inputs()) {
     inputs.push_back(slot ? std::get<Array>(arguments[slot->id]).get() : nullptr);
   }

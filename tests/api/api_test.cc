@@ -9,6 +9,7 @@
 #include "catch2/matchers/catch_matchers_string.hpp"
 #include "engine/op/infer.h"
 
+// NOLINTBEGIN(*-exception-baseclass): a user's code may throw anything.
 namespace shardwise {
 namespace {
 
@@ -167,3 +168,4 @@ TEST_CASE_METHOD(Client, "engines share no ops") {
 
 }  // namespace
 }  // namespace shardwise
+// NOLINTEND(*-exception-baseclass)
