@@ -1,12 +1,14 @@
 """A Llama's training steps under DTensor, with and without the plug-in, on a fake process group."""
 
 import gc
+import logging
 import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 from unittest.mock import patch
 
@@ -24,15 +26,13 @@ from bench.dtensor import fake_mesh
 from shardwise.torch import _hooks
 
 MESHES = ((2, 2), (2, 2, 2))
-RUNS = 3
-LATER_STEPS = 10
+LATER_STEPS = 20
 
 
 @dataclass
-class Run:
+class FirstStep:
+    seconds: float = 0
     deciding: float = 0
-    first_step: float = 0
-    later_step: float = 0
     left_to_dtensor: int = 0
 
 
@@ -69,7 +69,7 @@ def make_step(mesh: DeviceMesh) -> Callable[[], None]:
 
 
 @contextmanager
-def timing_decisions(run: Run) -> Iterator[None]:
+def timing_decisions(first: FirstStep) -> Iterator[None]:
     """Adds up the time that DTensor's misses take, but for that of running a call."""
     deciding = [False]
 
@@ -81,7 +81,7 @@ def timing_decisions(run: Run) -> Iterator[None]:
             try:
                 return function(*args)
             finally:
-                run.deciding += weight * (time.thread_time() - start)
+                first.deciding += weight * (time.thread_time() - start)
                 deciding.pop()
 
         return call
@@ -100,39 +100,59 @@ def seconds_of(step: Callable[[], None]) -> float:
     return time.thread_time() - start
 
 
-def measure(shape: tuple[int, ...], with_plugin: bool) -> Run:
+def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool) -> None:
+    """Sends the figures of the first step, and then the seconds of each step that is asked for."""
     torch.set_num_threads(1)
-    run = Run()
+    logging.disable(logging.WARNING)
+    first = FirstStep()
     with fake_mesh(shape) as mesh:
         step = make_step(mesh)
         if with_plugin:
             shardwise.torch.install()
         gc.freeze()  # One collection of all that is imported would outweigh the decisions.
-        with timing_decisions(run):
-            run.first_step = seconds_of(step)
-        run.later_step = statistics.median(seconds_of(step) for _ in range(LATER_STEPS))
-    run.left_to_dtensor = shardwise.torch.decisions()["dtensor"].total()
-    return run
+        with timing_decisions(first):
+            first.seconds = seconds_of(step)
+        first.left_to_dtensor = shardwise.torch.decisions()["dtensor"].total()
+        pipe.send(first)
+        while pipe.recv():
+            pipe.send(seconds_of(step))
 
 
-def in_new_process(shape: tuple[int, ...], with_plugin: bool) -> Run:
-    """DTensor has caches that nothing clears."""
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(measure, (shape, with_plugin))
+@contextmanager
+def trainer(shape: tuple[int, ...], with_plugin: bool) -> Iterator[tuple[FirstStep, Connection]]:
+    """A process of its own, since DTensor has caches that nothing clears."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, shape, with_plugin), daemon=True)
+    process.start()
+    theirs.close()
+    yield ours.recv(), ours
+    ours.send(False)
+    process.join()
+
+
+def next_step(pipe: Connection) -> float:
+    pipe.send(True)
+    return float(pipe.recv())
+
+
+def rows_of(shape: tuple[int, ...]) -> Iterator[list[str]]:
+    with trainer(shape, False) as (theirs, alone), trainer(shape, True) as (ours, plugged):
+        # In turns, so that a busy machine slows both alike.
+        later = [(next_step(alone), next_step(plugged)) for _ in range(LATER_STEPS)]
+    if ours.left_to_dtensor:
+        print(f"On {list(shape)}, the plug-in left {ours.left_to_dtensor} calls to DTensor.")
+    for what, (before, after) in {
+        "Deciding, in the first step": (theirs.deciding, ours.deciding),
+        "The whole first step": (theirs.seconds, ours.seconds),
+        f"A later step, median of {LATER_STEPS}": map(statistics.median, zip(*later, strict=True)),
+    }.items():
+        yield [str(list(shape)), what, duration(before), duration(after), times(before / after)]
 
 
 def main() -> None:
-    rows = []
-    for shape in MESHES:
-        pairs = [(in_new_process(shape, False), in_new_process(shape, True)) for _ in range(RUNS)]
-        for what in ("deciding", "first_step", "later_step"):
-            theirs, ours = (min(getattr(pair[side], what) for pair in pairs) for side in (0, 1))
-            figures = duration(theirs), duration(ours), times(theirs / ours)
-            rows.append([str(list(shape)), what.replace("_", " "), *figures])
-        rows.append(
-            [str(list(shape)), "calls left to DTensor", "", str(pairs[0][1].left_to_dtensor), ""]
-        )
-    title = f"Training a Llama of two layers under DTensor: CPU time, best of {RUNS} runs"
+    rows = (row for shape in MESHES for row in rows_of(shape))
+    title = "Training a Llama of two layers under DTensor, in CPU time"
     print_table(title, ["Mesh", "What", "DTensor", "With the plug-in", "Faster"], rows)
 
 

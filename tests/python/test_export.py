@@ -1,5 +1,8 @@
 """Exporting a model, planning its graph and running the plan."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -135,6 +138,23 @@ def test_an_odd_model_equals_one_process(mesh):
         assert_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("mesh", [(4,)], ids=str)
+@on_ranks
+def test_the_example_equals_one_process(mesh):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/train_planned.py"))
+    losses = example["train"]()
+    torch.manual_seed(0)
+    model, tokens = example["make_model"](), torch.randint(example["VOCABULARY"], (8, 16))
+    optimizer = torch.optim.AdamW(model.parameters())
+    assert losses[-1] < losses[0]
+    for loss in losses:
+        expected = model(tokens, labels=tokens).loss
+        assert loss == pytest.approx(expected.item(), rel=1e-4)
+        expected.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 @pytest.mark.parametrize("mesh", [(2,)], ids=str)
 @on_ranks
 def test_apply_refuses_what_was_not_planned(mesh):
@@ -182,3 +202,5 @@ def test_export_refuses_what_no_graph_can_hold():
         export(model, [[x]], loss=torch.sum)
     with pytest.raises(shardwise.Error, match="depend on the data"):
         export(model, x, loss=lambda y: y[y > 0].sum())
+    with pytest.raises(shardwise.Error, match="depend on the data"):
+        export(model, x, loss=lambda y: y.sum() if y.max() > 0 else y.mean())

@@ -25,6 +25,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import implicit_replication
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from shardwise.torch import _plugin, decisions, install, uninstall
 
@@ -69,6 +70,29 @@ def test_llama_trains_with_tensor_parallelism(mesh, foreach):
         assert ours.placements == (R, tensor_parallel(name)), name
         assert_equal(ours, theirs, atol=2e-5, rtol=1e-4)
     assert_engine_decided("aten.mm.default", "aten.embedding.default", "aten.view.default")
+
+
+@one_axis
+@on_ranks
+def test_llama_under_parallelize_module(mesh):
+    install()
+    whole, split = llama(), llama()
+    styles = {
+        f"model.layers.*.*.{x}_proj": ColwiseParallel() for x in ("q", "k", "v", "gate", "up")
+    }
+    styles |= {f"model.layers.*.*.{x}_proj": RowwiseParallel() for x in ("o", "down")}
+    styles["model.embed_tokens"] = RowwiseParallel(input_layouts=R)
+    styles["lm_head"] = ColwiseParallel(output_layouts=R)
+    parallelize_module(split, mesh, styles)
+    tokens = torch.randint(VOCABULARY, (4, 12))
+    losses = [model(tokens, labels=tokens).loss for model in (split, whole)]
+    torch.testing.assert_close(*losses)
+    for loss in losses:
+        loss.backward()
+    for ours, theirs in zip(split.parameters(), whole.parameters(), strict=True):
+        gradient = ours.grad.full_tensor() if isinstance(ours, DTensor) else ours.grad
+        torch.testing.assert_close(gradient, theirs.grad)
+    assert_engine_decided("aten.mm.default", "aten.embedding.default")
 
 
 @every_mesh
@@ -159,6 +183,7 @@ def test_embedding_over_a_split_vocabulary(mesh):
 
 CALLS = {
     # Neighbours differ in a scalar alone, and must not share a decision.
+    "add a tensor": lambda x: x + torch.tensor(7),
     "add 0": lambda x: x + 0,
     "add 1": lambda x: x + 1,
     "add 1.5": lambda x: x + 1.5,
@@ -176,6 +201,8 @@ CALLS = {
     "to float64": lambda x: x.double(),
     "to int": lambda x: (x / 4).int(),
     "to int, add_": lambda x: x.long().add_(1),
+    "to int, add 1": lambda x: x.long() + 1,
+    "to int, add 1.0": lambda x: x.long() + 1.0,
     "sum 0": lambda x: x.sum(0),
     "sum 1": lambda x: x.sum(1),
     "foreach 0": lambda x: torch._foreach_add([x, x.t()], 0),
@@ -278,7 +305,7 @@ def test_what_the_engine_cannot_take_goes_to_dtensor(mesh):
         strided = place(x, mesh, S1).view(-1)
         results = [odd * 2, strided.sin(), torch.rand_like(place(x, mesh, S0))]
         results += [place(x[:, None], mesh, S2).squeeze_(1)]
-        with pytest.raises(RuntimeError, match="Sharding propagation failed for aten.nonzero"):
+        with pytest.raises(RuntimeError, match=r"Sharding propagation failed for aten\.nonzero"):
             place(x, mesh, R).nonzero()
         return [(repr(result.placements), result.to_local().tolist()) for result in results]
 

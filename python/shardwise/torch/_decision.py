@@ -22,11 +22,13 @@ from shardwise.torch._values import (
     signature,
 )
 
+_NUMBER_DTYPES = (torch.float64, torch.int64, torch.bool)
+
 
 class Decision:
     """The engine's decision for a call. It runs as the op would, on the rank's pieces.
 
-    Making one raises `Inexpressible` or `shardwise.Error` for a call that is better left to DTensor.
+    Making one raises `Inexpressible` or `shardwise.Error` for a call to leave to DTensor.
     """
 
     def __init__(self, miss: Miss) -> None:
@@ -54,7 +56,9 @@ class Decision:
         self.sharding = miss.sharding(self._pack(self._outputs), None if is_plain else self._run)
 
     def _takes_number(self, arguments: Mapping[str, Any]) -> bool:
-        """Whether a number is given for a tensor."""
+        """Whether a number is given for a tensor, or DTensor's cache takes a tensor for one."""
+        if any(not s.shape and dtype_of(s) in _NUMBER_DTYPES for s in self._inputs.values()):
+            return True
         types = self._signature.types
         return any("Tensor" in types[n.partition("[")[0]] for n, _ in slots(arguments, int | float))
 

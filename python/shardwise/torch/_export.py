@@ -9,7 +9,11 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 from torch import fx, nn
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -27,6 +31,7 @@ from shardwise.torch._values import (
 )
 
 aten = torch.ops.aten
+_NEEDS_DATA = "expected shapes and branches that do not depend on the data"
 
 
 def export(
@@ -39,10 +44,10 @@ def export(
 ) -> Json:
     """The graph of the model's forward and backward pass, traced on fake tensors.
 
-    `example_inputs` are the arguments of `forward`, by position or by name. `mesh` is by default one
-    axis over all ranks. An input has its first dim split on the first axis, unless `placements` has
-    its name; a parameter or buffer that it does not name is the planner's to place. `loss` takes the
-    model's result to a scalar. Without it, the result is that scalar or has it as `loss`.
+    `example_inputs` are the arguments of `forward`, by position or by name. `mesh` is by default
+    one axis over all ranks. An input has its first dim split on the first axis, unless `placements`
+    has its name; a parameter or buffer that it does not name is the planner's to place. `loss`
+    takes the model's result to a scalar. Without it, the result is that scalar or has it as `loss`.
     """
     if isinstance(example_inputs, torch.Tensor):
         example_inputs = [example_inputs]
@@ -142,8 +147,11 @@ def _trace(
         ]
     leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
     trace = functools.partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
-    with torch.enable_grad():
-        traced = trace(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
+    try:
+        with torch.enable_grad():
+            traced = trace(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
+    except (DynamicOutputShapeException, DataDependentOutputException) as error:
+        raise shardwise.Error(f"export: {error.func}: {_NEEDS_DATA}") from error
     if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
         traced = trace(torch.func.functionalize(traced))(*fakes)
     traced.graph.eliminate_dead_code()
@@ -218,7 +226,7 @@ class _Writer:
         op, value = node.target, node.meta.get("val")
         results = as_list(value)
         if not isinstance(op, Op) or not all(map(_is_static, results)):
-            raise Inexpressible("expected results whose shapes do not depend on the data")
+            raise Inexpressible(_NEEDS_DATA)
         call: Json = {"op": signature(op).name, "args": encode(node.args, self._ref, fx.Node)}
         if node.kwargs:
             call["kwargs"] = {k: encode(v, self._ref, fx.Node) for k, v in node.kwargs.items()}

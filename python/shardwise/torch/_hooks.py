@@ -7,8 +7,8 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType, SimpleNamespace
-from typing import Any, cast
+from types import FunctionType
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -50,6 +50,7 @@ _PROPAGATOR = _DISPATCHER.sharding_propagator
 # takes anything else for the op's result.
 _ON_MISS = "_propagate_op_sharding_dispatch_slow_path"
 MISS_HOOK = (_DISPATCHER, _ON_MISS)
+_RESHARD_HOOK = (_DISPATCHER, "redistribute_local_args")
 # DTensor runs these through handlers, which come before its cache.
 _HANDLED_OPS = (
     torch.ops.aten.argmax.default,
@@ -122,6 +123,18 @@ def has_own_generator(op: Op) -> bool:
     return op in _DISPATCHER._random_ops
 
 
+class _StandIn(NamedTuple):
+    """Takes the place of a resharded call's schema, whose `op` DTensor runs on the pieces."""
+
+    op: Callable[..., object]
+    args_schema: Sequence[Any]  # Unchanged, for a thread whose cache outlives the takeover.
+
+
+def _reshard_arguments(info: OpInfo, wanted: Any, uses_values: bool) -> None:
+    if not isinstance(wanted, _StandIn):
+        type(_DISPATCHER).redistribute_local_args(info, wanted, uses_values)
+
+
 class Miss:
     """A call that DTensor's cache could not answer.
 
@@ -143,8 +156,7 @@ class Miss:
         pieces; without it, DTensor runs the call without leaving C++."""
         if run is None:
             return Sharding(outputs)
-        stand_in = SimpleNamespace(op=run, args_schema=self.spec_args)
-        return Sharding(outputs, cast(Any, stand_in), needs_redistribute=True)
+        return Sharding(outputs, cast(Any, _StandIn(run, self.spec_args)), needs_redistribute=True)
 
     def run_uncached(self, sharding: Sharding) -> object:
         """The call's result, which DTensor hands on without remembering the decision."""
@@ -166,10 +178,12 @@ class Takeover:
         self._wide_keys: dict[Op, RuntimeSchemaInfo] = {}
         self._old_keys: dict[Op, RuntimeSchemaInfo | None] = {}
         setattr(*MISS_HOOK, lambda *call: decide(Miss(*call)))
+        setattr(*_RESHARD_HOOK, _reshard_arguments)
         clear_cache()
 
     def undo(self) -> None:
         delattr(*MISS_HOOK)
+        delattr(*_RESHARD_HOOK)
         for op, handler in self._handlers.items():
             _DISPATCHER._custom_op_handlers.setdefault(op, handler)
         for op, old in self._old_keys.items():

@@ -1,11 +1,12 @@
 """Running the engine's reshards with DTensor's collectives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Replicate
+from torch.distributed.tensor import Partial, Replicate, Shard
 
 from shardwise.torch import _hooks
 from shardwise.torch._strides import dense_strides
@@ -31,7 +32,7 @@ class Move:
         def spec(layout: Layout) -> _hooks.Spec:
             return _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
 
-        self._legs: list[tuple[_hooks.Spec, _hooks.Spec, int | None]] = []
+        self._legs: list[Callable[[torch.Tensor], torch.Tensor]] = []
         for source, target in pairwise(layouts):
             starting = {
                 axis: new.reduce_op
@@ -39,15 +40,38 @@ class Move:
                 if isinstance(new, Partial) and new != old
             }
             whole = tuple(Replicate() if axis in starting else p for axis, p in enumerate(target))
-            self._legs.append((spec(source), spec(whole), _identity(mesh, starting)))
+            if (cuts := _cuts(mesh, source, whole)) is None:
+                ends = {"source": spec(source), "target": spec(whole)}
+                self._legs.append(partial(_hooks.redistribute, **ends))
+            else:
+                self._legs += cuts
+            if (identity := _identity(mesh, starting)) is not None:
+                self._legs.append(partial(torch.full_like, fill_value=identity))
 
     def __call__(self, piece: torch.Tensor) -> torch.Tensor:
-        for source, target, identity in self._legs:
-            if source.placements != target.placements:
-                piece = _hooks.redistribute(piece, source, target)
-            if identity is not None:
-                piece = torch.full_like(piece, identity)
+        for leg in self._legs:
+            piece = leg(piece)
         return piece
+
+
+def _cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[partial[torch.Tensor]] | None:
+    """The slices between two layouts, if those are all it takes. DTensor's cost many times more."""
+    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
+    cuts = []
+    for axis, (old, new) in enumerate(zip(source, target, strict=True)):
+        if old != new:
+            if not old.is_replicate() or not isinstance(new, Shard) or new in source[axis:]:
+                return None
+            cuts.append(partial(_cut, dim=new.dim, ranks=mesh.size(axis), index=coordinate[axis]))
+    return cuts
+
+
+def _cut(piece: torch.Tensor, dim: int, ranks: int, index: int) -> torch.Tensor:
+    size = piece.size(dim)
+    chunk = -(-size // ranks)
+    start = min(index * chunk, size)
+    own = piece.narrow(dim, start, min(chunk, size - start))
+    return own.clone(memory_format=torch.contiguous_format)
 
 
 def _identity(mesh: DeviceMesh, starting: dict[int, str]) -> int | None:

@@ -112,7 +112,7 @@ _installed: list[Plugin] = []
 
 
 def install() -> None:
-    """Makes DTensor take its decisions from the engine. Call it on every rank; twice is harmless."""
+    """Makes DTensor take its decisions from the engine. Call it on every rank."""
     if not _installed:
         _installed.append(Plugin())
 

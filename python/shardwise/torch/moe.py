@@ -1,8 +1,8 @@
 """The MoE token ops as custom ops with autograd, in `torch.ops.shardwise`.
 
 Their arguments are torch_npu's, and docs/moe.md says what they compute. Importing this registers
-them. The kernels are ordinary PyTorch ops whose shapes do not depend on the data, so each is its own
-fake kernel.
+them. The kernels are ordinary PyTorch ops whose shapes do not depend on the data, so each is its
+own fake kernel.
 """
 
 from collections.abc import Callable, Sequence
