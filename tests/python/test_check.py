@@ -155,6 +155,10 @@ def test_proves_built_in_rules(op, args, row):
     assert row in check(op, *args).proven
 
 
+def test_catches_dtensors_mse_loss_on_uneven_pieces():
+    assert list(failure(aten.mse_loss.default, X[:, 0], X[:, 1]).wrong) == ["S(0), S(0) -> P(avg)"]
+
+
 def test_falls_back_on_the_samples_data():
     op = unary(lambda x: torch.linalg.cholesky(x) + (x - x.mT).abs().neg().sqrt(), (S(0), S(0)))
     report = check(op, torch.eye(5).repeat(4, 1, 1))

@@ -49,7 +49,7 @@ def test_the_example_is_proven_on_its_samples(run):
         ("sub", {"linear_in": [["a", "b"]]}, "P(sum) P(sum) -> P(sum)"),
         ("mul", {"linear_in": ["a", "b"]}, "R P(sum) -> P(sum)"),
         ("add", {"affine_in": ["a"]}, "P(avg) R -> P(avg)"),
-        ("expand_as", {"selects": ["a"]}, "P(min) R -> P(min)"),
+        ("copy", {"selects": ["b"]}, "R P(min) -> P(min)"),
         ("sub", {"increasing_in": ["a"]}, "P(max) R -> P(max)"),
         ("sub", {"decreasing_in": ["b"]}, "R P(max) -> P(min)"),
     ],
@@ -240,7 +240,7 @@ def test_a_mistake_is_named_at_load(ask, entry, path, message):
         ('{"version": 2, "ops": []}', "version 1"),
         ('{"version": 2, "macros": [], "ops": []}', "version 1"),
         ("{}", "'ops'"),
-        ("[]", "expected an object"),
+        ("[]", "empty"),
         ("", "rules.json"),
     ],
 )

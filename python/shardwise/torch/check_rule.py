@@ -207,7 +207,8 @@ class _Check:
         if answer["ok"] is None:
             self._report.unchecked[text] = answer["reason"]
         elif not answer["ok"]:
-            self._report.wrong[text] = f"on {ranks} ranks, {answer['failures'][0]['message']}"
+            reason = answer["failures"][0]["message"].removeprefix(f"{text}: ")
+            self._report.wrong[text] = f"on {ranks} ranks, {reason}"
 
     def _validate(
         self,
