@@ -93,7 +93,7 @@ absl::Status Search(Runtime runtime, const Call& original, const Mesh& mesh,
 absl::StatusOr<Discovery> Discover(Runtime runtime, const Call& call, const Mesh& mesh,
                                    const SimOptions& options) {
   Discovery discovery = {.seed = options.seed};
-  const absl::Status status = Search(runtime, call, mesh, options, discovery);
+  absl::Status status = Search(runtime, call, mesh, options, discovery);
   if (status.ok()) return discovery;
   if (!IsNotChecked(status)) return status;
   return Discovery{.not_checked = std::string(status.message()), .seed = options.seed};

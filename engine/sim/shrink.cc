@@ -78,7 +78,7 @@ bool HasValues(const TensorSpec& tensor, const Hints& hints) {
 }
 
 absl::Status CheckShrunk(double load) {
-  const absl::Status status = CheckLoad(load);
+  absl::Status status = CheckLoad(load);
   if (status.ok()) return status;
   return NotChecked(status.message(), ", and it cannot be shrunk any further");
 }

@@ -189,7 +189,7 @@ absl::StatusOr<std::optional<Failure>> Refute(Runtime runtime, const Decision& d
   absl::StatusOr<std::optional<Failure>> found = RunTrials(runtime, decision, mesh, trials, random);
   if (found.ok() ? !*found : IsNotChecked(found.status())) return found;
   Failure failure =
-      found.ok() ? **std::move(found) : Failure{.message = std::string(found.status().message())};
+      found.ok() ? **found : Failure{.message = std::string(found.status().message())};
   if (const std::optional<int64_t> position = FailedPosition(found.status())) {
     failure.rank = mesh.RankAt(*position);
   }

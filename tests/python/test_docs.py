@@ -135,7 +135,9 @@ def test_python_runs(script, folder):
     (folder / "page.py").write_text(script)
     paths = [os.path.abspath(path) for path in os.environ["PYTHONPATH"].split(os.pathsep)]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-    subprocess.run([sys.executable, "page.py"], cwd=folder, env=environment, check=True, timeout=600)
+    subprocess.run(
+        [sys.executable, "page.py"], cwd=folder, env=environment, check=True, timeout=600
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -118,14 +118,12 @@ TEST_CASE("Nothing moves along an axis of one rank") {
   CHECK(plan.cost.seconds == 0);
 }
 
-TEST_CASE("Bytes that overflow 64 bits are refused") {
+TEST_CASE("A padded piece is spread out before it is gathered") {
+  // One rank holds all 2^52 bytes. Padded, a plain gather would send more than 64 bits can count.
   const Mesh mesh = *Mesh::Create({.shape = {1 << 20}});
-  const TensorSpec tensor = {.shape = {1, int64_t{1} << 50}, .layout = {Placement::Shard(0)}};
-  const TensorSpec column = {.shape = {1, 1, int64_t{1} << 50}, .layout = tensor.layout};
-  CHECK(PlanReshard(tensor, {Placement::Shard(1)}, mesh).ok());
-  CHECK(PlanReshard(column, Layout(), mesh, Objective::kBytes)->cost.bytes ==
-        2 * ((int64_t{1} << 52) - (int64_t{1} << 32)));
-  CHECK_FALSE(CheckCost(Cost{.bytes = INT64_MAX - 1} += Cost{.bytes = 5}).ok());
+  const TensorSpec row = {.shape = {1, int64_t{1} << 50}, .layout = {Placement::Shard(0)}};
+  const int64_t all_but_own = (int64_t{1} << 52) - (int64_t{1} << 32);
+  CHECK(PlanReshard(row, Layout(), mesh, Objective::kBytes)->cost.bytes == 2 * all_but_own);
 }
 
 }  // namespace

@@ -225,6 +225,16 @@ TEST_CASE("The entries of a foreach op cost what they cost alone") {
             Solve(Bind("add_", second + ", f32[12]@P,P", 2), mesh, options)->cost.bytes);
 }
 
+TEST_CASE("Bytes that overflow 64 bits are refused") {
+  const TensorSpec huge = {.shape = {int64_t{1} << 54}, .layout = {Placement::Partial()}};
+  const auto solve = [&](int tensors) {
+    return TheEngine().Solve({.op = "_foreach_exp", .args = {Value(Value::List(tensors, huge))}},
+                             *Mesh::Create({.shape = {2}}));
+  };
+  CHECK((*solve(128))->cost.bytes == int64_t{1} << 62);
+  CHECK(solve(256).status().message() == "_foreach_exp: the bytes to send overflow 64 bits");
+}
+
 TEST_CASE("Past four axes the solver beats replicating, and says when it may not be cheapest") {
   Random random(3);
   int inexact = 0;
