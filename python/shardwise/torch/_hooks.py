@@ -268,7 +268,7 @@ def record_calls(run: Callable[[], object]) -> list[tuple[Op, Any, Any]]:
             calls.append((op, *tree_map_only(torch.Tensor, torch.clone, (args, kwargs or {}))))
             return op(*args, **(kwargs or {}))
 
-    with Recorder():
+    with cast(Any, Recorder)():
         run()
     return calls
 
@@ -294,9 +294,11 @@ class RuleReader:
         meta = self._propagator._propagate_tensor_meta_non_cached(
             self._schema(itertools.repeat(Replicate()))
         )
-        self._propagator._propagate_tensor_meta_non_cached = lambda schema: meta
-        # This step would hide what the rule gives to an undefined result.
-        self._propagator._create_output_spec_with_new_tensor_meta = lambda op, specs, meta: specs
+        vars(self._propagator).update(
+            _propagate_tensor_meta_non_cached=lambda schema: meta,
+            # This step would hide what the rule gives to an undefined result.
+            _create_output_spec_with_new_tensor_meta=lambda op, specs, meta: specs,
+        )
         propagate = ShardingPropagator.propagate_op_sharding_non_cached
         self._propagate = FunctionType(
             propagate.__code__, {**propagate.__globals__, "_select_min_cost_strategy": self._select}
