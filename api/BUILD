@@ -38,6 +38,18 @@ cc_library(
 )
 
 cc_library(
+    name = "explanations",
+    srcs = ["explanations.cc"],
+    hdrs = ["explanations.h"],
+    deps = [
+        ":answers",
+        "//engine/explain",
+        "//engine/json",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
     name = "plans",
     srcs = ["plans.cc"],
     hdrs = ["plans.h"],

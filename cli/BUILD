@@ -15,6 +15,25 @@ cc_library(
     ],
 )
 
+# Apart from the program, so that it can be fuzzed.
+cc_library(
+    name = "one_line",
+    srcs = [
+        "flags.cc",
+        "one_line.cc",
+    ],
+    hdrs = [
+        "flags.h",
+        "one_line.h",
+    ],
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = [
+        ":command_line",
+        "//engine/json",
+        "@deps//:abseil",
+    ],
+)
+
 # It has main(), for the tests that are the program with some arguments.
 cc_library(
     name = "program",
@@ -26,13 +45,17 @@ cc_library(
         exclude = [
             "command.h",
             "command_line.*",
+            "flags.*",
+            "one_line.*",
         ],
     ),
     visibility = ["//testdata:__pkg__"],
     deps = [
         ":command_line",
+        ":one_line",
         "//api:answers",
         "//api:engine",
+        "//api:explanations",
         "//api:plans",
         "//api:proofs",
         "//api:prover",

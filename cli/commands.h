@@ -10,6 +10,8 @@ Command OpsCommand();
 Command StrategiesCommand();
 Command SolveCommand();
 Command ReshardCommand();
+Command ExplainCommand();
+Command ShowCommand();
 Command ValidateCommand();
 Command DiscoverCommand();
 Command TestCommand();

@@ -23,21 +23,10 @@ std::string InUnits(double amount, double step, absl::Span<const std::string_vie
   return absl::StrFormat("%.*f %s", (amount < 10) + (amount < 100), amount, units[unit]);
 }
 
-Cell RewriteCell(const Strategy& strategy) {
-  return {std::string(strategy.rewrite != nullptr ? strategy.rewrite->name : ""), Style::kWarning};
-}
-
-// Names only the tensors that are not R.
 void PrintStrategiesOfMany(absl::Span<const Strategy> strategies, const Call& call, Output& out) {
   Table table;
   for (const Strategy& strategy : strategies) {
-    std::vector<std::string> placed;
-    for (int slot = 0; slot < call.slots().size(); ++slot) {
-      const Placement placement = strategy.layouts[slot][0];
-      if (placement.is_replicate()) continue;
-      placed.push_back(absl::StrCat(call.SlotName(slot), "=", ToString(placement)));
-    }
-    table.Add({{placed.empty() ? "all R" : absl::StrJoin(placed, "  ")}, RewriteCell(strategy)});
+    table.Add({{RowText(strategy, call, call.slots().size())}, RewriteCell(strategy)});
   }
   table.Print(out);
 }
@@ -51,6 +40,12 @@ std::string BytesText(int64_t bytes) {
 
 std::string SecondsText(double seconds) {
   return seconds == 0 ? "0 s" : InUnits(seconds * 1e9, 1000, {"ns", "µs", "ms", "s"});
+}
+
+std::string PieceText(const TensorSpec& tensor, Layout layout, const Mesh& mesh) {
+  const Shape shape = LargestPiece(tensor.shape, layout, mesh);
+  return absl::StrCat(ToString(shape), ", ",
+                      BytesText(ElementCount(shape) * ByteSize(tensor.dtype)));
 }
 
 std::string MeshText(const Mesh& mesh) {
@@ -97,6 +92,21 @@ Cell LayoutCell(Layout layout, int axes) {
   if (layout.split_axes() != 0) cell.style = Style::kSplit;
   if (layout.partial_axes() != 0) cell.style = Style::kPartial;
   return cell;
+}
+
+Cell RewriteCell(const Strategy& strategy) {
+  return {std::string(strategy.rewrite != nullptr ? strategy.rewrite->name : ""), Style::kWarning};
+}
+
+std::string RowText(const Strategy& row, const Call& call, size_t most) {
+  std::vector<std::string> placed;
+  for (int slot = 0; slot < call.slots().size() && placed.size() <= most; ++slot) {
+    const Placement placement = row.layouts[slot][0];
+    if (placement.is_replicate()) continue;
+    placed.push_back(absl::StrCat(call.SlotName(slot), "=", ToString(placement)));
+  }
+  if (placed.size() > most) placed.back() = "…";
+  return placed.empty() ? "all R" : absl::StrJoin(placed, "  ");
 }
 
 void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Output& out) {

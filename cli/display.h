@@ -19,6 +19,9 @@ namespace shardwise::cli {
 std::string BytesText(int64_t bytes);
 std::string SecondsText(double seconds);
 
+// "[2048, 256], 1.00 MiB": the largest piece of `tensor` under `layout`.
+std::string PieceText(const TensorSpec& tensor, Layout layout, const Mesh& mesh);
+
 // "dp=2, tp=4" and "dp, tp".
 std::string MeshText(const Mesh& mesh);
 std::string AxesText(AxisSet axes, const Mesh& mesh);
@@ -34,6 +37,11 @@ void PrintTitle(Json description, std::string_view subject, const Mesh& mesh, Ou
 
 // "S(0), R".
 Cell LayoutCell(Layout layout, int axes);
+// The name of its rewrite, or nothing.
+Cell RewriteCell(const Strategy& strategy);
+
+// "self=S(0)  result=P(avg)": the first `most` tensors that are not R on the first axis.
+std::string RowText(const Strategy& row, const Call& call, size_t most);
 
 // A line for each of these strategies of one axis.
 void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Output& out);

@@ -32,8 +32,8 @@ absl::Status LoadRules(const Arguments& arguments, Service& service) {
 
 absl::StatusOr<Exit> Run(int argc, const char* const* argv, Streams& streams) {
   std::vector<Command> commands = {
-      OpsCommand(),      StrategiesCommand(), SolveCommand(), ReshardCommand(),
-      ValidateCommand(), DiscoverCommand(),   TestCommand(),  PlanCommand(),
+      OpsCommand(),  StrategiesCommand(), SolveCommand(),    ReshardCommand(), ExplainCommand(),
+      ShowCommand(), ValidateCommand(),   DiscoverCommand(), TestCommand(),    PlanCommand(),
   };
   for (Command& command : commands) command.flags.push_back(kRules);
   ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(argc, argv, commands, kVersion));

@@ -92,15 +92,6 @@ class StrategySearch {
     return choices;
   }
 
-  // All-R does as well as a row that splits nothing and meets no pending reduction where it is.
-  bool CanBeatReplicating(int row, int axis) const {
-    return row == 0 || std::any_of(legs_.all().begin(), legs_.all().end(), [&](const Leg& leg) {
-             const Placement placement = rows_[row][leg.slot];
-             return placement.is_shard() ||
-                    (placement.is_partial() && placement == leg.fixed[axis]);
-           });
-  }
-
   template <typename Visit>
   void ForEachChild(const Draft& draft, Visit visit) {
     const AxisOrder& order = orders_[draft.order];
@@ -116,7 +107,7 @@ class StrategySearch {
       }
     }
     for (int row = 0; row < rows_.size(); ++row) {
-      if (!CanBeatReplicating(row, axis)) continue;
+      if (row != 0 && !CanBeatReplicating(rows_[row], axis, legs)) continue;
       Draft child = draft;
       child.rows[axis] = row;
       ++child.depth;
@@ -195,6 +186,13 @@ class StrategySearch {
 };
 
 }  // namespace
+
+bool CanBeatReplicating(absl::Span<const Placement> row, int axis, absl::Span<const Leg> legs) {
+  return std::any_of(legs.begin(), legs.end(), [&](const Leg& leg) {
+    const Placement placement = row[leg.slot];
+    return placement.is_shard() || (placement.is_partial() && placement == leg.fixed[axis]);
+  });
+}
 
 Cheapest FindCheapest(const Rows& rows, const Tariff& tariff, Legs& legs) {
   return StrategySearch(rows, tariff, legs).Run();

@@ -22,6 +22,9 @@ struct Cheapest {
   bool exact = true;
 };
 
+// All-R does as well as a row that splits nothing and meets no pending reduction where it is.
+bool CanBeatReplicating(absl::Span<const Placement> row, int axis, absl::Span<const Leg> legs);
+
 Cheapest FindCheapest(const Rows& rows, const Tariff& tariff, Legs& legs);
 
 }  // namespace shardwise
