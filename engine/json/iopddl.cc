@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/writer.h"
@@ -36,8 +37,9 @@ class Tokens {
       ASSIGN_OR_RETURN(const std::string key, String());
       const auto index = std::ranges::find(keys, key) - keys.begin();
       if (index == keys.size()) {
-        return Error(absl::StrCat("unknown key ", Quoted(key), " in a contest problem",
-                                  DidYouMean(key, keys)));
+        std::string hint = DidYouMean(key, keys);
+        if (hint.empty()) hint = "; the keys here are " + absl::StrJoin(keys, ", ");
+        return Error(absl::StrCat("unknown key ", Quoted(key), " in a contest problem", hint));
       }
       if (seen[index]) return Error(absl::StrCat("the key ", Quoted(key), " is repeated"));
       seen[index] = true;

@@ -6,6 +6,7 @@ cc_library(
     deps = [
         "//engine/json",
         "//engine/op",
+        "//engine/solve",
         "@deps//:abseil",
     ],
 )

@@ -14,6 +14,7 @@
 #include "engine/layout/layout_text.h"
 #include "engine/op/factors.h"
 #include "engine/op/strategies.h"
+#include "engine/solve/cheapest.h"
 
 namespace shardwise {
 namespace {
@@ -252,6 +253,8 @@ absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema) {
   }
   if (written.is_pointwise) reader.AddPointwise();
   if (rows.is_given() && !rows.is(Kind::kList)) return rows.Expected("a list of rows");
+  if (rows.size() >= kMaxRows)
+    return rows.Error("with all-R, they are past the limit of ", kMaxRows, " rows");
   for (const Json row : rows) RETURN_IF_ERROR(reader.AddRow(row));
   RETURN_IF_ERROR(
       reader.AddAlgebra(linear, [](Strategies& s, Operands in) { s.LinearIn(in); }, true));
