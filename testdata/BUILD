@@ -9,3 +9,10 @@ cc_test(
     data = glob(["**/*.jsonl"]),
     deps = ["//cli:program"],
 )
+
+# Hostile inputs to keep, in a folder for each target.
+filegroup(
+    name = "fuzz",
+    srcs = glob(["fuzz/**"]),
+    visibility = ["//tests/fuzz:__pkg__"],
+)

@@ -27,7 +27,7 @@ bazel() (
   # Bazel unpacks helper programs here, and they find their libraries by a relative path.
   outputs=$prefix/share/bazel
   startup=(--output_user_root="$outputs" --server_javabase="$prefix/lib/jvm")
-  if [[ " $* " =~ \ --config[=\ ]([at]san)\  ]]; then
+  if [[ " $* " =~ \ --config[=\ ]([at]san|fuzz)\  ]]; then
     checkout=$(md5sum <<<"$root" | cut -c1-32)
     startup+=(--output_base="$outputs/$checkout-${BASH_REMATCH[1]}" --max_idle_secs=60)
   fi
