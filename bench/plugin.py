@@ -151,7 +151,7 @@ def rows_of(shape: tuple[int, ...]) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    rows = (row for shape in MESHES for row in rows_of(shape))
+    rows = [row for shape in MESHES for row in rows_of(shape)]
     title = "Training a Llama of two layers under DTensor, in CPU time"
     print_table(title, ["Mesh", "What", "DTensor", "With the plug-in", "Faster"], rows)
 

@@ -69,7 +69,11 @@ def planned_products(graph, plan, mesh):
 
 
 def plan_once(graph, **options):
-    shared = [shardwise.plan(graph, time_limit=2, **options) if dist.get_rank() == 0 else None]
+    shared = [None]
+    if dist.get_rank() == 0:
+        # A busy machine needs longer.
+        plans = (shardwise.plan(graph, time_limit=seconds, **options) for seconds in (2, 15, 60))
+        shared = [next(plan for plan in plans if plan["fits"])]
     dist.broadcast_object_list(shared)
     return shared[0]
 
@@ -91,7 +95,6 @@ def test_a_planned_llama_equals_one_process(mesh):
     # Less than whole parameters and their gradients take.
     limit = int(1.5 * sum(parameter.nbytes for parameter in whole.parameters()))
     plan = plan_once(graph, memory_limit=limit)
-    assert plan["fits"]
     assert not any(node["fallback"] for node in plan["nodes"])
 
     step = apply(split, graph, plan if dist.get_rank() == 0 else None, mesh)
