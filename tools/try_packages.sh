@@ -140,7 +140,8 @@ END
   trap 'bazel clean --expunge' EXIT
   # No cached object fits another workspace, so the large targets are only analysed.
   bazel build --nobuild @shardwise//api:all
-  bazel test --test_output=all //:convert_layout
+  # The sandbox has a /tmp of its own, which would hide these sources.
+  bazel test --sandbox_add_mount_pair=/tmp --test_output=all //:convert_layout
 }
 
 (($#)) || set -- tarball wheel git bazel
