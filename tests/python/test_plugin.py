@@ -187,6 +187,9 @@ CALLS = {
     "add 0": lambda x: x + 0,
     "add 1": lambda x: x + 1,
     "add 1.5": lambda x: x + 1.5,
+    "add 2.5": lambda x: x + 2.5,
+    "add_ 0.5 times": lambda x: x.add_(x * x, alpha=0.5),
+    "add_ 1.5 times": lambda x: x.add_(x * x, alpha=1.5),
     "times 2": lambda x: x * 2,
     "times 3": lambda x: x * 3,
     "add_ 0": lambda x: x.add_(0),
@@ -355,11 +358,12 @@ def test_the_caches_are_emptied_when_full(mesh):
     split = place(x, mesh, S0)
     (plugin,) = _plugin._installed
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_plugin, "_MOST_DECISIONS", 4)
+        patch.setattr(_plugin, "_MOST_MISSES", 4)
         for scale in range(20):
             split.add_(split.cos(), alpha=scale / 20)
             x.add_(x.cos(), alpha=scale / 20)
-    assert len(plugin._decisions) <= 4
+    assert plugin._misses <= 4
+    assert decisions()["engine"]["aten.cos.default"] > 1
     assert_equal(split, x)
 
 

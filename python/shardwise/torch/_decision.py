@@ -1,6 +1,6 @@
 """One call of DTensor's: put to the engine, and its answer made ready to run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -48,12 +48,17 @@ class Decision:
         self._before, self._after = self._moves(answer, "before"), self._moves(answer, "after")
         self._written = list(answer["mutated"])
         self.writes_to_copy = any(isinstance(self._inputs[n], CopySpec) for n in self._written)
-        self.hangs_on_number = self._takes_number(arguments) and (
-            "rewrite" in answer
-            or any(p.is_partial() for spec in self._inputs.values() for p in spec.placements)
+        # Otherwise an elementwise op's scalars have no bearing on the decision.
+        self.uses_algebra = "rewrite" in answer or any(
+            p.is_partial() for spec in self._inputs.values() for p in spec.placements
         )
-        is_plain = self._program.is_the_op_itself and not answer["reshards"]
-        self.sharding = miss.sharding(self._pack(self._outputs), None if is_plain else self._run)
+        self.hangs_on_number = self.uses_algebra and self._takes_number(arguments)
+        self.sharding = miss.sharding(self._pack(self._outputs), self._runner())
+
+    def _runner(self) -> Callable[..., Any] | None:
+        if self._before or self._after:
+            return self._run
+        return None if self._program.is_the_op_itself else self._program.as_op() or self._run
 
     def _takes_number(self, arguments: Mapping[str, Any]) -> bool:
         """Whether a number is given for a tensor, or DTensor's cache takes a tensor for one."""

@@ -16,7 +16,7 @@ from shardwise.torch._program import slots
 from shardwise.torch._values import Inexpressible, signature
 
 # A scalar that changes with each step, as Adam's step size does, adds to the caches without end.
-_MOST_DECISIONS = 1 << 14
+_MOST_MISSES = 1 << 16
 
 
 class Plugin:
@@ -26,6 +26,7 @@ class Plugin:
         self.takeover = _hooks.Takeover(self._answer)
         self.counts: dict[str, Counter[str]] = {"engine": Counter(), "dtensor": Counter()}
         self._decisions: dict[Hashable, Decision | None] = {}
+        self._misses = 0
 
     def _answer(self, miss: Miss) -> object:
         if _hooks.is_tracing() or not _may_take(miss.op):
@@ -34,7 +35,9 @@ class Plugin:
             # DTensor has made this call's key already, without them.
             self.takeover.key_every_scalar(miss.op)
             return miss.dispatch_again()
-        if len(self._decisions) >= _MOST_DECISIONS:
+        self._misses += 1
+        if self._misses > _MOST_MISSES:
+            self._misses = 0
             self._decisions.clear()
             _hooks.clear_cache()
             return miss.dispatch_again()
@@ -51,10 +54,17 @@ class Plugin:
         return decision.sharding
 
     def _recall(self, miss: Miss) -> Decision | None:
-        key = (miss.op, _freeze(miss.spec_args), _freeze(list(miss.spec_kwargs.items())))
+        call = (miss.op, miss.spec_args, list(miss.spec_kwargs.items()))
+        # An optimizer's step size is new at each step, and is not worth a new decision.
+        key_for_any_float = _freeze(call, with_floats=False) if _is_elementwise(miss.op) else None
+        if (decision := self._decisions.get(key_for_any_float)) is not None:
+            return decision
+        key = _freeze(call, with_floats=True)
         if key not in self._decisions:
             self._decisions[key] = decision = self._decide(miss)
             self.counts["engine" if decision else "dtensor"][signature(miss.op).name] += 1
+            if key_for_any_float and decision and not decision.uses_algebra:
+                self._decisions[key_for_any_float] = decision
         return self._decisions[key]
 
     def _decide(self, miss: Miss) -> Decision | None:
@@ -89,9 +99,17 @@ def _may_take(op: Op) -> bool:
     )
 
 
-def _freeze(value: Any) -> Hashable:
+@functools.cache
+def _is_elementwise(op: Op) -> bool:
+    is_step = op._opname.startswith(("_foreach_", "_fused_")) and op._opname.endswith("_")
+    return is_step or torch.Tag.pointwise in op.tags
+
+
+def _freeze(value: Any, with_floats: bool) -> Hashable:
     if isinstance(value, (list, tuple)):
-        return tuple(map(_freeze, value))
+        return tuple([_freeze(entry, with_floats) for entry in value])
+    if isinstance(value, float) and not with_floats:
+        return float
     return type(value), value  # Or 1, 1.0 and True would be one key.
 
 

@@ -1,6 +1,7 @@
 """A rank's local call: the op on its pieces, or the program of a rewrite."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 import torch
@@ -57,6 +58,16 @@ class Program:
     @property
     def is_the_op_itself(self) -> bool:
         return not self._rewritten and not self._local_sizes
+
+    def as_op(self) -> Callable[..., Any] | None:
+        """Where only sizes change, a quicker way: it is called, and answers, as the op does."""
+        if self._rewritten:
+            return None
+        op, names = self._op, signature(self._op).arguments
+        sizes = {names.index(name): size for name, size in self._local_sizes.items()}
+        if any(op._schema.arguments[index].kwarg_only for index in sizes):
+            return None
+        return lambda *args, **kwargs: op(*map(sizes.get, count(), args), **kwargs)
 
     def __call__(self, arguments: Mapping[str, Any]) -> list[Any]:
         """The pieces of the results, from the op's arguments by name with pieces for tensors."""
