@@ -1,7 +1,7 @@
 """Running a plan of an exported graph on a device mesh."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -69,7 +69,7 @@ def _placed(
     """With no `source` rank, each cuts its piece from its own copy."""
     placements = decode_layout(layout)
     if isinstance(tensor, DTensor):
-        return tensor.detach().redistribute(mesh, placements)
+        return cast(DTensor, tensor.detach()).redistribute(mesh, placements)
     return distribute_tensor(tensor.detach(), mesh, placements, src_data_rank=source)
 
 
@@ -141,7 +141,7 @@ def _constant(entry: Json) -> torch.Tensor:
 
 
 def _like(model: DTensor, piece: torch.Tensor) -> DTensor:
-    whole = {"shape": model.shape, "stride": dense_strides(model.shape)}
+    whole: Json = {"shape": model.shape, "stride": dense_strides(model.shape)}
     return DTensor.from_local(piece.contiguous(), model.device_mesh, model.placements, **whole)
 
 

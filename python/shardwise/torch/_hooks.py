@@ -20,6 +20,7 @@ if torch.__version__.partition("+")[0] not in TESTED_VERSIONS:
         f"{' and '.join(TESTED_VERSIONS)} only; found {torch.__version__}"
     )
 
+from torch._logging._internal import LazyString
 from torch.distributed._functional_collectives import _are_we_tracing
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate
@@ -114,7 +115,8 @@ def piece_of(tensor: DTensor) -> torch.Tensor:
 
 
 def redistribute(piece: torch.Tensor, source: Spec, target: Spec) -> torch.Tensor:
-    ExplicitRedistributionContext.observe_redistribution(source, target, "chosen by shardwise")
+    reason = LazyString("shardwise reshards {} to {}".format, source, target)
+    ExplicitRedistributionContext.observe_redistribution(source, target, reason)
     return redistribute_local_tensor(piece, source, target)
 
 
@@ -231,7 +233,8 @@ def is_strided_view(miss: Miss, answer: object) -> bool:
     wanted = answer.redistribute_schema
     base = miss.spec_args[0]
     stays = wanted is None or cast(Spec, wanted.args_schema[0]).placements == base.placements
-    return stays and any(isinstance(p, _StridedShard) for p in answer.output_spec.placements)
+    view: Any = answer.output_spec
+    return stays and any(isinstance(p, _StridedShard) for p in view.placements)
 
 
 def clear_cache() -> None:

@@ -41,8 +41,8 @@ class Move:
             }
             whole = tuple(Replicate() if axis in starting else p for axis, p in enumerate(target))
             if (cuts := _cuts(mesh, source, whole)) is None:
-                ends = {"source": spec(source), "target": spec(whole)}
-                self._legs.append(partial(_hooks.redistribute, **ends))
+                leg = partial(_hooks.redistribute, source=spec(source), target=spec(whole))
+                self._legs.append(leg)
             else:
                 self._legs += cuts
             if (identity := _identity(mesh, starting)) is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count
+from types import UnionType
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from shardwise.torch._values import Json, decode, find_op, resolve, signature
 BY_POSITION = "global_position"
 
 
-def slots(arguments: Mapping[str, Any], kind: type) -> Iterator[tuple[str, Any]]:
+def slots(arguments: Mapping[str, Any], kind: type | UnionType) -> Iterator[tuple[str, Any]]:
     """Each argument or list entry of this kind, under the engine's name: "self", "tensors[1]"."""
     for name, value in arguments.items():
         if isinstance(value, kind):

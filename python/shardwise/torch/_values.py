@@ -51,7 +51,8 @@ def signature(op: Op) -> Signature:
         types={a.name: _without_optional(str(a.real_type)) for a in arguments},
         written=tuple(written),
         aliased=tuple(
-            r.alias_info and writers.get(frozenset(r.alias_info.before_set)) for r in returns
+            writers.get(frozenset(r.alias_info.before_set)) if r.alias_info else None
+            for r in returns
         ),
         is_view=op.is_view,
         returns_list=len(returns) == 1 and isinstance(returns[0].type, torch.ListType),
