@@ -46,7 +46,7 @@ class Service {
  private:
   explicit Service(Engine engine) : engine_(std::move(engine)) {}
 
-  absl::Status Add(Json entry, const OpCallbacks& callbacks);
+  absl::Status Add(Json json, const OpCallbacks& callbacks);
   Prover& MutableProver();
 
   Engine engine_;

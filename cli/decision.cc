@@ -45,6 +45,7 @@ std::string ArgumentText(const Value& value, const Call& call) {
 // "%1 = sub(%0, 4, alpha=1)".
 std::string StepText(const Call& step, const Call& call) {
   std::vector<std::string> results;
+  results.reserve(local.program.results.size());
   for (const Slot& output : step.outputs()) {
     results.push_back(output ? VariableName(call, output->id) : "_");
   }

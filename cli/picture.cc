@@ -93,9 +93,9 @@ class Picture {
 
   // `at`, moved to the place `index` among `axes`, of which the last counts fastest.
   Coordinate Moved(Coordinate at, const Axes& axes, int64_t index) const {
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      at[*axis] = index % mesh_.size(*axis);
-      index /= mesh_.size(*axis);
+    for (const int axis : Axes(axes.rbegin(), axes.rend())) {
+      at[axis] = index % mesh_.size(axis);
+      index /= mesh_.size(axis);
     }
     return at;
   }

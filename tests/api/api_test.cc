@@ -76,7 +76,7 @@ class Client {
   ~Client() { shardwise_destroy(engine); }
 
   // The message of a call, which must have ended in `expected`.
-  std::string Said(shardwise_status status, shardwise_status expected = SHARDWISE_BAD_INPUT) {
+  std::string Said(shardwise_status status, shardwise_status expected = SHARDWISE_BAD_INPUT) const {
     std::string text = message != nullptr ? message : "";
     shardwise_free(message);
     CAPTURE(text);

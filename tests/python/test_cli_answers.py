@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -150,6 +151,7 @@ def test_the_examples_in_the_help_run(run, tmp_path, mm, command):
     for name in ("call.json", "cases.jsonl", "testdata/a.json"):
         (tmp_path / name).write_text(json.dumps(mm))
     (tmp_path / "reshard.json").write_text(json.dumps(RESHARD))
+    (tmp_path / "graph.json").symlink_to(Path(__file__).parents[2] / "examples/mlp_graph.json")
     examples = run(command, "--help").out.partition("EXAMPLES:")[2].strip().splitlines()
     assert examples
     for example in examples:

@@ -117,6 +117,8 @@ def test_code_is_from_a_file_that_is_built(text):
 def test_json_is_accepted(text, shell, folder):
     if is_excerpt(text):
         return
+    if "rule" in json.loads(text):
+        text = f'{{"ops": [{text}]}}'
     (folder / "snippet.json").write_text(text)
     commands = {"ops": "ops --rules", "nodes": "plan", "tensor": "reshard", "op": "solve"}
     command = next(command for key, command in commands.items() if key in json.loads(text))
@@ -130,7 +132,7 @@ def scripts():
             yield pytest.param(script, id=page.name)
 
 
-@pytest.mark.parametrize("script", scripts())
+@pytest.mark.parametrize("script", list(scripts()))
 def test_python_runs(script, folder):
     (folder / "page.py").write_text(script)
     paths = [os.path.abspath(path) for path in os.environ["PYTHONPATH"].split(os.pathsep)]
