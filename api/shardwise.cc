@@ -74,7 +74,7 @@ std::vector<shardwise_tensor> ViewsOf(SlotData& tensors) {
   for (std::optional<Tensor>& tensor : tensors) {
     shardwise_tensor& view = views.emplace_back(shardwise_tensor{.dims = -1});
     if (!tensor) continue;
-    // A dtype's name views a string literal, so it ends in a zero.
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it views a string literal.
     view = {tensor->dims(), tensor->shape().data(), ToString(tensor->dtype()).data(),
             tensor->values().data(), tensor->values().size()};
   }

@@ -148,7 +148,7 @@ InferFn InferenceFor(const WrittenRule& rule, InferFn stated) {
   // Beside stated results, the factors' own may hold dims that no input gives.
   const std::string factors =
       stated ? rule.factors.substr(0, rule.factors.find("->")) + "->" : rule.factors;
-  const InferFn implied = rule.factors.empty() ? InferFn(InferPointwise) : [factors](Call& call) {
+  InferFn implied = rule.factors.empty() ? InferFn(InferPointwise) : [factors](Call& call) {
     return InferFactors(call, factors, PromotedDType(call));
   };
   if (!stated) return implied;
