@@ -45,7 +45,6 @@ std::string ArgumentText(const Value& value, const Call& call) {
 // "%1 = sub(%0, 4, alpha=1)".
 std::string StepText(const Call& step, const Call& call) {
   std::vector<std::string> results;
-  results.reserve(local.program.results.size());
   for (const Slot& output : step.outputs()) {
     results.push_back(output ? VariableName(call, output->id) : "_");
   }
@@ -92,6 +91,7 @@ void PrintLocal(const LocalAnswer& local, const Call& call, Output& out) {
   out.Line();
   for (const Call& step : local.program.steps) out.Text("  ").Line(StepText(step, call));
   std::vector<std::string> results;
+  results.reserve(local.program.results.size());
   for (const int variable : local.program.results) {
     results.push_back(variable >= 0 ? VariableName(call, variable) : "None");
   }

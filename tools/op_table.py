@@ -28,8 +28,8 @@ Some splits are left out because a rank would need other ranks' data:
 - a view that merges a split dim into the one before it, which would give a strided layout;
 - attention with dropout, where every rank would draw the same mask.
 
-The terms of a pending reduction are taken to be finite, and integers not to overflow. A result whose
-shape depends on data (`index` with a mask, `bincount`) takes it from the description's `outputs`.
+The terms of a pending reduction are taken to be finite, and integers not to overflow. A result
+whose shape depends on data (`index` with a mask, `bincount`) takes it from the call's `outputs`.
 The GPU attention ops are compared with PyTorch on the meta device and with an equivalent CPU
 computation, and were not run on a GPU.
 """
