@@ -222,7 +222,7 @@ class Selected {
     Refuse(absl::StrCat("a mask has ", count, " true elements, but other indices have ", size));
   }
 
-  Selection selection_;
+  IndexSelection selection_;
   Shape whole_;
   std::vector<std::pair<int64_t, Tensor>> places_;  // By indexed dim.
 };

@@ -14,17 +14,17 @@ namespace shardwise {
 namespace {
 
 // Whether only the data says how many points there are.
-bool HasOpenCount(Selection& selection) {
+bool HasOpenCount(IndexSelection& selection) {
   return selection.mask_entries > 0 && selection.mask_count() == 1;
 }
 
-bool IsLoneMask(const Selection& selection) {
+bool IsLoneMask(const IndexSelection& selection) {
   return selection.mask_entries == 1 && selection.integer_entries == 0;
 }
 
 // The selection, with an open count taken from `like`, which broadcasts to it.
-absl::StatusOr<Selection> SelectionLike(const Call& call, const TensorSpec& like) {
-  ASSIGN_OR_RETURN(Selection selection, SelectionOf(call));
+absl::StatusOr<IndexSelection> SelectionLike(const Call& call, const TensorSpec& like) {
+  ASSIGN_OR_RETURN(IndexSelection selection, SelectionOf(call));
   if (!HasOpenCount(selection)) return selection;
   const int64_t count = like.size(selection.block_end - 1 - std::ssize(selection.shape));
   // A mask with a single true element broadcasts, so only the largest must have room.
@@ -43,12 +43,12 @@ const TensorSpec& Selected(const Call& call) {
 }
 
 // A mask lists its true elements along the last dim of the block, where no rank can find its share.
-int SplittableBlockEnd(const Selection& selection) {
+int SplittableBlockEnd(const IndexSelection& selection) {
   return selection.block_end - (selection.mask_entries > 0 ? 1 : 0);
 }
 
 // Splits the integer entries on `dim` of the selection, which is a dim of the block.
-void ShardPoints(const Call& call, const Selection& selection, int dim, RowBuilder& row) {
+void ShardPoints(const Call& call, const IndexSelection& selection, int dim, RowBuilder& row) {
   const absl::Span<const Slot> entries = call.Tensors("indices");
   const Shape through_block(selection.shape.begin(), selection.shape.begin() + selection.block_end);
   for (int i = 0; i < entries.size(); ++i) {
@@ -58,7 +58,7 @@ void ShardPoints(const Call& call, const Selection& selection, int dim, RowBuild
 }
 
 absl::Status InferIndex(Call& call) {
-  ASSIGN_OR_RETURN(Selection selection, SelectionOf(call));
+  ASSIGN_OR_RETURN(IndexSelection selection, SelectionOf(call));
   if (HasOpenCount(selection)) {
     const absl::Span<const Slot> declared = call.declared_outputs();
     if (declared.size() != 1 || !declared[0]) {
@@ -75,7 +75,7 @@ absl::Status InferIndex(Call& call) {
 }
 
 void IndexTensor(const Call& call, Strategies& s) {
-  const Selection selection = *SelectionOf(call);
+  const IndexSelection selection = *SelectionOf(call);
   for (int dim = 0; dim < selection.shape.size(); ++dim) {
     if (selection.kept[dim] >= 0) {
       CarrySplit(s, static_cast<int>(selection.kept[dim]), dim);
@@ -87,7 +87,7 @@ void IndexTensor(const Call& call, Strategies& s) {
 }
 
 absl::Status InferIndexPut(Call& call) {
-  ASSIGN_OR_RETURN(const Selection selection, SelectionLike(call, call.Tensor("values")));
+  ASSIGN_OR_RETURN(const IndexSelection selection, SelectionLike(call, call.Tensor("values")));
   RETURN_IF_ERROR(ExpectExpandsTo(call, "values", selection.shape));
   // PyTorch converts one value that is assigned through one mask, and no other.
   const bool converts =
@@ -99,7 +99,7 @@ absl::Status InferIndexPut(Call& call) {
 }
 
 // Whether every point is sent the same values.
-bool IsOneValue(const Call& call, const Selection& selection) {
+bool IsOneValue(const Call& call, const IndexSelection& selection) {
   for (int dim = selection.block_begin; dim < selection.block_end; ++dim) {
     if (call.Tensor("values").size(dim - std::ssize(selection.shape)) != 1) return false;
   }
@@ -107,11 +107,11 @@ bool IsOneValue(const Call& call, const Selection& selection) {
 }
 
 // Whether the call writes the same values wherever its one mask is true, however often that is.
-bool IsMaskedFill(const Call& call, const Selection& selection) {
+bool IsMaskedFill(const Call& call, const IndexSelection& selection) {
   return call.Has("values") && IsLoneMask(selection) && IsOneValue(call, selection);
 }
 
-void SplitMaskedDims(const Call& call, const Selection& selection, Strategies& s) {
+void SplitMaskedDims(const Call& call, const IndexSelection& selection, Strategies& s) {
   const absl::Span<const Slot> entries = call.Tensors("indices");
   for (int i = 0; i < entries.size(); ++i) {
     for (int dim = 0; entries[i] && dim < entries[i]->dims(); ++dim) {
@@ -123,7 +123,7 @@ void SplitMaskedDims(const Call& call, const Selection& selection, Strategies& s
 }
 
 void IndexPut(const Call& call, Strategies& s) {
-  const Selection selection = *SelectionOf(call);
+  const IndexSelection selection = *SelectionOf(call);
   for (int dim = 0; dim < selection.shape.size(); ++dim) {
     if (selection.kept[dim] >= 0) {
       s.Row()
@@ -151,7 +151,7 @@ Domain MaskWith(int64_t count, int64_t elements) {
 }
 
 void IndicesInRange(const Call& call, Domains& d) {
-  Selection selection = *SelectionLike(call, Selected(call));
+  IndexSelection selection = *SelectionLike(call, Selected(call));
   const absl::Span<const Slot> entries = call.Tensors("indices");
   for (int i = 0; i < entries.size(); ++i) {
     if (!entries[i]) continue;

@@ -26,7 +26,7 @@ absl::StatusOr<int> CheckEntry(const Call& call, const TensorSpec& entry, int di
   return entry.dims();
 }
 
-void LayOut(const Shape& whole, DimSet indexed, const Shape& block, Selection& selection) {
+void LayOut(const Shape& whole, DimSet indexed, const Shape& block, IndexSelection& selection) {
   const int first = std::countr_zero(indexed);
   const bool are_neighbours = std::has_single_bit((indexed >> first) + 1);
   selection.block_begin = are_neighbours ? first : 0;
@@ -43,9 +43,9 @@ void LayOut(const Shape& whole, DimSet indexed, const Shape& block, Selection& s
 
 }  // namespace
 
-absl::StatusOr<Selection> SelectionOf(const Call& call) {
+absl::StatusOr<IndexSelection> SelectionOf(const Call& call) {
   const TensorSpec& self = call.Tensor("self");
-  Selection selection;
+  IndexSelection selection;
   Shape block;
   DimSet indexed = 0;
   bool indexes_empty_dim = false;

@@ -13,7 +13,7 @@ constexpr bool IsMask(DType dtype) { return dtype == DType::kBool || dtype == DT
 
 // The entries broadcast to a block of points, in which a mask counts as a list of its true
 // elements. The selection has the dims of that block, and the dims of `self` that no entry indexes.
-struct Selection {
+struct IndexSelection {
   Shape shape;
   // For each dim, the dim of `self` that it keeps, or -1 if it is a dim of the block.
   IntList kept;
@@ -30,7 +30,7 @@ struct Selection {
 };
 
 // Refuses indices that do not fit "self". It takes every mask to have one true element.
-absl::StatusOr<Selection> SelectionOf(const Call& call);
+absl::StatusOr<IndexSelection> SelectionOf(const Call& call);
 
 }  // namespace shardwise
 

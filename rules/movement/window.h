@@ -11,7 +11,7 @@
 
 namespace shardwise {
 
-struct Window {
+struct SliceWindow {
   // How one dim of the window runs through the whole tensor.
   struct Run {
     int dim = 0;
@@ -28,14 +28,14 @@ struct Window {
 };
 
 // Reads a call's arguments as a window on a tensor of shape `whole`, or refuses them.
-using WindowFn = absl::StatusOr<Window> (*)(const Call& call, const Shape& whole);
+using WindowFn = absl::StatusOr<SliceWindow> (*)(const Call& call, const Shape& whole);
 
-absl::StatusOr<Window> SliceWindow(const Call& call, const Shape& whole);
-absl::StatusOr<Window> NarrowWindow(const Call& call, const Shape& whole);
-absl::StatusOr<Window> SelectWindow(const Call& call, const Shape& whole);
-absl::StatusOr<Window> DiagonalWindow(const Call& call, const Shape& whole);
+absl::StatusOr<SliceWindow> SliceWindow(const Call& call, const Shape& whole);
+absl::StatusOr<SliceWindow> NarrowWindow(const Call& call, const Shape& whole);
+absl::StatusOr<SliceWindow> SelectWindow(const Call& call, const Shape& whole);
+absl::StatusOr<SliceWindow> DiagonalWindow(const Call& call, const Shape& whole);
 // For `diag`, whose `whole` is a matrix.
-absl::StatusOr<Window> MatrixDiagonalWindow(const Call& call, const Shape& whole);
+absl::StatusOr<SliceWindow> MatrixDiagonalWindow(const Call& call, const Shape& whole);
 
 }  // namespace shardwise
 
