@@ -56,17 +56,17 @@ void Transpose(const Call& call, Tensors& t) {
 
 // ---- Windows.
 
-IntList InWhole(const SliceWindow& window, const IntList& index) {
+IntList InWhole(const ViewWindow& window, const IntList& index) {
   IntList place = window.origin;
   for (int dim = 0; dim < index.size(); ++dim) {
-    const SliceWindow::Run& run = window.runs[dim];
+    const ViewWindow::Run& run = window.runs[dim];
     place[run.dim] += index[dim] * run.step;
     if (run.second_dim >= 0) place[run.second_dim] += index[dim];
   }
   return place;
 }
 
-void Fill(const SliceWindow& window, const Tensor& part, Tensor& whole) {
+void Fill(const ViewWindow& window, const Tensor& part, Tensor& whole) {
   ForEachIndex(window.shape, [&](const IntList& index) {
     whole.at(InWhole(window, index)) = part.Broadcast(index);
   });
@@ -74,7 +74,7 @@ void Fill(const SliceWindow& window, const Tensor& part, Tensor& whole) {
 
 template <WindowFn kWindowOf>
 void Read(const Call& call, Tensors& t) {
-  const SliceWindow window = *kWindowOf(call, t.In("self").shape());
+  const ViewWindow window = *kWindowOf(call, t.In("self").shape());
   CopyFrom(t, [&](IntList& index) { index = InWhole(window, index); });
 }
 

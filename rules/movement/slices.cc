@@ -14,9 +14,9 @@ namespace {
 using Texts = std::vector<std::string>;
 
 // `wholes` have the tensor's shape, and `part` broadcasts to the window's.
-void SplitThrough(const SliceWindow& window, Operands wholes, Operand part, Strategies& s) {
+void SplitThrough(const ViewWindow& window, Operands wholes, Operand part, Strategies& s) {
   for (int dim = 0; dim < window.runs.size(); ++dim) {
-    const SliceWindow::Run& run = window.runs[dim];
+    const ViewWindow::Run& run = window.runs[dim];
     if (!run.is_periodic) continue;
     RowBuilder row = s.Row().Shard(run.dim, wholes).ShardBroadcast(dim, window.shape, {part});
     if (run.step > 1) row.Aligned(wholes[0], window.shape[dim]);
@@ -25,7 +25,7 @@ void SplitThrough(const SliceWindow& window, Operands wholes, Operand part, Stra
 
 absl::Status InferRead(Call& call, WindowFn window_of) {
   const TensorSpec& self = call.Tensor("self");
-  ASSIGN_OR_RETURN(SliceWindow window, window_of(call, self.shape));
+  ASSIGN_OR_RETURN(ViewWindow window, window_of(call, self.shape));
   call.AddOutput(std::move(window.shape), self.dtype);
   return absl::OkStatus();
 }
@@ -43,7 +43,7 @@ OpDef Reading(WindowFn window_of, std::string schema, Texts samples) {
 
 OpDef Overwriting(WindowFn window_of, std::string schema, Texts samples) {
   const auto infer = [window_of](Call& call) -> absl::Status {
-    ASSIGN_OR_RETURN(const SliceWindow window, window_of(call, call.Tensor("self").shape));
+    ASSIGN_OR_RETURN(const ViewWindow window, window_of(call, call.Tensor("self").shape));
     RETURN_IF_ERROR(ExpectShape(call, "src", window.shape));
     return InferLikeFirst(call);
   };
@@ -73,7 +73,7 @@ OpDef Gradient(WindowFn window_of, std::string schema, Texts samples) {
     const DType dtype = call.Tensor("grad_output").dtype;
     const Shape& shape = call.Ints("input_sizes");
     RETURN_IF_ERROR(Within("argument 'input_sizes'", CheckShape(shape, dtype)));
-    ASSIGN_OR_RETURN(const SliceWindow window, window_of(call, shape));
+    ASSIGN_OR_RETURN(const ViewWindow window, window_of(call, shape));
     RETURN_IF_ERROR(ExpectExpandsTo(call, "grad_output", window.shape));
     call.AddOutput(shape, dtype);
     return absl::OkStatus();
@@ -100,7 +100,7 @@ absl::Status InferDiagEmbed(Call& call) {
   const TensorSpec& self = call.Tensor("self");
   RETURN_IF_ERROR(ExpectAtLeastDims(call, "self", 1));
   ASSIGN_OR_RETURN(const int64_t side, SquareSide(call, "offset"));
-  ASSIGN_OR_RETURN(const SliceWindow window, DiagonalWindow(call, Shape(self.dims() + 1, side)));
+  ASSIGN_OR_RETURN(const ViewWindow window, DiagonalWindow(call, Shape(self.dims() + 1, side)));
   Shape shape(self.dims() + 1, side);
   for (int dim = 0; dim + 1 < self.dims(); ++dim) shape[window.runs[dim].dim] = self.shape[dim];
   call.AddOutput(std::move(shape), self.dtype);

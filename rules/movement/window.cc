@@ -9,8 +9,8 @@ namespace shardwise {
 namespace {
 
 // All of the tensor, but only the first place along the `dropped` dims.
-SliceWindow AllBut(const Shape& whole, DimSet dropped) {
-  SliceWindow window = {.origin = IntList(whole.size(), 0)};
+ViewWindow AllBut(const Shape& whole, DimSet dropped) {
+  ViewWindow window = {.origin = IntList(whole.size(), 0)};
   for (int dim = 0; dim < whole.size(); ++dim) {
     if (Contains(dropped, dim)) continue;
     window.shape.push_back(whole[dim]);
@@ -37,8 +37,8 @@ int64_t ClampBound(int64_t bound, int64_t size) {
   return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size);
 }
 
-SliceWindow Diagonal(const Shape& whole, int64_t offset, int rows, int columns) {
-  SliceWindow window = AllBut(whole, 1U << rows | 1U << columns);
+ViewWindow Diagonal(const Shape& whole, int64_t offset, int rows, int columns) {
+  ViewWindow window = AllBut(whole, 1U << rows | 1U << columns);
   offset = std::clamp(offset, -whole[rows], whole[columns]);
   window.origin[rows] = std::max<int64_t>(-offset, 0);
   window.origin[columns] = std::max<int64_t>(offset, 0);
@@ -50,7 +50,7 @@ SliceWindow Diagonal(const Shape& whole, int64_t offset, int rows, int columns) 
 
 }  // namespace
 
-absl::StatusOr<SliceWindow> SliceWindow(const Call& call, const Shape& whole) {
+absl::StatusOr<ViewWindow> SliceWindow(const Call& call, const Shape& whole) {
   ASSIGN_OR_RETURN(const int dim, CheckCutDim(call, whole));
   const int64_t size = whole[dim];
   const int64_t start = call.IntOr("start", 0);
@@ -61,7 +61,7 @@ absl::StatusOr<SliceWindow> SliceWindow(const Call& call, const Shape& whole) {
   const int64_t length = CeilDiv(std::max<int64_t>(ClampBound(end, size) - first, 0), step);
   // A bound that counts from the end falls elsewhere on a shorter dim.
   const bool counts_from_start = (start >= 0 || first == 0) && end >= 0;
-  SliceWindow window = AllBut(whole, 0);
+  ViewWindow window = AllBut(whole, 0);
   window.origin[dim] = first;
   window.shape[dim] = length;
   window.runs[dim].step = step;
@@ -69,28 +69,28 @@ absl::StatusOr<SliceWindow> SliceWindow(const Call& call, const Shape& whole) {
   return window;
 }
 
-absl::StatusOr<SliceWindow> NarrowWindow(const Call& call, const Shape& whole) {
+absl::StatusOr<ViewWindow> NarrowWindow(const Call& call, const Shape& whole) {
   ASSIGN_OR_RETURN(const int dim, CheckCutDim(call, whole));
   ASSIGN_OR_RETURN(const int64_t start, CheckPlace(call, "start", whole[dim], whole[dim]));
   const int64_t length = call.Int("length");
   if (length < 0 || length > whole[dim] - start) {
     return BadArgument(call, "length", absl::StrCat("a length from 0 to ", whole[dim] - start));
   }
-  SliceWindow window = AllBut(whole, 0);
+  ViewWindow window = AllBut(whole, 0);
   window.origin[dim] = start;
   window.shape[dim] = length;
   window.runs[dim].is_periodic = false;
   return window;
 }
 
-absl::StatusOr<SliceWindow> SelectWindow(const Call& call, const Shape& whole) {
+absl::StatusOr<ViewWindow> SelectWindow(const Call& call, const Shape& whole) {
   ASSIGN_OR_RETURN(const int dim, CheckCutDim(call, whole));
-  SliceWindow window = AllBut(whole, 1U << dim);
+  ViewWindow window = AllBut(whole, 1U << dim);
   ASSIGN_OR_RETURN(window.origin[dim], CheckPlace(call, "index", whole[dim], whole[dim] - 1));
   return window;
 }
 
-absl::StatusOr<SliceWindow> DiagonalWindow(const Call& call, const Shape& whole) {
+absl::StatusOr<ViewWindow> DiagonalWindow(const Call& call, const Shape& whole) {
   const int dims = static_cast<int>(whole.size());
   ASSIGN_OR_RETURN(const int rows, CheckDim(call, "dim1", dims));
   ASSIGN_OR_RETURN(const int columns, CheckDim(call, "dim2", dims));
@@ -98,7 +98,7 @@ absl::StatusOr<SliceWindow> DiagonalWindow(const Call& call, const Shape& whole)
   return Diagonal(whole, call.Int("offset"), rows, columns);
 }
 
-absl::StatusOr<SliceWindow> MatrixDiagonalWindow(const Call& call, const Shape& whole) {
+absl::StatusOr<ViewWindow> MatrixDiagonalWindow(const Call& call, const Shape& whole) {
   return Diagonal(whole, call.Int("diagonal"), 0, 1);
 }
 

@@ -11,7 +11,7 @@
 
 namespace shardwise {
 
-struct SliceWindow {
+struct ViewWindow {
   // How one dim of the window runs through the whole tensor.
   struct Run {
     int dim = 0;
@@ -28,14 +28,14 @@ struct SliceWindow {
 };
 
 // Reads a call's arguments as a window on a tensor of shape `whole`, or refuses them.
-using WindowFn = absl::StatusOr<SliceWindow> (*)(const Call& call, const Shape& whole);
+using WindowFn = absl::StatusOr<ViewWindow> (*)(const Call& call, const Shape& whole);
 
-absl::StatusOr<SliceWindow> SliceWindow(const Call& call, const Shape& whole);
-absl::StatusOr<SliceWindow> NarrowWindow(const Call& call, const Shape& whole);
-absl::StatusOr<SliceWindow> SelectWindow(const Call& call, const Shape& whole);
-absl::StatusOr<SliceWindow> DiagonalWindow(const Call& call, const Shape& whole);
+absl::StatusOr<ViewWindow> SliceWindow(const Call& call, const Shape& whole);
+absl::StatusOr<ViewWindow> NarrowWindow(const Call& call, const Shape& whole);
+absl::StatusOr<ViewWindow> SelectWindow(const Call& call, const Shape& whole);
+absl::StatusOr<ViewWindow> DiagonalWindow(const Call& call, const Shape& whole);
 // For `diag`, whose `whole` is a matrix.
-absl::StatusOr<SliceWindow> MatrixDiagonalWindow(const Call& call, const Shape& whole);
+absl::StatusOr<ViewWindow> MatrixDiagonalWindow(const Call& call, const Shape& whole);
 
 }  // namespace shardwise
 
