@@ -3,10 +3,11 @@
 import gc
 import logging
 import multiprocessing
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -27,6 +28,12 @@ from shardwise.torch import _hooks
 
 MESHES = ((2, 2), (2, 2, 2))
 LATER_STEPS = 20
+# DTensor alone takes many minutes over its first step on three axes.
+FIRST_STEP_SECONDS = 30
+
+
+class OutOfTime(BaseException):
+    """No Exception, which DTensor would catch."""
 
 
 @dataclass
@@ -34,6 +41,7 @@ class FirstStep:
     seconds: float = 0
     deciding: float = 0
     left_to_dtensor: int = 0
+    finished: bool = False
 
 
 def weight_placements(name: str, axes: int) -> list[Placement]:
@@ -100,6 +108,18 @@ def seconds_of(step: Callable[[], None]) -> float:
     return time.thread_time() - start
 
 
+def time_first_step(step: Callable[[], None], first: FirstStep) -> None:
+    def give_up(*_: object) -> None:
+        raise OutOfTime
+
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, FIRST_STEP_SECONDS)
+    with suppress(OutOfTime), timing_decisions(first):
+        first.seconds = seconds_of(step)
+        first.finished = True
+    signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool) -> None:
     """Sends the figures of the first step, and then the seconds of each step that is asked for."""
     torch.set_num_threads(1)
@@ -110,8 +130,7 @@ def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool) -> None:
         if with_plugin:
             shardwise.torch.install()
         gc.freeze()  # One collection of all that is imported would outweigh the decisions.
-        with timing_decisions(first):
-            first.seconds = seconds_of(step)
+        time_first_step(step, first)
         first.left_to_dtensor = shardwise.torch.decisions()["dtensor"].total()
         pipe.send(first)
         while pipe.recv():
@@ -138,6 +157,11 @@ def next_step(pipe: Connection) -> float:
 
 def rows_of(shape: tuple[int, ...]) -> Iterator[list[str]]:
     with trainer(shape, False) as (theirs, alone), trainer(shape, True) as (ours, plugged):
+        if not theirs.finished:
+            figures = (f"over {duration(theirs.deciding)}", duration(ours.deciding))
+            gain = f"over {times(theirs.deciding / ours.deciding)}"
+            yield [str(list(shape)), "Deciding, in the first step", *figures, gain]
+            return
         # In turns, so that a busy machine slows both alike.
         later = [(next_step(alone), next_step(plugged)) for _ in range(LATER_STEPS)]
     if ours.left_to_dtensor:
