@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <mutex>
 #include <numbers>
 
 #include "rules/elementwise/pointwise_kernels.h"
@@ -102,6 +103,13 @@ double InverseErfc(double y) {
 
 // ---- The gamma function's kin.
 
+// The standard library's Bessel functions call lgamma, which writes a global.
+double Bessel(double (*function)(double, double), double order, double x) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return function(order, x);
+}
+
 // std::lgamma writes a global.
 double LogGamma(double x) {
   int sign = 0;
@@ -172,14 +180,16 @@ double BesselTail(double order, double x) {
 // exp(-|x|) I(x), for order 0 or 1.
 double ScaledI(double order, double x) {
   if (x < 0) return (order == 0 ? 1 : -1) * ScaledI(order, -x);
-  if (x < kAsymptoticFrom) return std::exp(-x) * std::cyl_bessel_i(order, std::max(x, kTiny));
+  if (x < kAsymptoticFrom)
+    return std::exp(-x) * Bessel(std::cyl_bessel_i, order, std::max(x, kTiny));
   return BesselTail(order, -x) / std::sqrt(2 * pi * x);
 }
 
 // exp(x) K(x).
 double ScaledK(double order, double x) {
   if (x <= 0) return x == 0 ? kInfinity : kNan;
-  if (x < kAsymptoticFrom) return std::exp(x) * std::cyl_bessel_k(order, std::max(x, kTiny));
+  if (x < kAsymptoticFrom)
+    return std::exp(x) * Bessel(std::cyl_bessel_k, order, std::max(x, kTiny));
   return BesselTail(order, x) * std::sqrt(pi / (2 * x));
 }
 
@@ -192,7 +202,8 @@ double AiryAi(double x) {
   const double z = 2.0 / 3 * std::pow(std::abs(x), 1.5);
   if (x > 0) return std::sqrt(x / 3) / pi * std::exp(-z) * ScaledK(1.0 / 3, z);
   return std::sqrt(-x) / 2 *
-         (std::cyl_bessel_j(1.0 / 3, z) - std::cyl_neumann(1.0 / 3, z) / std::numbers::sqrt3);
+         (Bessel(std::cyl_bessel_j, 1.0 / 3, z) -
+          Bessel(std::cyl_neumann, 1.0 / 3, z) / std::numbers::sqrt3);
 }
 
 // ---- Orthogonal polynomials.
