@@ -36,7 +36,7 @@ def duration(seconds: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{float(f'{ratio:.3g}'):,g} times"
+    return f"{float(f'{ratio:.3g}'):,.10g} times"
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

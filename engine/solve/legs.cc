@@ -19,6 +19,7 @@ std::pair<Layout, Layout> Ends(const Leg& leg, Layout fixed, Layout placed) {
 Legs::Legs(const Call& call, const Tariff& tariff, InPlace inplace, Wanted to)
     : tariff_(tariff), budget_(tariff.is_exact() ? kUnlimited : kBudgetOfAll) {
   const int inputs = static_cast<int>(call.inputs().size());
+  legs_.reserve(inputs + call.writes().size() + to.size());
   for (int slot = 0; slot < inputs; ++slot) {
     if (call.slots()[slot]) Add(call, slot, When::kBefore, call.slots()[slot]->layout);
   }
@@ -82,9 +83,16 @@ Price Legs::PriceOf(const Strategy& strategy, Price ceiling) {
 
 ReshardPlan Legs::PlanOf(int leg, const Strategy& strategy) {
   const auto [from, to] = Ends(legs_[leg], legs_[leg].fixed, strategy.layouts[legs_[leg].slot]);
+  const size_t remembered = known_.size();
   Known& known = known_[Find(leg, strategy)];
   Settle(leg, known, kNoPrice);
-  return shardwise::PlanOf(legs_[leg].terrain, from, to, known.path);
+  ReshardPlan plan = shardwise::PlanOf(legs_[leg].terrain, from, to, known.path);
+  // No search follows, and a call over long lists would pile up a path for each tensor.
+  if (known_.size() > remembered) {
+    newest_[leg] = known.next;
+    known_.pop_back();
+  }
+  return plan;
 }
 
 }  // namespace shardwise

@@ -1,5 +1,6 @@
 #include "engine/solve/solve.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -73,11 +74,14 @@ absl::Status AddReshards(Legs& legs, Decision& decision) {
   const Call& call = decision.call;
   const int inputs = static_cast<int>(call.inputs().size());
   auto& finals = decision.final_layouts = decision.strategy.layouts;
+  const auto moves = [&](const Leg& leg) {
+    return leg.fixed != decision.strategy.layouts[leg.slot];
+  };
+  decision.reshards.reserve(std::count_if(legs.all().begin(), legs.all().end(), moves));
   for (int i = 0; i < legs.all().size(); ++i) {
     const Leg& leg = legs.all()[i];
     finals[leg.slot] = leg.fixed;
-    if (leg.fixed == decision.strategy.layouts[leg.slot]) continue;
-    decision.reshards.reserve(legs.all().size());
+    if (!moves(leg)) continue;
     decision.reshards.push_back({leg.slot, leg.when, legs.PlanOf(i, decision.strategy)});
     decision.cost += decision.reshards.back().plan.cost;
     decision.exact = decision.exact && decision.reshards.back().plan.exact;
