@@ -1,6 +1,5 @@
 #include "api/engine.h"
 
-#include <exception>
 #include <string_view>
 #include <utility>
 
@@ -13,18 +12,6 @@
 namespace shardwise {
 namespace {
 
-// Runs a user's code, and turns whatever it throws into an error.
-template <typename Work>
-auto Contained(std::string_view what, Work work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const std::exception& exception) {
-    return Invalid(what, " threw: ", exception.what());
-  } catch (...) {
-    return Invalid(what, " threw");
-  }
-}
-
 InferFn Guarded(InferFn infer) {
   if (!infer) return nullptr;
   return [infer = std::move(infer)](Call& call) {
@@ -35,10 +22,7 @@ InferFn Guarded(InferFn infer) {
 RuleFn Guarded(RuleFn rule) {
   if (!rule) return nullptr;
   return [rule = std::move(rule)](const Call& call, Strategies& s) {
-    s.Fail(Contained("it", [&] {
-      rule(call, s);
-      return absl::OkStatus();
-    }));
+    s.Fail(Contained("it", [&] { rule(call, s); }));
   };
 }
 
@@ -92,10 +76,7 @@ absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& 
   if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
   const std::optional<int64_t> position = mesh.PositionOfRank(rank);
   if (!position) return Program();
-  return Contained("the rewrite", [&] {
-    return ProgramAt(registry_, decision.call, decision.strategy, mesh,
-                     mesh.CoordinateAt(*position));
-  });
+  return ProgramAt(registry_, decision.call, decision.strategy, mesh, mesh.CoordinateAt(*position));
 }
 
 }  // namespace shardwise

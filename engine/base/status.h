@@ -2,7 +2,9 @@
 #ifndef SHARDWISE_ENGINE_BASE_STATUS_H_
 #define SHARDWISE_ENGINE_BASE_STATUS_H_
 
+#include <exception>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -24,6 +26,24 @@ template <typename T>
 absl::StatusOr<T> Within(std::string_view place, absl::StatusOr<T> result) {
   if (result.ok()) return result;
   return Within(place, result.status());
+}
+
+// Runs code that a user may have written, and turns whatever it throws into an error. `work` gives
+// a status, a StatusOr or nothing.
+template <typename Work>
+auto Contained(std::string_view what, Work work) {
+  if constexpr (std::is_void_v<decltype(work())>) {
+    return Contained(what, [&] { return work(), absl::OkStatus(); });
+  } else {
+    using Result = decltype(work());
+    try {
+      return work();
+    } catch (const std::exception& exception) {
+      return Result(Invalid(what, " threw: ", exception.what()));
+    } catch (...) {
+      return Result(Invalid(what, " threw"));
+    }
+  }
 }
 
 }  // namespace shardwise

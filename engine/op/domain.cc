@@ -16,7 +16,10 @@ absl::StatusOr<std::vector<Domain>> Domains::Of(const Call& call) {
       if (tensor) domains.domains_[tensor->id] = std::move(of_entry[input]);
     }
   }
-  if (call.entries().empty() && call.op().def().domain) call.op().def().domain(call, domains);
+  if (const DomainFn& domain = call.op().def().domain; domain && call.entries().empty()) {
+    RETURN_IF_ERROR(
+        Within(call.op().name, Contained("its domain function", [&] { domain(call, domains); })));
+  }
   RETURN_IF_ERROR(domains.status_);
   RETURN_IF_ERROR(call.misuse());
   return std::move(domains.domains_);

@@ -42,8 +42,8 @@ struct OpDef {
 
   // Forms to derive: in place ("add_.Tensor"), out ("add.out") and over lists ("_foreach_add.List",
   // "_foreach_add_.List"). Give a whole schema in place of a name where the derived one would not
-  // be right. A form over lists matches its arguments to this op's by position, and an in-place one
-  // named after a functional one copies that one's arguments.
+  // be right. A form over lists matches its arguments to this op's by position, or by name if they
+  // are keyword-only. An in-place one named after a functional one copies that one's arguments.
   std::vector<std::string> forms;
 
   // Other frameworks' names for the op, in full: "npu.npu_swiglu.default".

@@ -156,7 +156,7 @@ absl::StatusOr<Program> ProgramAt(const Registry& registry, const Call& call,
     RETURN_IF_ERROR(local.status_);
     return std::move(local.program_);
   }
-  strategy.rewrite->build(call, local);
+  local.status_.Update(Contained("it", [&] { strategy.rewrite->build(call, local); }));
   local.status_.Update(call.misuse());
   if (local.program_.results.size() != call.outputs().size()) {
     local.status_.Update(Invalid("it does not return the op's results"));

@@ -12,14 +12,18 @@ double Roofline(double flops, double bytes, const Device& device) {
   return std::max(flops / device.flops, bytes / device.memory_bandwidth);
 }
 
-double StepSeconds(const Call& step, const Device& device) {
+absl::StatusOr<double> StepSeconds(const Call& step, const Device& device) {
   if (ViewedSlot(step)) return 0;
   double bytes = 0;
   for (const Slot& tensor : step.slots()) {
     if (tensor) bytes += static_cast<double>(tensor->elements()) * ByteSize(tensor->dtype);
   }
-  const FlopsFn& flops = step.op().def().flops;
-  return Roofline(flops ? flops(step) : 0, bytes, device);
+  double flops = 0;
+  if (const FlopsFn& count = step.op().def().flops) {
+    RETURN_IF_ERROR(
+        Within(step.op().name, Contained("its flops function", [&] { flops = count(step); })));
+  }
+  return Roofline(flops, bytes, device);
 }
 
 }  // namespace
@@ -42,7 +46,10 @@ absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call
   }
   ASSIGN_OR_RETURN(const Program program, ProgramAt(registry, call, strategy, mesh, Coordinate()));
   double seconds = 0;
-  for (const Call& step : program.steps) seconds += StepSeconds(step, device);
+  for (const Call& step : program.steps) {
+    ASSIGN_OR_RETURN(const double of_step, StepSeconds(step, device));
+    seconds += of_step;
+  }
   return seconds;
 }
 

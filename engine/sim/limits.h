@@ -1,4 +1,4 @@
-// How much the simulator takes on. docs/proving.md lists these limits for users.
+// How much the simulator takes on. docs/limits.md lists these limits for users.
 #ifndef SHARDWISE_ENGINE_SIM_LIMITS_H_
 #define SHARDWISE_ENGINE_SIM_LIMITS_H_
 

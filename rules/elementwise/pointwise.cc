@@ -81,19 +81,11 @@ std::vector<std::string_view> Entries(std::string_view list) {
   return absl::StrSplit(list, "; ", absl::SkipEmpty());
 }
 
-std::string GradInputSchema(std::string_view signature, std::string_view name) {
-  const std::string_view buffer = absl::StrContains(signature, '*') ? "" : ", *";
-  return absl::StrReplaceAll(
-      signature, {{"$", absl::StrCat(name, ".grad_input")},
-                  {")", absl::StrCat(buffer, ", Tensor(a!) grad_input) -> Tensor(a!)")}});
-}
-
 std::vector<std::string> FormsOf(const Overload& overload, std::string_view name) {
   std::vector<std::string> forms;
   for (const std::string_view list : {overload.forms, overload.list_forms}) {
     for (const std::string_view form : Entries(list)) {
-      forms.push_back(form == "$.grad_input" ? GradInputSchema(overload.signature, name)
-                                             : absl::StrReplaceAll(form, {{"$", name}}));
+      forms.push_back(absl::StrReplaceAll(form, {{"$", name}}));
     }
   }
   return forms;

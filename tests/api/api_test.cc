@@ -63,7 +63,7 @@ TEST_CASE("a replaced rule and a rewrite may throw too") {
   REQUIRE(engine.SetRule("relu", rule).ok());
   const auto decision = engine.Solve(request, mesh);
   REQUIRE(decision.ok());
-  CHECK(ErrorOf(engine.ProgramOf(**decision, mesh, 0)) == "the rewrite threw");
+  CHECK(ErrorOf(engine.ProgramOf(**decision, mesh, 0)) == "rewrite throws: it threw");
 }
 
 constexpr const char* kOp = R"json({"schema": "demo::f(Tensor x) -> Tensor"})json";

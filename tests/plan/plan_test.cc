@@ -6,12 +6,14 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 #include <limits>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "api/prover.h"
 #include "engine/json/graph.h"
 #include "engine/json/reader.h"
+#include "engine/op/infer.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/roofline.h"
 #include "engine/plan/simulate.h"
@@ -195,6 +197,20 @@ TEST_CASE("The simulation refutes a plan that is wrong") {
     REQUIRE(report.verdict == Verdict::kFailed);
     CHECK(report.failures[0].tensor == "x");
   }
+}
+
+TEST_CASE("what an op's count of flops throws becomes an error") {
+  Engine engine = *Engine::Create();
+  REQUIRE(engine
+              .Register({.schema = "own(Tensor x) -> Tensor",
+                         .infer = InferLikeFirst,
+                         .flops = [](const Call&) -> double { throw std::runtime_error("oops"); }})
+              .ok());
+  const Call call = *engine.registry().Bind({.op = "own", .args = {TensorSpec{.shape = {4}}}});
+  const Strategy whole = {.layouts = {Layout(), Layout()}};
+  const absl::StatusOr<double> seconds =
+      ComputeSeconds(engine.registry(), call, whole, *Mesh::Create({.shape = {2}}), kSlowDevice);
+  CHECK(seconds.status().message() == "own: its flops function threw: oops");
 }
 
 }  // namespace

@@ -159,6 +159,31 @@ TEST_CASE("What cannot be run is not checked, and the reason says why") {
   CHECK(StrContains(reason(RequestOf("own", "f32[4]")), "the kernel threw: oops"));
 }
 
+TEST_CASE("What an op's domain or rewrite throws does not escape a proof") {
+  static constexpr Rewrite kThrows = {
+      "throws", [](const Call&, LocalProgram&) { throw std::runtime_error("oops"); }};
+  Proving p;
+  OpDef op = {.schema = "own(Tensor x) -> Tensor", .infer = InferLikeFirst, .samples = {"f32[4]"}};
+  std::string expected;
+  SECTION("the domain") {
+    op.rule = [](const Call&, Strategies& s) { s.Pointwise(); };
+    op.domain = [](const Call&, Domains&) { throw std::runtime_error("oops"); };
+    expected = "its domain function threw: oops";
+  }
+  SECTION("a rewrite") {
+    op.rule = [](const Call&, Strategies& s) {
+      s.Row().Shard(0, {"x", "result"}).Rewriting(kThrows);
+    };
+    expected = "rewrite throws: it threw: oops";
+  }
+  Must(p.engine.Register(op));
+  Must(p.prover.AddKernel("own", Doubles));
+  const absl::StatusOr<Report> one = p.prover.ValidateCall(RequestOf("own", "f32[4]"), MeshOf({2}));
+  CHECK(StrContains(one.ok() ? Complaints(*one) : one.status().message(), expected));
+  const std::vector<OpReport> all = Must(p.prover.ValidateAll({.ops = {"own"}, .threads = 2}));
+  CHECK(StrContains(Complaints(all.at(0).report), expected));
+}
+
 TEST_CASE("Validating all ops finds a wrong rule, the same on any number of threads") {
   Proving p;
   AddOwnOp(
