@@ -117,7 +117,7 @@ class Decision:
         if not self._before and not self._after and not self._written:
             return self._pack(self._program(arguments))
         callers = dict(slots(arguments, torch.Tensor))
-        pieces = callers | {name: move(callers[name]) for name, move in self._before.items()}
+        pieces = callers | self._moved(callers)
         if self.copies_view:
             pieces = {name: in_order(p, self._inputs[name].stride) for name, p in pieces.items()}
         results = self._program(with_slots(arguments, pieces))
@@ -126,6 +126,17 @@ class Decision:
         elif not self.copies_view:
             results = self._finish(results)
         return self._pack(results)
+
+    def _moved(self, callers: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The pieces that the kernel needs elsewhere. One that is read twice moves once, as the
+        gradient in Adam's `addcmul_(grad, grad)`."""
+        pieces, done = {}, {}
+        for name, move in self._before.items():
+            key = name if name in self._written else (id(callers[name]), move.route)
+            if key not in done:
+                done[key] = move(callers[name])
+            pieces[name] = done[key]
+        return pieces
 
     def _store(
         self, callers: dict[str, torch.Tensor], pieces: dict[str, torch.Tensor], results: list[Any]

@@ -61,6 +61,7 @@ _HANDLED_OPS = (
 )
 
 is_tracing = _are_we_tracing
+COLLECTIVES = torch.ops._c10d_functional
 
 
 class CopySpec(DTensorSpec):
@@ -114,10 +115,16 @@ def piece_of(tensor: DTensor) -> torch.Tensor:
     return tensor._local_tensor
 
 
-def redistribute(piece: torch.Tensor, source: Spec, target: Spec) -> torch.Tensor:
+def redistribute(
+    piece: torch.Tensor,
+    source: Spec,
+    target: Spec,
+    own_way: Callable[[torch.Tensor], torch.Tensor] | None,
+) -> torch.Tensor:
+    """Reshards by `own_way`, or else as DTensor does. Either way DTensor's checks learn of it."""
     reason = LazyString("shardwise reshards {} to {}".format, source, target)
     ExplicitRedistributionContext.observe_redistribution(source, target, reason)
-    return redistribute_local_tensor(piece, source, target)
+    return own_way(piece) if own_way else redistribute_local_tensor(piece, source, target)
 
 
 def has_own_generator(op: Op) -> bool:

@@ -1,14 +1,15 @@
-"""Running the engine's reshards with DTensor's collectives."""
+"""Running the engine's reshards on a rank's piece."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Replicate, Shard
+from torch.distributed.tensor import Partial, Replicate
 
 from shardwise.torch import _hooks
+from shardwise.torch._collectives import Leg, collective, cuts
 from shardwise.torch._strides import dense_strides
 from shardwise.torch._values import Json, Layout, decode_layout
 
@@ -29,10 +30,9 @@ class Move:
     def __init__(
         self, mesh: DeviceMesh, shape: Sequence[int], dtype: torch.dtype, layouts: Sequence[Layout]
     ) -> None:
-        def spec(layout: Layout) -> _hooks.Spec:
-            return _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
-
-        self._legs: list[Callable[[torch.Tensor], torch.Tensor]] = []
+        # Text, because placements are slow to hash.
+        self.route = str((list(shape), layouts))
+        self._legs: list[Leg] = []
         for source, target in pairwise(layouts):
             starting = {
                 axis: new.reduce_op
@@ -40,11 +40,7 @@ class Move:
                 if isinstance(new, Partial) and new != old
             }
             whole = tuple(Replicate() if axis in starting else p for axis, p in enumerate(target))
-            if (cuts := _cuts(mesh, source, whole)) is None:
-                leg = partial(_hooks.redistribute, source=spec(source), target=spec(whole))
-                self._legs.append(leg)
-            else:
-                self._legs += cuts
+            self._legs += _legs(mesh, shape, dtype, source, whole)
             if (identity := _identity(mesh, starting)) is not None:
                 self._legs.append(partial(torch.full_like, fill_value=identity))
 
@@ -54,24 +50,17 @@ class Move:
         return piece
 
 
-def _cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[partial[torch.Tensor]] | None:
-    """The slices between two layouts, if those are all it takes. DTensor's cost many times more."""
-    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
-    cuts = []
-    for axis, (old, new) in enumerate(zip(source, target, strict=True)):
-        if old != new:
-            if not old.is_replicate() or not isinstance(new, Shard) or new in source[axis:]:
-                return None
-            cuts.append(partial(_cut, dim=new.dim, ranks=mesh.size(axis), index=coordinate[axis]))
-    return cuts
-
-
-def _cut(piece: torch.Tensor, dim: int, ranks: int, index: int) -> torch.Tensor:
-    size = piece.size(dim)
-    chunk = -(-size // ranks)
-    start = min(index * chunk, size)
-    own = piece.narrow(dim, start, min(chunk, size - start))
-    return own.clone(memory_format=torch.contiguous_format)
+def _legs(
+    mesh: DeviceMesh, shape: Sequence[int], dtype: torch.dtype, source: Layout, target: Layout
+) -> list[Leg]:
+    if (slices := cuts(mesh, source, target)) is not None:
+        return slices
+    old, new = (
+        _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
+        for layout in (source, target)
+    )
+    own_way = None if dtype.is_complex else collective(mesh, shape, source, target)
+    return [partial(_hooks.redistribute, source=old, target=new, own_way=own_way)]
 
 
 def _identity(mesh: DeviceMesh, starting: dict[int, str]) -> int | None:

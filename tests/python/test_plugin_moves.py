@@ -1,0 +1,71 @@
+"""The plug-in's reshards on real processes."""
+
+import itertools
+
+import pytest
+import torch
+from plugin_models import S0, S1, P, R, assert_equal, place
+from plugin_ranks import on_ranks
+from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor._utils import ExplicitRedistributionContext
+from torch.distributed.tensor.debug import CommDebugMode
+
+import shardwise
+from shardwise.torch import install
+from shardwise.torch._moves import Move, layouts_along
+
+
+def assert_moves(mesh, whole, source, target):
+    tensor = {"shape": whole.shape, "dtype": whole.dtype, "placements": source}
+    steps = shardwise.reshard({"mesh": mesh, "tensor": tensor, "to": target})["steps"]
+    piece = place(whole, mesh, *source).to_local()
+    before = piece.clone()
+    moved = Move(mesh, whole.shape, whole.dtype, layouts_along(steps))(piece)
+    assert torch.equal(piece, before)
+    if P in target:
+        result = DTensor.from_local(moved, mesh, target, shape=whole.shape, stride=whole.stride())
+        assert_equal(result, whole)
+    else:
+        expected = distribute_tensor(whole, mesh, target, src_data_rank=None).to_local()
+        torch.testing.assert_close(moved, expected, msg=lambda text: f"{source} {target}: {text}")
+
+
+@pytest.mark.parametrize("mesh", [(4,), (2, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(8, 4), (6, 4), (1, 4), (4, 3)], ids=str)
+@on_ranks
+def test_every_reshard_gives_each_rank_its_piece(mesh, shape):
+    whole = torch.randn(shape)
+    layouts = itertools.product([R, S0, S1, P], repeat=mesh.ndim)
+    for source, target in itertools.permutations(layouts, 2):
+        assert_moves(mesh, whole, source, target)
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@on_ranks
+def test_pieces_of_any_dtype_move(mesh):
+    for dtype in torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.complex64:
+        whole = torch.randint(2, (4, 6)).to(dtype)
+        for source, target in itertools.permutations([(R,), (S0,), (S1,)], 2):
+            assert_moves(mesh, whole, source, target)
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@on_ranks
+def test_a_tensor_that_is_read_twice_moves_once(mesh):
+    install()
+    moment, first, second = torch.randn(3, 4, 6)
+    split, pending = place(moment, mesh, S0), [place(x, mesh, P) for x in (first, second)]
+    for other, collectives in (0, 1), (1, 2):
+        with CommDebugMode() as traffic:
+            split.addcmul_(pending[0], pending[other])
+        assert traffic.get_total_counts() == collectives
+        assert_equal(split, moment.addcmul_(first, (first, second)[other]))
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@on_ranks
+def test_dtensors_ban_on_implicit_reshards_holds(mesh):
+    install()
+    pending = place(torch.randn(4, 6), mesh, P)
+    with ExplicitRedistributionContext(), pytest.raises(RuntimeError, match="shardwise reshards"):
+        pending.sin()
