@@ -1,4 +1,6 @@
 // shardwise discover
+#include <utility>
+
 #include "api/proofs.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
@@ -42,9 +44,18 @@ bool Holds(const DiscoverAnswer& answer) {
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
-  const auto ask = [&](Json json) { return AnswerDiscover(context.prover(), json, seed); };
   const bool as_rules = arguments.Has(kAsRules);
   if (as_rules && arguments.Has(kJson)) return Invalid("give --json or --as-rules, not both");
+  bool is_first = true;
+  const auto ask = [&](Json json) -> absl::StatusOr<DiscoverAnswer> {
+    if (as_rules && !std::exchange(is_first, false))
+      return json.Error("--as-rules writes the file for one call, and this is another");
+    ASSIGN_OR_RETURN(DiscoverAnswer answer, AnswerDiscover(context.prover(), json, seed));
+    if (!as_rules || answer.call.entries().empty()) return answer;
+    return json.Error(absl::StrCat(answer.call.op().name, " takes its rule from ",
+                                   answer.call.op().origin().name,
+                                   "; use --as-rules on a call of that op"));
+  };
   return AnswerEach<DiscoverAnswer>(arguments, context, ask, as_rules ? PrintRuleFile : Print,
                                     Holds);
 }

@@ -222,8 +222,7 @@ std::string RuleFileText(const Call& call, absl::Span<const Strategy> strategies
   std::string name;
   std::string note;
   std::string rule;
-  // The rows of a form over lists name its entries, so they are no rule for the op of one entry.
-  JsonWriter(name).String(FullName(call.entries().empty() ? call.op().origin() : call.op()));
+  JsonWriter(name).String(FullName(call.op().origin()));
   std::string arguments;
   for (const Value& argument : call.ToRequest().args) {
     absl::StrAppend(&arguments, arguments.empty() ? "" : ", ", ToString(argument));

@@ -31,7 +31,8 @@ absl::StatusOr<OpEntry> ReadOpEntry(const Registry& registry, Json json, InferFn
 // The call of `lender` on the same arguments, by position.
 absl::StatusOr<Call> BindLike(const Op& lender, const Call& call);
 
-// A rule file, laid out for people, that gives the call's op these strategies as its rows.
+// A rule file, laid out for people, that gives the call's op these strategies as its rows. The call
+// has no entries: a form over lists has no rule of its own.
 std::string RuleFileText(const Call& call, absl::Span<const Strategy> strategies);
 
 }  // namespace shardwise

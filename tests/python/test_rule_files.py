@@ -192,6 +192,19 @@ def test_discovered_rules_load_back(run, tmp_path, call):
     assert len(again.answer["valid"]) > 1
 
 
+def test_a_form_over_lists_gives_no_rule_file(run):
+    result = run("discover", "--as-rules", "--mesh", "2", "_foreach_neg", "[f32[4],f32[6]]")
+    assert (result.status, result.out) == (2, "")
+    assert "takes its rule from neg" in result.err
+
+
+def test_a_rule_file_is_written_for_one_call(run):
+    calls = [{"op": op, "mesh": [2], "args": [{"shape": [4]}]} for op in ("neg", "exp")]
+    result = run("discover", "--as-rules", "-", stdin=calls)
+    assert (result.status, "for one call" in result.err) == (2, True)
+    assert [entry["op"] for entry in json.loads(result.out)["ops"]] == ["aten.neg.default"]
+
+
 @pytest.mark.parametrize(
     ("entry", "path", "message"),
     [
