@@ -1,9 +1,12 @@
 """The limits of docs/limits.md, under a memory cap. test_cli_streams.py has those of text."""
 
 import json
+from pathlib import Path
 
 import pytest
 from test_cli_streams import cap_memory
+
+import shardwise
 
 CAP = {"preexec_fn": cap_memory(2048)}
 
@@ -86,12 +89,36 @@ def test_a_graph_of_too_many_bytes_is_refused(run):
         ("validate", call("neg", tensor(99_999, 99_999, value=1)), "limit of 8388608"),
         ("discover", call("_foreach_neg", [tensor(2)] * 65), "limit of 64"),
         ("discover", call("cat", [tensor(2, 2)] * 30), "limit of 2097152"),
+        ("discover", call("cat", [tensor(2, 1000)] * 11), "limit of 536870912"),
     ],
 )
 def test_a_proof_past_a_limit_is_not_checked(run, command, description, message):
     result = run(command, "--json", "-", stdin=description, **CAP)
     assert result.status == 1
     assert message in result.answer["reason"]
+
+
+def test_a_discovery_of_too_many_strategies_is_not_checked():
+    # Zeros are both whole and a pending sum, so 16 results have 2^16 strategies.
+    schema = f"zeros(Tensor x) -> ({', '.join(['Tensor'] * 16)})"
+    description = call("zeros", tensor(), schema=schema, outputs=[tensor()] * 16)
+    answer = shardwise.discover(description, kernel=lambda x: (x * 0,) * 16)
+    assert "limit of 32768" in answer["reason"]
+
+
+def test_a_graph_past_the_load_limit_is_not_checked(run):
+    graph = Path(__file__).parents[2] / "testdata/graphs/gpt2.json.gz"
+    result = run("validate", "--json", str(graph), **CAP)
+    assert result.status == 1
+    assert "the graph is too large to simulate" in result.answer["reason"]
+
+
+@pytest.mark.parametrize(("command", "load"), [("validate", 2**20), ("discover", 2**17)])
+def test_a_call_is_shrunk_only_past_its_load(run, command, load):
+    # Four ranks each count an input and a result.
+    for elements, is_shrunk in (load // 8 - 64, False), (load // 8 + 64, True):
+        result = run(command, "--json", "-", stdin=call("neg", tensor(elements), mesh=[4]), **CAP)
+        assert (result.status, "shrunk" in result.answer) == (0, is_shrunk)
 
 
 @pytest.mark.parametrize("command", ["solve", "explain", "show"])
