@@ -15,7 +15,7 @@ def run_google_benchmark() -> Seconds:
     command = [
         str(ROOT / "bazel-bin/bench/engine_bench"),
         "--benchmark_format=json",
-        "--benchmark_min_time=0.04s",
+        "--benchmark_min_time=0.2s",
         "--benchmark_repetitions=5",
     ]
     run = subprocess.run(command, cwd=ROOT, text=True, stdout=subprocess.PIPE, check=True)

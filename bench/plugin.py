@@ -1,5 +1,6 @@
 """A Llama's training steps under DTensor, with and without the plug-in, on a fake process group."""
 
+import argparse
 import gc
 import logging
 import multiprocessing
@@ -27,9 +28,7 @@ from bench.dtensor import fake_mesh
 from shardwise.torch import _hooks
 
 MESHES = ((2, 2), (2, 2, 2))
-LATER_STEPS = 20
-# DTensor alone takes many minutes over its first step on three axes.
-FIRST_STEP_SECONDS = 30
+LATER_STEPS = 60
 
 
 class OutOfTime(BaseException):
@@ -38,6 +37,7 @@ class OutOfTime(BaseException):
 
 @dataclass
 class FirstStep:
+    allowed: float
     seconds: float = 0
     deciding: float = 0
     left_to_dtensor: int = 0
@@ -113,18 +113,18 @@ def time_first_step(step: Callable[[], None], first: FirstStep) -> None:
         raise OutOfTime
 
     signal.signal(signal.SIGPROF, give_up)
-    signal.setitimer(signal.ITIMER_PROF, FIRST_STEP_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, first.allowed)
     with suppress(OutOfTime), timing_decisions(first):
         first.seconds = seconds_of(step)
         first.finished = True
     signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool) -> None:
+def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool, allowed: float) -> None:
     """Sends the figures of the first step, and then the seconds of each step that is asked for."""
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)
-    first = FirstStep()
+    first = FirstStep(allowed)
     with fake_mesh(shape) as mesh:
         step = make_step(mesh)
         if with_plugin:
@@ -138,11 +138,13 @@ def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool) -> None:
 
 
 @contextmanager
-def trainer(shape: tuple[int, ...], with_plugin: bool) -> Iterator[tuple[FirstStep, Connection]]:
+def trainer(
+    shape: tuple[int, ...], with_plugin: bool, allowed: float
+) -> Iterator[tuple[FirstStep, Connection]]:
     """A process of its own, since DTensor has caches that nothing clears."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(theirs, shape, with_plugin), daemon=True)
+    process = context.Process(target=serve, args=(theirs, shape, with_plugin, allowed), daemon=True)
     process.start()
     theirs.close()
     yield ours.recv(), ours
@@ -155,8 +157,11 @@ def next_step(pipe: Connection) -> float:
     return float(pipe.recv())
 
 
-def rows_of(shape: tuple[int, ...]) -> Iterator[list[str]]:
-    with trainer(shape, False) as (theirs, alone), trainer(shape, True) as (ours, plugged):
+def rows_of(shape: tuple[int, ...], allowed: float) -> Iterator[list[str]]:
+    with (
+        trainer(shape, False, allowed) as (theirs, alone),
+        trainer(shape, True, allowed) as (ours, plugged),
+    ):
         if not theirs.finished:
             figures = (f"over {duration(theirs.deciding)}", duration(ours.deciding))
             gain = f"over {times(theirs.deciding / ours.deciding)}"
@@ -175,7 +180,15 @@ def rows_of(shape: tuple[int, ...]) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    rows = [row for shape in MESHES for row in rows_of(shape)]
+    parser = argparse.ArgumentParser(prog="./dev bench plugin", description=__doc__)
+    parser.add_argument(
+        "--first-step-seconds",
+        type=float,
+        default=30,
+        help="when to give up on a first step; DTensor alone needs many minutes on three axes",
+    )
+    allowed = parser.parse_args().first_step_seconds
+    rows = [row for shape in MESHES for row in rows_of(shape, allowed)]
     title = "Training a Llama of two layers under DTensor, in CPU time"
     print_table(title, ["Mesh", "What", "DTensor", "With the plug-in", "Faster"], rows)
 
