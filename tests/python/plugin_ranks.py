@@ -99,4 +99,4 @@ def _serve(pipe, store, rank, size):
 
 
 def _names(shape):
-    return ("dp", "tp")[-len(shape) :]
+    return ("pp", "dp", "tp")[-len(shape) :]

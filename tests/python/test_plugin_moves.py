@@ -6,6 +6,7 @@ import pytest
 import torch
 from plugin_models import S0, S1, P, R, assert_equal, place
 from plugin_ranks import on_ranks
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.distributed.tensor._utils import ExplicitRedistributionContext
 from torch.distributed.tensor.debug import CommDebugMode
@@ -38,6 +39,30 @@ def test_every_reshard_gives_each_rank_its_piece(mesh, shape):
     layouts = itertools.product([R, S0, S1, P], repeat=mesh.ndim)
     for source, target in itertools.permutations(layouts, 2):
         assert_moves(mesh, whole, source, target)
+
+
+@pytest.mark.parametrize("mesh", [(2, 2, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(8, 8), (4, 6)], ids=str)
+@on_ranks
+def test_reshards_on_three_axes(mesh, shape):
+    whole = torch.randn(shape)
+    pairs = itertools.permutations(itertools.product([R, S0, S1, P], repeat=3), 2)
+    for source, target in itertools.islice(pairs, 0, None, 23):
+        assert_moves(mesh, whole, source, target)
+
+
+@pytest.mark.parametrize("mesh", [(2, 2)], ids=str)
+@on_ranks
+def test_flattened_axes_share_a_collective(mesh):
+    install()
+    own = init_device_mesh("cpu", mesh.shape, mesh_dim_names=("x", "y"))
+    own._flatten()
+    whole = torch.randn(1)
+    pending = place(whole, own, P)
+    with CommDebugMode() as traffic:
+        result = pending.sin()
+    assert traffic.get_total_counts() == 1
+    assert_equal(result, whole.sin())
 
 
 @pytest.mark.parametrize("mesh", [(2,)], ids=str)

@@ -1,4 +1,4 @@
-"""The steps of a reshard that need no plan: slices, and one collective on even pieces.
+"""The steps of a reshard that need no plan: slices, and collectives on even pieces.
 
 DTensor plans, pads and wraps each step anew, which takes longer than a small collective does.
 """
@@ -9,9 +9,9 @@ from functools import partial
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Shard
+from torch.distributed.tensor import Partial, Placement, Shard
 
-from shardwise.torch._hooks import COLLECTIVES
+from shardwise.torch._hooks import COLLECTIVES, has_flattened_axes
 from shardwise.torch._values import Layout
 
 type Leg = Callable[[torch.Tensor], torch.Tensor]
@@ -29,27 +29,45 @@ def cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[Leg] | None:
     return legs
 
 
-def collective(
+def collectives(
     mesh: DeviceMesh, shape: Sequence[int], source: Layout, target: Layout
-) -> Leg | None:
-    """The collective between two even layouts, if one on one axis is all it takes."""
+) -> list[Leg] | None:
+    """The legs between two even layouts, if one for each axis that changes is all it takes."""
     axes = [axis for axis in range(mesh.ndim) if source[axis] != target[axis]]
-    if len(axes) != 1 or mesh.get_coordinate() is None or 0 in shape:
+    if mesh.get_coordinate() is None or 0 in shape or 1 in map(mesh.size, axes):
         return None
-    axis = axes[0]
-    if mesh.size(axis) == 1 or not all(_is_plain(mesh, shape, axis, s) for s in (source, target)):
+    # On flattened axes DTensor needs fewer collectives.
+    if len(axes) > 1 and has_flattened_axes(mesh):
         return None
+    # What shrinks the piece goes first, so that the rest sends less.
+    axes.sort(key=lambda axis: source[axis].is_shard() - target[axis].is_shard())
+    legs = []
+    while axes:
+        for axis in axes:
+            after = (*source[:axis], target[axis], *source[axis + 1 :])
+            if _is_plain(mesh, shape, axis, source) and _is_plain(mesh, shape, axis, after):
+                break
+        else:
+            return None
+        legs.append(_leg(mesh, axis, source[axis], target[axis]))
+        axes.remove(axis)
+        source = after
+    return legs
+
+
+def _leg(mesh: DeviceMesh, axis: int, old: Placement, new: Placement) -> Leg:
+    """`new` is a split or whole."""
     group = _Group(mesh.get_group(axis).group_name, mesh.size(axis))
-    match source[axis], target[axis]:
-        case Shard() as old, Shard() as new:
+    if isinstance(old, Shard):
+        if isinstance(new, Shard):
             return partial(group.all_to_all, old_dim=old.dim, new_dim=new.dim)
-        case Shard() as old, _:
-            return partial(group.all_gather, dim=old.dim)
-        case Partial() as old, Shard() as new:
+        return partial(group.all_gather, dim=old.dim)
+    if isinstance(old, Partial):
+        if isinstance(new, Shard):
             return partial(group.reduce_scatter, reduction=old.reduce_op, dim=new.dim)
-        case Partial() as old, _:
-            return partial(group.all_reduce, reduction=old.reduce_op)
-    return None
+        return partial(group.all_reduce, reduction=old.reduce_op)
+    assert isinstance(new, Shard)
+    return partial(_cut, dim=new.dim, ranks=mesh.size(axis), index=mesh.get_local_rank(axis))
 
 
 def _is_plain(mesh: DeviceMesh, shape: Sequence[int], axis: int, layout: Layout) -> bool:

@@ -119,12 +119,20 @@ def redistribute(
     piece: torch.Tensor,
     source: Spec,
     target: Spec,
-    own_way: Callable[[torch.Tensor], torch.Tensor] | None,
+    own_way: Sequence[Callable[[torch.Tensor], torch.Tensor]] | None,
 ) -> torch.Tensor:
     """Reshards by `own_way`, or else as DTensor does. Either way DTensor's checks learn of it."""
     reason = LazyString("shardwise reshards {} to {}".format, source, target)
     ExplicitRedistributionContext.observe_redistribution(source, target, reason)
-    return own_way(piece) if own_way else redistribute_local_tensor(piece, source, target)
+    if own_way is None:
+        return redistribute_local_tensor(piece, source, target)
+    for leg in own_way:
+        piece = leg(piece)
+    return piece
+
+
+def has_flattened_axes(mesh: DeviceMesh) -> bool:
+    return bool(mesh._get_root_mesh()._flatten_mapping)
 
 
 def has_own_generator(op: Op) -> bool:

@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Replicate
 
 from shardwise.torch import _hooks
-from shardwise.torch._collectives import Leg, collective, cuts
+from shardwise.torch._collectives import Leg, collectives, cuts
 from shardwise.torch._strides import dense_strides
 from shardwise.torch._values import Json, Layout, decode_layout
 
@@ -59,7 +59,7 @@ def _legs(
         _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
         for layout in (source, target)
     )
-    own_way = None if dtype.is_complex else collective(mesh, shape, source, target)
+    own_way = None if dtype.is_complex else collectives(mesh, shape, source, target)
     return [partial(_hooks.redistribute, source=old, target=new, own_way=own_way)]
 
 
