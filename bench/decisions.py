@@ -1,31 +1,46 @@
 """Times the engine's decisions beside DTensor's, on the same calls."""
 
 import json
+import os
 import statistics
 import subprocess
+from collections import defaultdict
 
 from bench.common import CALLS, ROOT, Json, duration, print_table, read_lines, times
 from bench.dtensor import cached_overhead_seconds
 
 Seconds = dict[str, float]
 
+# glibc otherwise gives a large call's memory back to the system, and faults it in again.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
-def run_google_benchmark() -> Seconds:
-    """The median time of an iteration of each benchmark of engine_bench.cc."""
+
+def sample(pattern: str, count: int, environment: dict[str, str]) -> dict[str, list[float]]:
+    """Times of an iteration, for the benchmarks of engine_bench.cc that match. They take turns."""
     command = [
         str(ROOT / "bazel-bin/bench/engine_bench"),
+        f"--benchmark_filter={pattern}",
         "--benchmark_format=json",
-        "--benchmark_min_time=0.2s",
-        "--benchmark_repetitions=5",
+        "--benchmark_min_time=0.1s",
+        f"--benchmark_repetitions={count}",
+        "--benchmark_enable_random_interleaving",
     ]
-    run = subprocess.run(command, cwd=ROOT, text=True, stdout=subprocess.PIPE, check=True)
-    medians = [
-        b for b in json.loads(run.stdout)["benchmarks"] if b.get("aggregate_name") == "median"
-    ]
-    return {
-        b["run_name"]: 1 / b["items_per_second"] if "items_per_second" in b else b["cpu_time"] / 1e9
-        for b in medians
-    }
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | environment)
+    samples = defaultdict(list)
+    for run in json.loads(output)["benchmarks"]:
+        if run["run_type"] == "iteration":
+            rate = run.get("items_per_second")
+            samples[run["run_name"]].append(1 / rate if rate else run["cpu_time"] / 1e9)
+    return samples
+
+
+def medians(pattern: str) -> Seconds:
+    return {name: statistics.median(runs) for name, runs in sample(pattern, 5, {}).items()}
+
+
+def bests(pattern: str, environment: dict[str, str]) -> Seconds:
+    """For a ratio of two of our own times, which a busy machine would otherwise decide."""
+    return {name: min(runs) for name, runs in sample(pattern, 25, environment).items()}
 
 
 def compare(title: str, kind: str, ours: Seconds, theirs: Seconds) -> list[float]:
@@ -48,9 +63,15 @@ def thread_gain(ours: Seconds, kind: str) -> float:
     return ours[f"threads/{kind}/real_time/threads:1"] / ours[f"threads/{kind}/real_time/threads:2"]
 
 
+def foreach_growth(environment: dict[str, str]) -> str:
+    ours = bests("^foreach", environment)
+    growth = ours["foreach/1000"] / ours["foreach/100"]
+    return f"{duration(ours['foreach/1000'])}, {times(growth)} the time for 100"
+
+
 def report(uncached: Seconds) -> dict[str, str]:
     """Prints the details, and returns a result for each measure. `uncached` is DTensor's."""
-    ours = run_google_benchmark()
+    ours, threads = medians("-^(foreach|threads)"), bests("^threads", {})
     calls: list[Json] = read_lines(CALLS)
     ops = {call["id"]: uncached[call["id"]] for call in calls if "op" in call}
     reshards = {name: seconds for name, seconds in uncached.items() if name not in ops}
@@ -65,12 +86,10 @@ def report(uncached: Seconds) -> dict[str, str]:
         "`mm` on 5 and 6 axes": (
             f"at most {duration(many_axes)}; DTensor takes {duration(three_axes)} on 3"
         ),
-        "Foreach op on 1,000 tensors": (
-            f"{duration(ours['foreach/1000'])}, "
-            f"{times(ours['foreach/1000'] / ours['foreach/100'])} the time for 100"
-        ),
+        "Foreach op on 1,000 tensors": foreach_growth({}),
+        "The same, where malloc keeps freed memory": foreach_growth(KEEP_FREED_MEMORY),
         "Two threads on one engine": (
-            f"{times(thread_gain(ours, 'uncached'))} the throughput of one uncached, "
-            f"{times(thread_gain(ours, 'cached'))} cached"
+            f"{times(thread_gain(threads, 'uncached'))} the throughput of one uncached, "
+            f"{times(thread_gain(threads, 'cached'))} cached"
         ),
     }
