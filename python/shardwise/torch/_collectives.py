@@ -19,13 +19,12 @@ type Leg = Callable[[torch.Tensor], torch.Tensor]
 
 def cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[Leg] | None:
     """The slices between two layouts, if those are all it takes."""
-    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
-    legs: list[Leg] = []
+    legs = []
     for axis, (old, new) in enumerate(zip(source, target, strict=True)):
         if old != new:
             if not old.is_replicate() or not isinstance(new, Shard) or new in source[axis:]:
                 return None
-            legs.append(partial(_cut, dim=new.dim, ranks=mesh.size(axis), index=coordinate[axis]))
+            legs.append(_cut_along(mesh, axis, new.dim))
     return legs
 
 
@@ -67,7 +66,7 @@ def _leg(mesh: DeviceMesh, axis: int, old: Placement, new: Placement) -> Leg:
             return partial(group.reduce_scatter, reduction=old.reduce_op, dim=new.dim)
         return partial(group.all_reduce, reduction=old.reduce_op)
     assert isinstance(new, Shard)
-    return partial(_cut, dim=new.dim, ranks=mesh.size(axis), index=mesh.get_local_rank(axis))
+    return _cut_along(mesh, axis, new.dim)
 
 
 def _is_plain(mesh: DeviceMesh, shape: Sequence[int], axis: int, layout: Layout) -> bool:
@@ -77,6 +76,11 @@ def _is_plain(mesh: DeviceMesh, shape: Sequence[int], axis: int, layout: Layout)
         return True
     axes = [other for other in range(mesh.ndim) if layout[other] == placement]
     return axes[-1] == axis and shape[placement.dim] % math.prod(map(mesh.size, axes)) == 0
+
+
+def _cut_along(mesh: DeviceMesh, axis: int, dim: int) -> Leg:
+    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
+    return partial(_cut, dim=dim, ranks=mesh.size(axis), index=coordinate[axis])
 
 
 def _cut(piece: torch.Tensor, dim: int, ranks: int, index: int) -> torch.Tensor:

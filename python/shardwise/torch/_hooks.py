@@ -115,20 +115,15 @@ def piece_of(tensor: DTensor) -> torch.Tensor:
     return tensor._local_tensor
 
 
-def redistribute(
-    piece: torch.Tensor,
-    source: Spec,
-    target: Spec,
-    own_way: Sequence[Callable[[torch.Tensor], torch.Tensor]] | None,
-) -> torch.Tensor:
-    """Reshards by `own_way`, or else as DTensor does. Either way DTensor's checks learn of it."""
+def announce(piece: torch.Tensor, source: Spec, target: Spec) -> torch.Tensor:
+    """Tells DTensor's checks of a reshard, which they may ban, and passes the piece on."""
     reason = LazyString("shardwise reshards {} to {}".format, source, target)
     ExplicitRedistributionContext.observe_redistribution(source, target, reason)
-    if own_way is None:
-        return redistribute_local_tensor(piece, source, target)
-    for leg in own_way:
-        piece = leg(piece)
     return piece
+
+
+def redistribute(piece: torch.Tensor, source: Spec, target: Spec) -> torch.Tensor:
+    return redistribute_local_tensor(announce(piece, source, target), source, target)
 
 
 def has_flattened_axes(mesh: DeviceMesh) -> bool:

@@ -59,8 +59,9 @@ def _legs(
         _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
         for layout in (source, target)
     )
-    own_way = None if dtype.is_complex else collectives(mesh, shape, source, target)
-    return [partial(_hooks.redistribute, source=old, target=new, own_way=own_way)]
+    if dtype.is_complex or (legs := collectives(mesh, shape, source, target)) is None:
+        return [partial(_hooks.redistribute, source=old, target=new)]
+    return [partial(_hooks.announce, source=old, target=new), *legs]
 
 
 def _identity(mesh: DeviceMesh, starting: dict[int, str]) -> int | None:
