@@ -7,13 +7,11 @@ import itertools
 import json
 import math
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
+from conftest import ROOT
 from torch_equivalents import EQUIVALENTS, GPU_ONLY
-
-ROOT = Path(__file__).resolve().parents[2]
 
 # These go by an op's family: its name without the marks of an in-place or foreach form.
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}

@@ -1,9 +1,9 @@
 """The limits of docs/limits.md, under a memory cap. test_cli_streams.py has those of text."""
 
 import json
-from pathlib import Path
 
 import pytest
+from conftest import ROOT
 from test_cli_streams import cap_memory
 
 import shardwise
@@ -107,7 +107,7 @@ def test_a_discovery_of_too_many_strategies_is_not_checked():
 
 
 def test_a_graph_past_the_load_limit_is_not_checked(run):
-    graph = Path(__file__).parents[2] / "testdata/graphs/gpt2.json.gz"
+    graph = ROOT / "testdata/graphs/gpt2.json.gz"
     result = run("validate", "--json", str(graph), **CAP)
     assert result.status == 1
     assert "the graph is too large to simulate" in result.answer["reason"]

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT))
 
-from bench import plan_graphs, plan_highs  # noqa: E402
+from bench import plan_graphs, plan_highs
 
 PROGRAM = os.environ.get("SHARDWISE", str(ROOT / "bazel-bin/cli/shardwise"))
 

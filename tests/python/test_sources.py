@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from conftest import ROOT
 
 
 def test_no_two_headers_define_a_type_of_one_name():
