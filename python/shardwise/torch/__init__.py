@@ -1,4 +1,4 @@
-"""shardwise in PyTorch. docs/pytorch.md is the manual, and docs/python.md that of `check`."""
+"""shardwise in PyTorch. docs/pytorch.md is the manual, and docs/checking.md that of `check`."""
 
 # First, so that an untested PyTorch is refused before anything else can fail on it.
 from shardwise.torch import _hooks, moe  # noqa: F401
