@@ -33,6 +33,7 @@ cc_library(
     deps = [
         ":engine",
         "//engine/json",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )
@@ -45,6 +46,7 @@ cc_library(
         ":answers",
         "//engine/explain",
         "//engine/json",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )
@@ -58,6 +60,7 @@ cc_library(
         "//engine/json",
         "//engine/optimise",
         "//engine/plan",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )
@@ -72,6 +75,7 @@ cc_library(
         ":prover",
         "//engine/json",
         "//engine/plan:simulate",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/json/encode.h"
 #include "engine/solve/candidates.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise {
 namespace {

@@ -15,8 +15,8 @@
 
 #include "absl/status/statusor.h"
 #include "api/engine.h"
-#include "engine/json/description.h"
 #include "engine/json/writer.h"
+#include "engine/wire/description.h"
 
 namespace shardwise {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/json/encode.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "api/answers.h"
-#include "engine/json/graph.h"
 #include "engine/optimise/optimiser.h"
 #include "engine/plan/plan.h"
+#include "engine/wire/graph.h"
 
 namespace shardwise {
 

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/json/encode.h"
 #include "engine/plan/simulate.h"
 #include "engine/sim/limits.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise {
 namespace {

@@ -4,6 +4,7 @@ cc_binary(
     deps = [
         "//api:engine",
         "//engine/json",
+        "//engine/wire",
         "@deps//:benchmark",
     ],
 )

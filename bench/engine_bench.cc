@@ -7,8 +7,8 @@
 
 #include "api/engine.h"
 #include "benchmark/benchmark.h"
-#include "engine/json/description.h"
 #include "engine/json/reader.h"
+#include "engine/wire/description.h"
 
 namespace shardwise {
 namespace {

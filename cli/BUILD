@@ -30,6 +30,7 @@ cc_library(
     deps = [
         ":command_line",
         "//engine/json",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )
@@ -62,6 +63,7 @@ cc_library(
         "//api:service",
         "//api:version",
         "//engine/json",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/display.h"
-#include "engine/json/encode.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise::cli {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/strings/strip.h"
 #include "api/proofs.h"
 #include "engine/base/status.h"
-#include "engine/json/decode.h"
-#include "engine/json/encode.h"
+#include "engine/wire/decode.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise::cli {
 namespace {

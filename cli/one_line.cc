@@ -11,8 +11,8 @@
 #include "cli/flags.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/encode.h"
 #include "engine/op/value_text.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise::cli {
 namespace {

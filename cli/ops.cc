@@ -11,9 +11,9 @@
 #include "cli/flags.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/encode.h"
 #include "engine/op/samples.h"
 #include "engine/solve/candidates.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise::cli {
 namespace {

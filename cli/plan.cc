@@ -15,7 +15,7 @@
 #include "cli/plan_summary.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/iopddl.h"
+#include "engine/wire/iopddl.h"
 
 namespace shardwise::cli {
 namespace {

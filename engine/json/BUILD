@@ -5,13 +5,6 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         "//engine/base",
-        "//engine/interop",
-        "//engine/layout",
-        "//engine/op",
-        "//engine/optimise",
-        "//engine/plan",
-        "//engine/reshard",
-        "//engine/solve",
         "@deps//:abseil",
         "@deps//:json",
         "@deps//:zlib",

@@ -7,6 +7,7 @@ cc_library(
         "//engine/json",
         "//engine/op",
         "//engine/solve",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )

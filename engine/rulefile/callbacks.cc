@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "engine/base/status.h"
-#include "engine/json/encode.h"
 #include "engine/json/reader.h"
 #include "engine/op/infer.h"
 #include "engine/op/strategies.h"
 #include "engine/rulefile/results.h"
 #include "engine/rulefile/rule.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise {
 namespace {

@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
-#include "engine/json/encode.h"
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/rows.h"
@@ -17,6 +16,7 @@
 #include "engine/rulefile/results.h"
 #include "engine/rulefile/rule.h"
 #include "engine/rulefile/size_formula.h"
+#include "engine/wire/encode.h"
 
 namespace shardwise {
 namespace {

@@ -16,6 +16,7 @@ cc_library(
         "//cli:one_line",
         "//engine/json",
         "//engine/rulefile",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )

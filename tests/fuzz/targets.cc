@@ -16,8 +16,6 @@
 #include "cli/flags.h"
 #include "cli/one_line.h"
 #include "engine/base/status.h"
-#include "engine/json/encode.h"
-#include "engine/json/iopddl.h"
 #include "engine/json/reader.h"
 #include "engine/layout/layout_text.h"
 #include "engine/op/domain.h"
@@ -27,6 +25,8 @@
 #include "engine/op/strategies.h"
 #include "engine/rulefile/rule_file.h"
 #include "engine/solve/candidates.h"
+#include "engine/wire/encode.h"
+#include "engine/wire/iopddl.h"
 #include "tests/fuzz/hostile_call.h"
 
 namespace shardwise::fuzz {

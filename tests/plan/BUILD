@@ -8,6 +8,7 @@ cc_test(
         "//engine/json",
         "//engine/plan",
         "//engine/plan:simulate",
+        "//engine/wire",
         "@deps//:catch2",
     ],
 )

@@ -11,13 +11,13 @@
 #include <vector>
 
 #include "api/prover.h"
-#include "engine/json/graph.h"
 #include "engine/json/reader.h"
 #include "engine/op/infer.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/roofline.h"
 #include "engine/plan/simulate.h"
 #include "engine/solve/candidates.h"
+#include "engine/wire/graph.h"
 
 namespace shardwise {
 namespace {

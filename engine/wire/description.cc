@@ -1,4 +1,4 @@
-#include "engine/json/description.h"
+#include "engine/wire/description.h"
 
 #include <array>
 #include <string_view>
@@ -6,8 +6,8 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/decode.h"
-#include "engine/json/graph.h"
+#include "engine/wire/decode.h"
+#include "engine/wire/graph.h"
 
 namespace shardwise {
 namespace {

@@ -1,6 +1,6 @@
 // Writes the parts that answers are made of.
-#ifndef SHARDWISE_ENGINE_JSON_ENCODE_H_
-#define SHARDWISE_ENGINE_JSON_ENCODE_H_
+#ifndef SHARDWISE_ENGINE_WIRE_ENCODE_H_
+#define SHARDWISE_ENGINE_WIRE_ENCODE_H_
 
 #include <string>
 #include <string_view>
@@ -52,4 +52,4 @@ std::string VariableName(const Call& call, int variable);
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_ENCODE_H_
+#endif  // SHARDWISE_ENGINE_WIRE_ENCODE_H_

@@ -1,4 +1,4 @@
-#include "engine/json/graph.h"
+#include "engine/wire/graph.h"
 
 #include <array>
 #include <cmath>
@@ -8,8 +8,8 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/decode.h"
-#include "engine/json/notation.h"
+#include "engine/wire/decode.h"
+#include "engine/wire/notation.h"
 
 namespace shardwise {
 namespace {

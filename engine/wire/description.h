@@ -1,6 +1,6 @@
 // The two kinds of description: of an op's call, and of a reshard. docs/json.md has their keys.
-#ifndef SHARDWISE_ENGINE_JSON_DESCRIPTION_H_
-#define SHARDWISE_ENGINE_JSON_DESCRIPTION_H_
+#ifndef SHARDWISE_ENGINE_WIRE_DESCRIPTION_H_
+#define SHARDWISE_ENGINE_WIRE_DESCRIPTION_H_
 
 #include <optional>
 #include <vector>
@@ -38,4 +38,4 @@ absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json);
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_DESCRIPTION_H_
+#endif  // SHARDWISE_ENGINE_WIRE_DESCRIPTION_H_

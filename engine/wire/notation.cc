@@ -1,4 +1,4 @@
-#include "engine/json/notation.h"
+#include "engine/wire/notation.h"
 
 #include <string>
 #include <string_view>
@@ -8,8 +8,8 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/interop/interop.h"
-#include "engine/json/decode.h"
 #include "engine/layout/layout_text.h"
+#include "engine/wire/decode.h"
 
 namespace shardwise {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/json/decode.h"
+#include "engine/wire/decode.h"
 
 #include <algorithm>
 #include <array>
@@ -13,8 +13,8 @@
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/json/notation.h"
 #include "engine/layout/layout_text.h"
+#include "engine/wire/notation.h"
 
 namespace shardwise {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/json/encode.h"
+#include "engine/wire/encode.h"
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"

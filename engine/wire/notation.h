@@ -1,6 +1,6 @@
 // Reads a tensor's layout in the notation of DTensor, Paddle or JAX.
-#ifndef SHARDWISE_ENGINE_JSON_NOTATION_H_
-#define SHARDWISE_ENGINE_JSON_NOTATION_H_
+#ifndef SHARDWISE_ENGINE_WIRE_NOTATION_H_
+#define SHARDWISE_ENGINE_WIRE_NOTATION_H_
 
 #include <optional>
 
@@ -25,4 +25,4 @@ absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_NOTATION_H_
+#endif  // SHARDWISE_ENGINE_WIRE_NOTATION_H_

@@ -2,8 +2,8 @@
 //
 //   {"problem": {"name", "nodes": {"intervals", "costs", "usages"}, "edges": {"nodes", "costs"},
 //                "usage_limit"}}
-#ifndef SHARDWISE_ENGINE_JSON_IOPDDL_H_
-#define SHARDWISE_ENGINE_JSON_IOPDDL_H_
+#ifndef SHARDWISE_ENGINE_WIRE_IOPDDL_H_
+#define SHARDWISE_ENGINE_WIRE_IOPDDL_H_
 
 #include <string>
 
@@ -21,4 +21,4 @@ std::string ProblemText(const optimise::Problem& problem);
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_IOPDDL_H_
+#endif  // SHARDWISE_ENGINE_WIRE_IOPDDL_H_

@@ -1,6 +1,6 @@
 // The description of a graph. docs/planning.md has its keys.
-#ifndef SHARDWISE_ENGINE_JSON_GRAPH_H_
-#define SHARDWISE_ENGINE_JSON_GRAPH_H_
+#ifndef SHARDWISE_ENGINE_WIRE_GRAPH_H_
+#define SHARDWISE_ENGINE_WIRE_GRAPH_H_
 
 #include <cstdint>
 #include <optional>
@@ -31,4 +31,4 @@ absl::StatusOr<GraphDescription> ReadGraphDescription(const Registry& registry, 
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_GRAPH_H_
+#endif  // SHARDWISE_ENGINE_WIRE_GRAPH_H_

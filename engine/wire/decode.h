@@ -1,6 +1,6 @@
 // Reads the parts that descriptions and graphs are made of. Each error points at the faulty value.
-#ifndef SHARDWISE_ENGINE_JSON_DECODE_H_
-#define SHARDWISE_ENGINE_JSON_DECODE_H_
+#ifndef SHARDWISE_ENGINE_WIRE_DECODE_H_
+#define SHARDWISE_ENGINE_WIRE_DECODE_H_
 
 #include <cstdint>
 #include <optional>
@@ -61,4 +61,4 @@ absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Rea
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_JSON_DECODE_H_
+#endif  // SHARDWISE_ENGINE_WIRE_DECODE_H_

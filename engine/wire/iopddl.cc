@@ -1,4 +1,4 @@
-#include "engine/json/iopddl.h"
+#include "engine/wire/iopddl.h"
 
 #include <algorithm>
 #include <array>
