@@ -120,8 +120,11 @@ absl::StatusOr<KernelFn> Borrow(const Op& lender, const Kernels& all) {
 }
 
 // Kernels go by name, but the forms derived from an op outlive its replacement and need its kernel.
-KernelFn SparingForms(KernelFn kernel, std::string_view replaced, Runtime runtime) {
-  const auto overloads = runtime.registry.Find(replaced);
+KernelFn SparingForms(KernelFn kernel, const Schema& replaced, Runtime runtime) {
+  // For a name that is new, Find would spend milliseconds on suggesting others.
+  const auto is_namesake = [&](const Op* op) { return op->schema.name == replaced.name; };
+  if (std::ranges::none_of(runtime.registry.ops(), is_namesake)) return kernel;
+  const auto overloads = runtime.registry.Find(UniqueName(replaced));
   const KernelFn* former = overloads.ok() ? runtime.kernels.Find(*(*overloads)[0]) : nullptr;
   if (former == nullptr) return kernel;
   return [op = (*overloads)[0], former = *former, kernel = std::move(kernel)](const Call& call,
@@ -159,7 +162,7 @@ absl::Status Service::Add(Json json, const OpCallbacks& callbacks) {
   }
   const std::string name = UniqueName(entry.schema);
   if (entry.existing == nullptr) {
-    if (kernel) kernel = SparingForms(std::move(kernel), name, prover().runtime());
+    if (kernel) kernel = SparingForms(std::move(kernel), entry.schema, prover().runtime());
     RETURN_IF_ERROR(json.Locate(engine_.Register(std::move(entry.def))));
   } else if (entry.def.rule) {
     RETURN_IF_ERROR(json.Locate(engine_.SetRule(name, std::move(entry.def.rule))));
