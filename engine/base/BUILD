@@ -1,10 +1,11 @@
 cc_library(
     name = "base",
     srcs = [
-        "status.cc",
+        "errors.cc",
         "text.cc",
     ],
     hdrs = [
+        "errors.h",
         "limits.h",
         "status.h",
         "text.h",

@@ -1,4 +1,4 @@
-#include "engine/base/status.h"
+#include "engine/base/errors.h"
 
 namespace shardwise {
 

@@ -1,9 +1,10 @@
-#include "engine/op/infer.h"
+#include "engine/op/inference.h"
 
 #include <algorithm>
 #include <array>
 #include <optional>
 
+#include "engine/base/status.h"
 #include "engine/base/text.h"
 
 namespace shardwise {
