@@ -44,7 +44,7 @@ build_quietly() {
 }
 
 # find_sources [PATH...]: fills the arrays cpp, starlark and python with the files under the paths
-# that git does not ignore.
+# that git does not ignore, less the copies of past releases.
 find_sources() {
   local file
   for file; do
@@ -55,6 +55,7 @@ find_sources() {
   while IFS= read -r -d '' file; do
     [[ -f $file ]] || continue
     case /$file in
+      /tests/released/*/*) ;;
       *.c | *.cc | *.h) cpp+=("$file") ;;
       */BUILD | */WORKSPACE | *.BUILD | *.bzl) starlark+=("$file") ;;
       *.py | *.pyi) python+=("$file") ;;

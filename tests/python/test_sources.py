@@ -11,6 +11,8 @@ def test_no_two_headers_define_a_type_of_one_name():
     homes = defaultdict(list)
     for folder in ("api", "cli", "engine", "examples", "moe", "rules", "tests"):
         for header in (ROOT / folder).rglob("*.h"):
+            if header.is_relative_to(ROOT / "tests/released"):
+                continue
             text = header.read_text()
             space = re.search(r"^namespace (\S+) \{", text, re.MULTILINE)
             for name in re.findall(r"^(?:struct|class|enum class) (\w+)[^;\n]*\{", text, re.M):
