@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/text.h"
 #include "engine/layout/layout_text.h"
-#include "engine/reshard/tariff.h"
+#include "engine/reshard/cost_model.h"
 #include "engine/solve/candidates.h"
 
 namespace shardwise {
@@ -17,7 +17,7 @@ namespace {
 
 using Kind = Condition::Kind;
 
-AxisSet ActiveAxes(const Mesh& mesh) { return Tariff(mesh, Objective::kBytes).active_axes(); }
+AxisSet ActiveAxes(const Mesh& mesh) { return CostModel(mesh, Objective::kBytes).active_axes(); }
 
 // ---- Conditions.
 

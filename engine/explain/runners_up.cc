@@ -7,8 +7,8 @@
 
 #include "engine/solve/candidates.h"
 #include "engine/solve/cheapest.h"
-#include "engine/solve/legs.h"
 #include "engine/solve/orders.h"
+#include "engine/solve/slot_reshards.h"
 
 namespace shardwise {
 namespace {
@@ -28,14 +28,14 @@ class Ranking {
   Ranking(const Decision& winner, const Rows& rows, const Mesh& mesh, const SolveOptions& options)
       : winner_(winner.strategy),
         rows_(rows),
-        tariff_(mesh, options.objective),
-        legs_(winner.call, tariff_, options.inplace, options.to) {}
+        costs_(mesh, options.objective),
+        reshards_(winner.call, costs_, options.inplace, options.to) {}
 
   std::vector<Priced> Run() {
-    const auto orders = OrdersToTry(legs_.all(), tariff_);
-    const int axes = Layout::CountAxes(tariff_.active_axes());
+    const auto orders = OrdersToTry(reshards_.all(), costs_);
+    const int axes = Layout::CountAxes(costs_.active_axes());
     std::array<int, kMaxAxes> won = {};
-    for (const int axis : EachAxis(tariff_.active_axes())) won[axis] = WinningRow(axis);
+    for (const int axis : EachAxis(costs_.active_axes())) won[axis] = WinningRow(axis);
     for (int changes = 0; changes <= axes; ++changes) {
       for (const AxisOrder& order : orders) {
         choices_.clear();
@@ -46,7 +46,7 @@ class Ranking {
     return std::move(best_);
   }
 
-  bool is_exact() const { return !is_spent() && legs_.is_exact(); }
+  bool is_exact() const { return !is_spent() && reshards_.is_exact(); }
 
  private:
   bool is_spent() const { return layouts_left_ <= 0 || pricings_left_ <= 0; }
@@ -70,7 +70,7 @@ class Ranking {
         choices_[i].row = row;
         --layouts_left_;
         const bool is_worthy =
-            row == 0 || CanBeatReplicating(rows_[row], choices_[i].axis, legs_.all());
+            row == 0 || CanBeatReplicating(rows_[row], choices_[i].axis, reshards_.all());
         if (row != won && is_worthy) Vary(i + 1, changes - 1);
       }
       choices_[i].row = won;
@@ -80,7 +80,7 @@ class Ranking {
   bool IsKnown(const Strategy& strategy) const {
     const auto is_same = [&](const Strategy& other) {
       return std::ranges::equal(strategy.layouts, other.layouts, [&](Layout ours, Layout theirs) {
-        return ours == tariff_.ActivePart(theirs);
+        return ours == costs_.ActivePart(theirs);
       });
     };
     return is_same(winner_) || std::ranges::any_of(best_, is_same, &Priced::strategy);
@@ -88,14 +88,15 @@ class Ranking {
 
   void Consider() {
     layouts_left_ -= std::max<int64_t>(winner_.layouts.size(), 1);
-    std::optional<Strategy> strategy = Combine(rows_, choices_, tariff_.mesh());
+    std::optional<Strategy> strategy = Combine(rows_, choices_, costs_.mesh());
     if (!strategy || IsKnown(*strategy)) return;
     const Price ceiling = best_.size() < kMostRunnersUp ? kNoPrice : best_.back().price;
     Price bound = 0;
-    for (const Leg& leg : legs_.all()) bound += leg.LowerBound(strategy->layouts[leg.slot], 0);
+    for (const SlotReshard& reshard : reshards_.all())
+      bound += reshard.LowerBound(strategy->layouts[reshard.slot], 0);
     if (!IsCheaper(bound, ceiling)) return;
     --pricings_left_;
-    const Price price = legs_.PriceOf(*strategy, ceiling);
+    const Price price = reshards_.PriceOf(*strategy, ceiling);
     if (price == kNoPrice) return;
     const auto is_dearer = [price](const Priced& other) { return IsCheaper(price, other.price); };
     best_.insert(std::ranges::find_if(best_, is_dearer), {price, *std::move(strategy)});
@@ -104,8 +105,8 @@ class Ranking {
 
   const Strategy& winner_;
   const Rows& rows_;
-  const Tariff tariff_;
-  Legs legs_;
+  const CostModel costs_;
+  SlotReshards reshards_;
   absl::InlinedVector<Choice, kMaxAxes> choices_;
   std::vector<Priced> best_;
   int64_t layouts_left_ = kLayoutBudget;

@@ -23,11 +23,11 @@ struct Prices::Memo {
   using Costs = absl::flat_hash_map<std::tuple<int, uint64_t, uint64_t>, Cost>;
 
   Memo(const Mesh& mesh, Objective objective)
-      : tariff(mesh, objective),
-        effort(Layout::CountAxes(tariff.active_axes()) > kMostExactAxes ? kFirstEffort
-                                                                        : kMostEffort) {}
+      : costs(mesh, objective),
+        effort(Layout::CountAxes(costs.active_axes()) > kMostExactAxes ? kFirstEffort
+                                                                       : kMostEffort) {}
 
-  Tariff tariff;
+  CostModel costs;
   Budget effort;
   Costs moves;
   Costs estimates;
@@ -60,19 +60,19 @@ Cost Prices::Estimate(int item, Layout from, Layout to) {
   if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
   const auto [place, is_new] = memo_->estimates.try_emplace(key);
   if (!is_new) return place->second;
-  const Tariff& tariff = memo_->tariff;
-  const Terrain terrain(model_.SpecOf(item), tariff);
-  const Layout start = tariff.ActivePart(from);
-  const Layout goal = tariff.ActivePart(to);
-  Path path = DirectPath(terrain, start, goal);
+  const CostModel& costs = memo_->costs;
+  const LayoutGraph layouts(model_.SpecOf(item), costs);
+  const Layout start = costs.ActivePart(from);
+  const Layout goal = costs.ActivePart(to);
+  Path path = DirectPath(layouts, start, goal);
   Budget budget = memo_->effort;
-  if (budget > kFirstEffort) Improve(terrain, start, goal, kNoPrice, budget, path);
-  if (path.is_cheapest()) return memo_->moves[key] = PlanOf(terrain, from, to, path).cost;
+  if (budget > kFirstEffort) Improve(layouts, start, goal, kNoPrice, budget, path);
+  if (path.is_cheapest()) return memo_->moves[key] = PlanOf(layouts, from, to, path).cost;
   // A price is in bytes, or their time on the fastest axis, and its ties add less than one.
   const double bytes = std::max(0.0, std::floor(path.bound) - 1);
   double fastest = 0;
-  for (int axis = 0; axis < tariff.mesh().axes(); ++axis) {
-    fastest = std::max(fastest, tariff.mesh().bandwidth(axis));
+  for (int axis = 0; axis < costs.mesh().axes(); ++axis) {
+    fastest = std::max(fastest, costs.mesh().bandwidth(axis));
   }
   return place->second = objective_ == Objective::kBytes ? Cost{.bytes = std::llround(bytes)}
                                                          : Cost{.seconds = bytes / fastest};

@@ -26,10 +26,11 @@ AxisSet WithInnerAxes(Layout layout, AxisSet axes) {
   return closed;
 }
 
-// Places as many of `pool`, which are R in `layout`, as can take their turn in `goal` now.
-AxisSet Advance(Layout& layout, AxisSet pool, Layout goal) {
+// Splits by as many of `axes`, which are R in `layout`, as can take their turn in `goal` now.
+// Returns those.
+AxisSet SplitTowards(Layout& layout, AxisSet axes, Layout goal) {
   AxisSet placed = 0;
-  for (AxisSet waiting = pool & goal.split_axes(), before = 0; waiting != before;) {
+  for (AxisSet waiting = axes & goal.split_axes(), before = 0; waiting != before;) {
     before = waiting;
     for (const int axis : EachAxis(before)) {
       const AxisSet outer = layout.AxesWith(goal[axis]);
@@ -48,68 +49,67 @@ AxisSet NextSubset(AxisSet subset, AxisSet of) { return (subset - 1) & of; }
 
 }  // namespace
 
-Move DirectMove(const Terrain& terrain, Layout from, Layout to) {
+Move DirectMove(const LayoutGraph& graph, Layout from, Layout to) {
   const AxisSet unlike = from.AxesUnlike(to);
   const AxisSet to_reduce = unlike & from.partial_axes();
   const AxisSet to_move = WithInnerAxes(from, unlike & from.split_axes());
+  // Slices go first and reductions next, for both make the pieces smaller for what follows.
   Layout next = from;
-  if (const AxisSet axes = Advance(next, unlike & ~to_reduce & ~to_move, to)) {
+  if (const AxisSet axes = SplitTowards(next, unlike & ~to_reduce & ~to_move, to)) {
     return MakeMove(Collective::kSlice, axes, next);
   }
   if (to_reduce != 0) {
     const Layout reduced = from.WithoutInnermost(to_reduce);
     next = reduced;
-    const AxisSet axes = Advance(next, to_reduce, to);
+    const AxisSet axes = SplitTowards(next, to_reduce, to);
     if (axes == 0) return MakeMove(Collective::kAllReduce, to_reduce, reduced);
     for (const int axis : EachAxis(to_reduce & ~axes)) next = next.With(axis, from[axis], 0);
     return MakeMove(Collective::kReduceScatter, axes, next);
   }
   const AxisSet to_partition = unlike & to.partial_axes();
   if (to_move == 0) return MakeMove(Collective::kPartition, to_partition, to);
-  if (const auto permute = terrain.Permute(from, to.WithoutInnermost(to_partition)))
-    return *permute;
+  if (const auto permute = graph.Permute(from, to.WithoutInnermost(to_partition))) return *permute;
   const Layout gathered = from.WithoutInnermost(to_move);
   next = gathered;
-  if (Advance(next, to_move, to) == to_move &&
+  if (SplitTowards(next, to_move, to) == to_move &&
       (DimsSplitBy(from, to_move) & DimsSplitBy(to, to_move)) == 0) {
     return MakeMove(Collective::kAllToAll, to_move, next);
   }
   return MakeMove(Collective::kAllGather, to_move, gathered);
 }
 
-MoveGenerator::MoveGenerator(const Terrain& terrain, Layout start, Layout goal)
-    : terrain_(terrain) {
-  const Shape& shape = terrain.shape();
-  const int64_t ranks = terrain.tariff().ranks(terrain.tariff().active_axes());
+MoveGenerator::MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal) : graph_(graph) {
+  const Shape& shape = graph.shape();
+  const int64_t ranks = graph.costs().ranks(graph.costs().active_axes());
   const Dims named = DimsSplitBy(start, start.split_axes()) | DimsSplitBy(goal, goal.split_axes());
   for (int dim = 1; dim < shape.size(); ++dim) {
     for (int earlier = 0; earlier < dim && !Contains(named, dim); ++earlier) {
       if (Contains(named, earlier)) continue;
       if (shape[dim] == shape[earlier] ||
           (shape[dim] % ranks == 0 && shape[earlier] % ranks == 0)) {
-        waits_for_[dim] = 1U << earlier;
+        equivalent_before_[dim] = 1U << earlier;
       }
     }
   }
 }
 
 // Dims are filled from the lowest up, so that each arrangement comes up once.
-bool MoveGenerator::Spread(const Spreading& spreading, Layout layout, AxisSet placed, int first_dim,
-                           Dims in_use, Visit visit) const {
-  for (int dim = first_dim; dim < terrain_.shape().size(); ++dim) {
-    if (Contains(spreading.closed, dim)) continue;
-    if (!Contains(in_use, dim) && (waits_for_[dim] & ~in_use) != 0) continue;
+bool MoveGenerator::ForEachSplitting(const Splitting& splitting, Layout layout, AxisSet placed,
+                                     int first_dim, Dims in_use, Visit visit) const {
+  for (int dim = first_dim; dim < graph_.shape().size(); ++dim) {
+    if (Contains(splitting.closed, dim)) continue;
+    if (!Contains(in_use, dim) && (equivalent_before_[dim] & ~in_use) != 0) continue;
     const Placement split = Placement::Shard(dim);
     const int turn = Layout::CountAxes(layout.AxesWith(split));
-    for (const int axis : EachAxis(spreading.axes & ~placed)) {
+    for (const int axis : EachAxis(splitting.axes & ~placed)) {
       const AxisSet axes = placed | 1U << axis;
       const Layout next = layout.WithoutInnermost(1U << axis).With(axis, split, turn);
-      const bool is_complete = axes == spreading.axes;
-      if ((is_complete || !spreading.all_or_none) &&
-          !visit(MakeMove(spreading.collective, axes, next))) {
+      const bool is_complete = axes == splitting.axes;
+      if ((is_complete || !splitting.all_or_none) &&
+          !visit(MakeMove(splitting.collective, axes, next))) {
         return false;
       }
-      if (!is_complete && !Spread(spreading, next, axes, dim, in_use | 1U << dim, visit))
+      if (!is_complete && !ForEachSplitting(splitting, next, axes, dim, in_use | 1U << dim, visit))
         return false;
     }
   }
@@ -119,11 +119,12 @@ bool MoveGenerator::Spread(const Spreading& spreading, Layout layout, AxisSet pl
 bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const {
   const AxisSet split = from.split_axes();
   for (AxisSet axes = split; axes != 0; axes = NextSubset(axes, split)) {
+    // Without its inner axes, an axis would gather stretches that do not touch.
     if (WithInnerAxes(from, axes) != axes) continue;
     const Layout gathered = from.WithoutInnermost(axes);
-    const Spreading all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes)};
+    const Splitting all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes)};
     if (!visit(MakeMove(Collective::kAllGather, axes, gathered)) ||
-        !Spread(all_to_all, gathered, 0, 0, in_use, visit)) {
+        !ForEachSplitting(all_to_all, gathered, 0, 0, in_use, visit)) {
       return false;
     }
   }
@@ -136,9 +137,9 @@ bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) cons
     if (!visit(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
   }
   // An R axis that is to split between two pending ones can join them, and save a step's latency.
-  const Tariff& tariff = terrain_.tariff();
-  if (Layout::CountAxes(pending) >= 2 && tariff.latency(pending) > 0) {
-    const AxisSet whole = tariff.active_axes() & ~pending & ~from.split_axes();
+  const CostModel& costs = graph_.costs();
+  if (Layout::CountAxes(pending) >= 2 && costs.latency(pending) > 0) {
+    const AxisSet whole = costs.active_axes() & ~pending & ~from.split_axes();
     for (AxisSet axes = whole; axes != 0; axes = NextSubset(axes, whole)) {
       Layout next = from;
       for (const int axis : EachAxis(axes))
@@ -146,22 +147,23 @@ bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) cons
       if (!visit(MakeMove(Collective::kPartition, axes, next))) return false;
     }
   }
-  return Spread({Collective::kReduceScatter, pending, false, 0}, from, 0, 0, in_use, visit);
+  return ForEachSplitting({Collective::kReduceScatter, pending, false, 0}, from, 0, 0, in_use,
+                          visit);
 }
 
-// Deals the `free` axes out to `dims`, so that each is cut into as many pieces as in `from`. The
+// Assigns the `free` axes to `dims`, so that each is cut into as many pieces as in `from`. The
 // lowest of `dims` has `parts` so far.
-bool MoveGenerator::Deal(Layout from, Layout dealt, AxisSet free, Dims dims, int64_t parts,
-                         Visit visit) const {
-  if (dims == 0) return dealt == from || visit(*terrain_.Permute(from, dealt));
-  const Tariff& tariff = terrain_.tariff();
+bool MoveGenerator::ForEachPermute(Layout from, Layout permuted, AxisSet free, Dims dims,
+                                   int64_t parts, Visit visit) const {
+  if (dims == 0) return permuted == from || visit(*graph_.Permute(from, permuted));
+  const CostModel& costs = graph_.costs();
   const Placement split = Placement::Shard(std::countr_zero(dims));
-  const int64_t wanted = tariff.ranks(from.AxesWith(split));
-  if (parts == wanted) return Deal(from, dealt, free, dims & (dims - 1), 1, visit);
+  const int64_t wanted = costs.ranks(from.AxesWith(split));
+  if (parts == wanted) return ForEachPermute(from, permuted, free, dims & (dims - 1), 1, visit);
   for (const int axis : EachAxis(free)) {
-    const int64_t more = parts * tariff.ranks(1U << axis);
-    if (more <= wanted &&
-        !Deal(from, dealt.With(axis, split), free & ~(1U << axis), dims, more, visit)) {
+    const int64_t more = parts * costs.ranks(1U << axis);
+    if (more <= wanted && !ForEachPermute(from, permuted.With(axis, split), free & ~(1U << axis),
+                                          dims, more, visit)) {
       return false;
     }
   }
@@ -170,14 +172,16 @@ bool MoveGenerator::Deal(Layout from, Layout dealt, AxisSet free, Dims dims, int
 
 bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Visit visit) const {
   const AxisSet split = from.split_axes();
-  const AxisSet settled = terrain_.tariff().active_axes() & ~from.partial_axes();
+  const AxisSet not_pending = graph_.costs().active_axes() & ~from.partial_axes();
   const Dims in_use = DimsSplitBy(from, split);
-  const bool may_permute = last != Collective::kPermute && split != 0 && terrain_.IsEven(from);
+  const bool may_permute = last != Collective::kPermute && split != 0 && graph_.IsEven(from);
   return ForEachUnsplitting(from, in_use, visit) &&
          (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
          (last == Collective::kSlice ||
-          Spread({Collective::kSlice, settled & ~split, false, 0}, from, 0, 0, in_use, visit)) &&
-         (!may_permute || Deal(from, from.WithoutInnermost(split), settled, in_use, 1, visit));
+          ForEachSplitting({Collective::kSlice, not_pending & ~split, false, 0}, from, 0, 0, in_use,
+                           visit)) &&
+         (!may_permute ||
+          ForEachPermute(from, from.WithoutInnermost(split), not_pending, in_use, 1, visit));
 }
 
 }  // namespace shardwise

@@ -7,13 +7,13 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "engine/reshard/terrain.h"
+#include "engine/reshard/layout_graph.h"
 
 namespace shardwise {
 
 // A move that heads straight for `to`, which `from` must differ from. Such moves always get there,
 // and often by the cheapest path.
-Move DirectMove(const Terrain& terrain, Layout from, Layout to);
+Move DirectMove(const LayoutGraph& graph, Layout from, Layout to);
 
 // Lists every move that a cheapest path from `start` to `goal` may need, but the partition that may
 // end it, which is a DirectMove.
@@ -22,7 +22,7 @@ class MoveGenerator {
   // Returns false to hear no more.
   using Visit = absl::FunctionRef<bool(const Move&)>;
 
-  MoveGenerator(const Terrain& terrain, Layout start, Layout goal);
+  MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal);
 
   // `last` is the move that reached `from`: two slices or two permutes in a row are never cheaper
   // than one. Returns false if `visit` did.
@@ -33,23 +33,25 @@ class MoveGenerator {
   using Dims = unsigned;
 
   // A move in the making, whose axes start to split dims.
-  struct Spreading {
+  struct Splitting {
     Collective collective;
     AxisSet axes;
     bool all_or_none;  // Whether every one of `axes` must take part.
-    Dims closed;
+    Dims closed;       // Those that it may not split.
   };
 
-  bool Spread(const Spreading& spreading, Layout layout, AxisSet placed, int first_dim, Dims in_use,
-              Visit visit) const;
+  bool ForEachSplitting(const Splitting& splitting, Layout layout, AxisSet placed, int first_dim,
+                        Dims in_use, Visit visit) const;
   bool ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const;
   bool ForEachReduction(Layout from, Dims in_use, Visit visit) const;
-  bool Deal(Layout from, Layout dealt, AxisSet free, Dims dims, int64_t parts, Visit visit) const;
+  bool ForEachPermute(Layout from, Layout permuted, AxisSet free, Dims dims, int64_t parts,
+                      Visit visit) const;
 
-  const Terrain& terrain_;
-  // Dims that neither end splits, and that divide alike, are interchangeable: such a dim is taken
-  // only while the one before it, named here, is in use.
-  std::array<Dims, kMaxDims> waits_for_ = {};
+  const LayoutGraph& graph_;
+  // Dims that neither end splits, and that divide alike, are interchangeable: swapping two of them
+  // all along a path keeps its price. So such a dim is taken only while the one before it, named
+  // here, is in use.
+  std::array<Dims, kMaxDims> equivalent_before_ = {};
 };
 
 }  // namespace shardwise

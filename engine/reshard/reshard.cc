@@ -38,14 +38,14 @@ absl::StatusOr<ReshardPlan> PlanReshard(const TensorSpec& tensor, Layout to, con
   RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
   RETURN_IF_ERROR(CheckLayout(tensor.layout, mesh.axes(), tensor.dims()));
   RETURN_IF_ERROR(Within("to", CheckLayout(to, mesh.axes(), tensor.dims())));
-  const Tariff tariff(mesh, objective);
-  const Terrain terrain(tensor, tariff);
-  const Layout start = tariff.ActivePart(tensor.layout);
-  const Layout goal = tariff.ActivePart(to);
-  Path path = DirectPath(terrain, start, goal);
-  Budget budget = tariff.is_exact() ? kUnlimited : kBudget;
-  Improve(terrain, start, goal, kNoPrice, budget, path);
-  ReshardPlan plan = PlanOf(terrain, tensor.layout, to, path);
+  const CostModel costs(mesh, objective);
+  const LayoutGraph graph(tensor, costs);
+  const Layout start = costs.ActivePart(tensor.layout);
+  const Layout goal = costs.ActivePart(to);
+  Path path = DirectPath(graph, start, goal);
+  Budget budget = costs.is_exact() ? kUnlimited : kBudget;
+  Improve(graph, start, goal, kNoPrice, budget, path);
+  ReshardPlan plan = PlanOf(graph, tensor.layout, to, path);
   RETURN_IF_ERROR(CheckCost(plan.cost));
   return plan;
 }

@@ -8,10 +8,10 @@
 namespace shardwise {
 namespace {
 
-void AppendDirectMoves(const Terrain& terrain, Layout from, Layout to, Path& path) {
+void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Path& path) {
   while (from != to) {
-    const Move move = DirectMove(terrain, from, to);
-    path.price += terrain.PriceOf(from, move);
+    const Move move = DirectMove(graph, from, to);
+    path.price += graph.PriceOf(from, move);
     path.moves.push_back(move);
     from = move.to;
   }
@@ -48,6 +48,7 @@ class Reached {
   static constexpr int kEmpty = -1;
   static constexpr size_t kFirstTableSize = 128;
 
+  // Fibonacci hashing, with linear probing.
   int& Cell(Layout layout) {
     size_t at = (layout.bits() * 0x9E3779B97F4A7C15) >> 40;
     for (;; ++at) {
@@ -67,9 +68,10 @@ class Reached {
 
 class Search {
  public:
-  Search(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget, Path& best)
-      : terrain_(terrain),
-        moves_(terrain, from, to),
+  Search(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
+         Path& best)
+      : graph_(graph),
+        moves_(graph, from, to),
         goal_(to),
         ceiling_(ceiling),
         budget_(budget),
@@ -82,13 +84,17 @@ class Search {
       std::pop_heap(open_.begin(), open_.end(), std::greater<>());
       const Open next = open_.back();
       open_.pop_back();
+      // A cheaper way to this layout was found since, and has an entry of its own.
       if (next.price != reached_[next.node].price) continue;
       if (next.node != 0) FinishDirectly(next.node);
       if (IsWorthwhile(next.bound) && !Expand(next.node)) {
+        // Out of budget. Any better path leads through an open layout, and this had the least
+        // bound.
         best_.bound = std::max(best_.bound, next.bound);
         return;
       }
     }
+    // Whatever was pruned cost at least one of these two.
     best_.bound = std::min(best_.price, ceiling_);
   }
 
@@ -104,11 +110,13 @@ class Search {
     }
   };
 
+  // A path is of use only if it beats both the incumbent and the caller's ceiling.
   bool IsWorthwhile(Price bound) const { return IsCheaper(bound, std::min(best_.price, ceiling_)); }
 
+  // Tries the way to `node` followed by direct moves. An early incumbent prunes the most.
   void FinishDirectly(int node) {
     Path rest = {.price = reached_[node].price};
-    AppendDirectMoves(terrain_, reached_[node].move.to, goal_, rest);
+    AppendDirectMoves(graph_, reached_[node].move.to, goal_, rest);
     if (!IsCheaper(rest.price, best_.price)) return;
     best_.moves.clear();
     for (; node != 0; node = reached_[node].parent) best_.moves.push_back(reached_[node].move);
@@ -122,11 +130,12 @@ class Search {
     const Reached::Node node = reached_[parent];
     const auto last = parent == 0 ? std::nullopt : std::optional(node.move.collective);
     return moves_.ForEachMove(node.move.to, last, [&](const Move& move) {
-      const Price price = node.price + terrain_.PriceOf(node.move.to, move);
-      if (!IsWorthwhile(price) || !IsWorthwhile(price + terrain_.LowerBound(move.to, goal_))) {
+      const Price price = node.price + graph_.PriceOf(node.move.to, move);
+      // Three bounds, each higher and slower to compute than the one before.
+      if (!IsWorthwhile(price) || !IsWorthwhile(price + graph_.LowerBound(move.to, goal_))) {
         return --budget_ > 0;
       }
-      const Price bound = price + terrain_.SharpBound(move.to, goal_);
+      const Price bound = price + graph_.TightBound(move.to, goal_);
       const int child = IsWorthwhile(bound) ? reached_.Offer({move, parent, price}) : -1;
       if (child >= 0 && move.to == goal_) {
         FinishDirectly(child);
@@ -138,7 +147,7 @@ class Search {
     });
   }
 
-  const Terrain& terrain_;
+  const LayoutGraph& graph_;
   const MoveGenerator moves_;
   const Layout goal_;
   const Price ceiling_;
@@ -149,41 +158,42 @@ class Search {
 };
 
 // The axes of one rank that can stay placed as they are while the others follow `path`.
-AxisSet RestingAxes(Layout from, Layout to, const Path& path, AxisSet active) {
-  AxisSet resting = ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout());
-  for (const int axis : EachAxis(resting & from.split_axes())) {
+AxisSet UnchangedUnitAxes(Layout from, Layout to, const Path& path, AxisSet active) {
+  AxisSet unchanged = ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout());
+  for (const int axis : EachAxis(unchanged & from.split_axes())) {
     const Placement split = from[axis];
     const auto splits = [split](const Move& move) { return move.to.AxesWith(split) != 0; };
     const AxisSet sharing = from.AxesWith(split);
-    if ((sharing & ~resting) != 0 || to.AxesWith(split) != sharing ||
+    if ((sharing & ~unchanged) != 0 || to.AxesWith(split) != sharing ||
         std::any_of(path.moves.begin(), path.moves.end(), splits)) {
-      resting &= ~sharing;
+      unchanged &= ~sharing;
     }
   }
-  return resting;
+  return unchanged;
 }
 
 }  // namespace
 
-Path DirectPath(const Terrain& terrain, Layout from, Layout to) {
+Path DirectPath(const LayoutGraph& graph, Layout from, Layout to) {
   Path path;
-  AppendDirectMoves(terrain, from, to, path);
-  path.bound = from == to ? 0 : terrain.SharpBound(from, to);
+  AppendDirectMoves(graph, from, to, path);
+  path.bound = from == to ? 0 : graph.TightBound(from, to);
   return path;
 }
 
-void Improve(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget,
+void Improve(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
              Path& path) {
   if (!IsCheaper(path.bound, std::min(path.price, ceiling)) || budget <= 0) return;
-  Search(terrain, from, to, ceiling, budget, path).Run();
+  Search(graph, from, to, ceiling, budget, path).Run();
 }
 
-ReshardPlan PlanOf(const Terrain& terrain, Layout from, Layout to, const Path& path) {
+ReshardPlan PlanOf(const LayoutGraph& graph, Layout from, Layout to, const Path& path) {
   ReshardPlan plan = {.exact = path.is_cheapest()};
   if (from == to) return plan;
-  const AxisSet active = terrain.tariff().active_axes();
-  const AxisSet resting = RestingAxes(from, to, path, active);
-  const AxisSet relabelled = 0xFF & ~active & ~resting;
+  const AxisSet active = graph.costs().active_axes();
+  const AxisSet unchanged = UnchangedUnitAxes(from, to, path, active);
+  // The other axes of one rank become R before the path and take their new placements after it.
+  const AxisSet relabelled = 0xFF & ~active & ~unchanged;
   Layout at = from;
   const auto relabel = [&](Collective collective, AxisSet axes, Layout next) {
     plan.steps.push_back({collective, axes, std::exchange(at, next), next});
@@ -195,8 +205,9 @@ ReshardPlan PlanOf(const Terrain& terrain, Layout from, Layout to, const Path& p
     relabel(Collective::kAllReduce, axes, at.Without(axes));
   }
   for (Move move : path.moves) {
-    for (const int axis : EachAxis(resting)) move.to = move.to.With(axis, to[axis], to.turn(axis));
-    plan.steps.push_back(terrain.StepOf(std::exchange(at, move.to), move));
+    for (const int axis : EachAxis(unchanged))
+      move.to = move.to.With(axis, to[axis], to.turn(axis));
+    plan.steps.push_back(graph.StepOf(std::exchange(at, move.to), move));
     plan.cost += plan.steps.back().cost;
   }
   const AxisSet to_partition = relabelled & to.partial_axes();

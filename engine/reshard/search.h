@@ -1,4 +1,9 @@
-// The search for the cheapest path through a terrain: A*, from the direct path as the one to beat.
+// The search for the cheapest path between two layouts.
+//
+// It is A* with an incumbent. The path of direct moves is the first one to beat, and often meets
+// the lower bound, so that no search runs. Otherwise layouts are expanded in the order of their
+// price so far plus their lower bound, and each is also finished by direct moves, which may give a
+// better incumbent. The search ends when no open layout's bound is below the incumbent's price.
 #ifndef SHARDWISE_ENGINE_RESHARD_SEARCH_H_
 #define SHARDWISE_ENGINE_RESHARD_SEARCH_H_
 
@@ -6,7 +11,7 @@
 #include <limits>
 
 #include "absl/container/inlined_vector.h"
-#include "engine/reshard/terrain.h"
+#include "engine/reshard/layout_graph.h"
 
 namespace shardwise {
 
@@ -24,16 +29,16 @@ using Budget = int64_t;
 
 inline constexpr Budget kUnlimited = std::numeric_limits<Budget>::max();
 
-// The path of direct moves, with the terrain's lower bound.
-Path DirectPath(const Terrain& terrain, Layout from, Layout to);
+// The path of direct moves, with a lower bound on all paths.
+Path DirectPath(const LayoutGraph& graph, Layout from, Layout to);
 
 // Makes `path`, which leads from `from` to `to`, the cheapest. It stops short, with a higher bound,
 // once no path can cost less than `ceiling` or the budget is spent.
-void Improve(const Terrain& terrain, Layout from, Layout to, Price ceiling, Budget& budget,
+void Improve(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
              Path& path);
 
 // The plan that follows `path`. `from` and `to` may place axes of one rank, which `path` leaves R.
-ReshardPlan PlanOf(const Terrain& terrain, Layout from, Layout to, const Path& path);
+ReshardPlan PlanOf(const LayoutGraph& graph, Layout from, Layout to, const Path& path);
 
 }  // namespace shardwise
 

@@ -11,7 +11,7 @@
 namespace shardwise {
 namespace {
 
-// On more axes than searches are exact for: the bounds of legs to compute before settling for a
+// On more axes than searches are exact for: the bounds of reshards to compute before settling for a
 // right answer, and the strategies then still to price.
 constexpr Budget kBoundBudget = 400'000;
 constexpr int kLastStrategies = 64;
@@ -19,137 +19,143 @@ constexpr int kLastStrategies = 64;
 using Choices = absl::InlinedVector<Choice, kMaxAxes>;
 
 // Rows for the first `depth` axes of an order. The others have row 0 so far.
-struct Draft {
-  Price bound = 0;
+struct Prefix {
+  Price bound = 0;  // No strategy that begins so costs less.
   uint8_t depth = 0;
   uint8_t order = 0;
   std::array<uint16_t, kMaxAxes> rows = {};
 
   // Which of two equally cheap strategies wins.
-  bool Precedes(const Draft& other) const {
+  bool Precedes(const Prefix& other) const {
     return std::tie(order, rows) < std::tie(other.order, other.rows);
   }
-  bool operator>(const Draft& other) const {
+  bool operator>(const Prefix& other) const {
     return bound != other.bound ? bound > other.bound : other.Precedes(*this);
   }
 };
 
 class StrategySearch {
  public:
-  StrategySearch(const Rows& rows, const Tariff& tariff, Legs& legs)
+  StrategySearch(const Rows& rows, const CostModel& costs, SlotReshards& reshards)
       : rows_(rows),
-        tariff_(tariff),
-        legs_(legs),
-        axes_(Layout::CountAxes(tariff.active_axes())),
-        orders_(OrdersToTry(legs.all(), tariff)),
-        budget_(tariff.is_exact() ? kUnlimited : kBoundBudget) {}
+        costs_(costs),
+        reshards_(reshards),
+        axes_(Layout::CountAxes(costs.active_axes())),
+        orders_(OrdersToTry(reshards.all(), costs)),
+        budget_(costs.is_exact() ? kUnlimited : kBoundBudget) {}
 
   Cheapest Run() {
     for (int order = 0; order < orders_.size(); ++order)
       Push({.order = static_cast<uint8_t>(order)});
-    while (HasPromise() && budget_ > 0 && !legs_.is_spent()) {
-      const Draft draft = Pop();
-      if (!MayWin(draft)) continue;
-      if (draft.depth == axes_) {
-        Consider(draft);
+    while (MayImprove() && budget_ > 0 && !reshards_.is_spent()) {
+      const Prefix prefix = Pop();
+      if (!MayWin(prefix)) continue;
+      if (prefix.depth == axes_) {
+        Consider(prefix);
       } else {
-        ForEachChild(draft, [this](const Draft& child) { Push(child); });
+        ForEachChild(prefix, [this](const Prefix& child) { Push(child); });
       }
     }
-    const bool is_exact = !HasPromise() && legs_.is_exact();
-    for (int i = 0; i < kLastStrategies && HasPromise(); ++i) Consider(Dive(Pop()));
+    const bool is_exact = !MayImprove() && reshards_.is_exact();
+    // If the budget ran out, best first may not have finished a single strategy yet.
+    for (int i = 0; i < kLastStrategies && MayImprove(); ++i) Consider(CompleteGreedily(Pop()));
     PlaceUnitAxes();
     return {std::move(best_strategy_), is_exact};
   }
 
  private:
-  void Push(const Draft& draft) {
-    open_.push_back(draft);
+  void Push(const Prefix& prefix) {
+    open_.push_back(prefix);
     std::push_heap(open_.begin(), open_.end(), std::greater<>());
   }
 
-  Draft Pop() {
+  Prefix Pop() {
     std::pop_heap(open_.begin(), open_.end(), std::greater<>());
-    const Draft draft = open_.back();
+    const Prefix prefix = open_.back();
     open_.pop_back();
-    return draft;
+    return prefix;
   }
 
-  bool HasPromise() const { return !open_.empty() && !IsCheaper(best_.bound, open_.front().bound); }
+  // The heap's top has the least bound. One that equals the best price may still win the tie.
+  bool MayImprove() const { return !open_.empty() && !IsCheaper(best_.bound, open_.front().bound); }
 
-  // What a strategy from this draft must cost less than, to win.
-  Price Ceiling(const Draft& draft) const {
-    return best_.bound + (draft.Precedes(best_) ? kStepPrice / 2 + best_.bound * 0x1p-49 : 0);
+  // What a strategy from this prefix must cost less than, to win. If it would win a tie, that is a
+  // little above the best price: more than IsCheaper puts down to rounding, and less than a step.
+  // Its open axes have row 0, so none of its strategies precedes the best unless the prefix does.
+  Price Ceiling(const Prefix& prefix) const {
+    return best_.bound + (prefix.Precedes(best_) ? kStepPrice / 2 + best_.bound * 0x1p-49 : 0);
   }
-  bool MayWin(const Draft& draft) const { return IsCheaper(draft.bound, Ceiling(draft)); }
+  bool MayWin(const Prefix& prefix) const { return IsCheaper(prefix.bound, Ceiling(prefix)); }
 
-  Choices ChoicesOf(const Draft& draft) const {
+  Choices ChoicesOf(const Prefix& prefix) const {
     Choices choices;
-    for (int i = 0; i < draft.depth; ++i) {
-      const int axis = orders_[draft.order][i];
-      choices.push_back({axis, draft.rows[axis]});
+    for (int i = 0; i < prefix.depth; ++i) {
+      const int axis = orders_[prefix.order][i];
+      choices.push_back({axis, prefix.rows[axis]});
     }
     return choices;
   }
 
   template <typename Visit>
-  void ForEachChild(const Draft& draft, Visit visit) {
-    const AxisOrder& order = orders_[draft.order];
-    const absl::Span<const Leg> legs = legs_.all();
-    const int axis = order[draft.depth];
-    AxisSet open = tariff_.active_axes() & ~(1U << axis);
-    absl::InlinedVector<Layout, 8> placed(legs.size());
-    for (int i = 0; i < draft.depth; ++i) {
+  void ForEachChild(const Prefix& prefix, Visit visit) {
+    const AxisOrder& order = orders_[prefix.order];
+    const absl::Span<const SlotReshard> reshards = reshards_.all();
+    const int axis = order[prefix.depth];
+    AxisSet open = costs_.active_axes() & ~(1U << axis);
+    absl::InlinedVector<Layout, 8> placed(reshards.size());
+    for (int i = 0; i < prefix.depth; ++i) {
       open &= ~(1U << order[i]);
-      const absl::Span<const Placement> row = rows_[draft.rows[order[i]]];
-      for (int leg = 0; leg < legs.size(); ++leg) {
-        placed[leg] = placed[leg].With(order[i], row[legs[leg].slot]);
+      const absl::Span<const Placement> row = rows_[prefix.rows[order[i]]];
+      for (int reshard = 0; reshard < reshards.size(); ++reshard) {
+        placed[reshard] = placed[reshard].With(order[i], row[reshards[reshard].slot]);
       }
     }
     for (int row = 0; row < rows_.size(); ++row) {
-      if (row != 0 && !CanBeatReplicating(rows_[row], axis, legs)) continue;
-      Draft child = draft;
+      if (row != 0 && !CanBeatReplicating(rows_[row], axis, reshards)) continue;
+      Prefix child = prefix;
       child.rows[axis] = row;
       ++child.depth;
-      if (!rows_.conditions(row).empty() && !Combine(rows_, ChoicesOf(child), tariff_.mesh()))
+      // A condition that fails on these axes fails with more of them too.
+      if (!rows_.conditions(row).empty() && !Combine(rows_, ChoicesOf(child), costs_.mesh()))
         continue;
       child.bound = 0;
-      for (int leg = 0; leg < legs.size(); ++leg) {
-        child.bound +=
-            legs[leg].LowerBound(placed[leg].With(axis, rows_[row][legs[leg].slot]), open);
+      for (int reshard = 0; reshard < reshards.size(); ++reshard) {
+        child.bound += reshards[reshard].LowerBound(
+            placed[reshard].With(axis, rows_[row][reshards[reshard].slot]), open);
       }
-      budget_ -= static_cast<Budget>(legs.size());
+      budget_ -= static_cast<Budget>(reshards.size());
       if (MayWin(child)) visit(child);
     }
   }
 
-  // Completes a draft with the most promising row on each axis; all-R if nothing else is right.
-  Draft Dive(Draft draft) {
-    if (!Combine(rows_, ChoicesOf(draft), tariff_.mesh())) draft = {};
-    while (draft.depth < axes_) {
-      Draft next = draft;
+  // Completes a prefix with the most promising row on each axis; all-R if nothing else is right.
+  Prefix CompleteGreedily(Prefix prefix) {
+    if (!Combine(rows_, ChoicesOf(prefix), costs_.mesh())) prefix = {};
+    while (prefix.depth < axes_) {
+      Prefix next = prefix;
       ++next.depth;
       next.bound = kNoPrice;
-      ForEachChild(draft, [&](const Draft& child) {
-        if (next > child && Combine(rows_, ChoicesOf(child), tariff_.mesh())) next = child;
+      ForEachChild(prefix, [&](const Prefix& child) {
+        if (next > child && Combine(rows_, ChoicesOf(child), costs_.mesh())) next = child;
       });
-      draft = next;
+      prefix = next;
     }
-    return draft;
+    return prefix;
   }
 
-  void Consider(const Draft& draft) {
-    std::optional<Strategy> strategy = Combine(rows_, ChoicesOf(draft), tariff_.mesh());
-    const Price price = strategy ? legs_.PriceOf(*strategy, Ceiling(draft)) : kNoPrice;
+  // Prices a whole strategy, and keeps it if it is the best so far.
+  void Consider(const Prefix& prefix) {
+    std::optional<Strategy> strategy = Combine(rows_, ChoicesOf(prefix), costs_.mesh());
+    const Price price = strategy ? reshards_.PriceOf(*strategy, Ceiling(prefix)) : kNoPrice;
     if (price == kNoPrice) return;
-    best_ = draft;
+    best_ = prefix;
     best_.bound = price;
     best_strategy_ = *std::move(strategy);
   }
 
   // Any row is free on an axis of one rank, so it takes the one that changes the fewest placements.
   void PlaceUnitAxes() {
-    const AxisSet units = ((1U << tariff_.mesh().axes()) - 1) & ~tariff_.active_axes();
+    const AxisSet units = ((1U << costs_.mesh().axes()) - 1) & ~costs_.active_axes();
     if (units == 0) return;
     Choices choices = ChoicesOf(best_);
     for (const int axis : EachAxis(units)) {
@@ -159,7 +165,7 @@ class StrategySearch {
       for (int row = 1; row < rows_.size(); ++row) {
         if (Changes(row, axis) >= Changes(choice.row, axis)) continue;
         const int before = std::exchange(choice.row, row);
-        std::optional<Strategy> strategy = Combine(rows_, choices, tariff_.mesh());
+        std::optional<Strategy> strategy = Combine(rows_, choices, costs_.mesh());
         if (strategy) {
           best_strategy_ = *std::move(strategy);
         } else {
@@ -170,32 +176,35 @@ class StrategySearch {
   }
 
   int64_t Changes(int row, int axis) const {
-    return std::count_if(legs_.all().begin(), legs_.all().end(),
-                         [&](const Leg& leg) { return rows_[row][leg.slot] != leg.fixed[axis]; });
+    return std::count_if(reshards_.all().begin(), reshards_.all().end(),
+                         [&](const SlotReshard& reshard) {
+                           return rows_[row][reshard.slot] != reshard.fixed[axis];
+                         });
   }
 
   const Rows& rows_;
-  const Tariff& tariff_;
-  Legs& legs_;
+  const CostModel& costs_;
+  SlotReshards& reshards_;
   const int axes_;
   const absl::InlinedVector<AxisOrder, 2> orders_;
   Budget budget_;
-  absl::InlinedVector<Draft, 96> open_;
-  Draft best_ = {.bound = kNoPrice};  // Its bound is its price.
+  absl::InlinedVector<Prefix, 96> open_;
+  Prefix best_ = {.bound = kNoPrice};  // Its bound is its price.
   Strategy best_strategy_;
 };
 
 }  // namespace
 
-bool CanBeatReplicating(absl::Span<const Placement> row, int axis, absl::Span<const Leg> legs) {
-  return std::any_of(legs.begin(), legs.end(), [&](const Leg& leg) {
-    const Placement placement = row[leg.slot];
-    return placement.is_shard() || (placement.is_partial() && placement == leg.fixed[axis]);
+bool CanBeatReplicating(absl::Span<const Placement> row, int axis,
+                        absl::Span<const SlotReshard> reshards) {
+  return std::any_of(reshards.begin(), reshards.end(), [&](const SlotReshard& reshard) {
+    const Placement placement = row[reshard.slot];
+    return placement.is_shard() || (placement.is_partial() && placement == reshard.fixed[axis]);
   });
 }
 
-Cheapest FindCheapest(const Rows& rows, const Tariff& tariff, Legs& legs) {
-  return StrategySearch(rows, tariff, legs).Run();
+Cheapest FindCheapest(const Rows& rows, const CostModel& costs, SlotReshards& reshards) {
+  return StrategySearch(rows, costs, reshards).Run();
 }
 
 }  // namespace shardwise

@@ -5,8 +5,10 @@
 namespace shardwise {
 namespace {
 
+// All the orders of kMaxExactAxes axes, so that an exact search loses none.
 constexpr size_t kMostOrders = 24;
 
+// Whether axes that split in this order take the turns that they have in `layout`.
 bool Agrees(const AxisOrder& order, int axes, Layout layout) {
   Layout rebuilt;
   for (int i = 0; i < axes; ++i) rebuilt = rebuilt.With(order[i], layout[order[i]]);
@@ -15,10 +17,11 @@ bool Agrees(const AxisOrder& order, int axes, Layout layout) {
 
 }  // namespace
 
-absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const Leg> legs, const Tariff& tariff) {
+absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const SlotReshard> reshards,
+                                              const CostModel& costs) {
   AxisOrder natural = {};
   int count = 0;
-  for (const int axis : EachAxis(tariff.active_axes())) natural[count++] = axis;
+  for (const int axis : EachAxis(costs.active_axes())) natural[count++] = axis;
   absl::InlinedVector<AxisOrder, 2> orders = {natural};
   const auto include = [&orders](const AxisOrder& order) {
     if (orders.size() < kMostOrders &&
@@ -26,11 +29,11 @@ absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const Leg> legs, const 
       orders.push_back(order);
     }
   };
-  for (const Leg& leg : legs) {
-    const Layout layout = leg.fixed_active;
+  for (const SlotReshard& reshard : reshards) {
+    const Layout layout = reshard.fixed_active;
     if (layout.InDefaultOrder()) continue;
     AxisOrder order = natural;
-    if (tariff.is_exact()) {
+    if (costs.is_exact()) {
       while (std::next_permutation(order.begin(), order.begin() + count)) {
         if (Agrees(order, count, layout)) include(order);
       }

@@ -6,16 +6,17 @@
 #include <cstdint>
 
 #include "absl/container/inlined_vector.h"
-#include "engine/solve/legs.h"
+#include "engine/solve/slot_reshards.h"
 
 namespace shardwise {
 
 // The axes of two or more ranks, in the order that they split.
 using AxisOrder = std::array<uint8_t, kMaxAxes>;
 
-// Left to right, then every order that agrees with a leg's fixed layout that is not left to right.
-// On more axes than searches are exact for, one such order for each.
-absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const Leg> legs, const Tariff& tariff);
+// Left to right, then every order that agrees with a reshard's fixed layout that is not left to
+// right. On more axes than searches are exact for, one such order for each.
+absl::InlinedVector<AxisOrder, 2> OrdersToTry(absl::Span<const SlotReshard> reshards,
+                                              const CostModel& costs);
 
 }  // namespace shardwise
 

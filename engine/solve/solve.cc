@@ -7,7 +7,7 @@
 #include "engine/base/text.h"
 #include "engine/solve/candidates.h"
 #include "engine/solve/cheapest.h"
-#include "engine/solve/legs.h"
+#include "engine/solve/slot_reshards.h"
 
 namespace shardwise {
 namespace {
@@ -44,45 +44,47 @@ InPlace InPlaceOf(const Call& call, const SolveOptions& options) {
   return FallsBack(call, options) ? InPlace::kKeep : options.inplace;
 }
 
-absl::StatusOr<Cheapest> SolveOne(const Call& call, const Tariff& tariff, Legs& legs) {
+absl::StatusOr<Cheapest> SolveOne(const Call& call, const CostModel& costs,
+                                  SlotReshards& reshards) {
   const absl::StatusOr<Rows> rows = Rows::Of(call);
   RETURN_IF_ERROR(rows.status());
   if (rows->size() > kMaxRows) {
     return Invalid("the rule of ", call.op().name, " has more rows than the limit of ", kMaxRows);
   }
-  return FindCheapest(*rows, tariff, legs);
+  return FindCheapest(*rows, costs, reshards);
 }
 
 // The entries of a call over lists are independent, so the time grows with their number alone.
-absl::StatusOr<Cheapest> SolveEntries(const Call& call, const Tariff& tariff,
+absl::StatusOr<Cheapest> SolveEntries(const Call& call, const CostModel& costs,
                                       const SolveOptions& options) {
   Cheapest whole;
   whole.strategy.layouts.resize(call.slots().size());
   for (int i = 0; i < call.entries().size(); ++i) {
     const Call& entry = call.entries()[i];
-    Legs legs(entry, tariff, options.inplace,
-              options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
-    ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, tariff, legs));
+    SlotReshards reshards(entry, costs, options.inplace,
+                          options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
+    ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, costs, reshards));
     MergeEntry(call, i, of_entry.strategy, whole.strategy);
     whole.exact = whole.exact && of_entry.exact;
   }
   return whole;
 }
 
-// `legs` are those of `decision.call`, and the decision has its strategy.
-absl::Status AddReshards(Legs& legs, Decision& decision) {
+// `reshards` are those of `decision.call`, and the decision has its strategy.
+absl::Status AddReshards(SlotReshards& reshards, Decision& decision) {
   const Call& call = decision.call;
   const int inputs = static_cast<int>(call.inputs().size());
   auto& finals = decision.final_layouts = decision.strategy.layouts;
-  const auto moves = [&](const Leg& leg) {
-    return leg.fixed != decision.strategy.layouts[leg.slot];
+  const auto moves = [&](const SlotReshard& reshard) {
+    return reshard.fixed != decision.strategy.layouts[reshard.slot];
   };
-  decision.reshards.reserve(std::count_if(legs.all().begin(), legs.all().end(), moves));
-  for (int i = 0; i < legs.all().size(); ++i) {
-    const Leg& leg = legs.all()[i];
-    finals[leg.slot] = leg.fixed;
-    if (!moves(leg)) continue;
-    decision.reshards.push_back({leg.slot, leg.when, legs.PlanOf(i, decision.strategy)});
+  decision.reshards.reserve(std::count_if(reshards.all().begin(), reshards.all().end(), moves));
+  for (int i = 0; i < reshards.all().size(); ++i) {
+    const SlotReshard& reshard = reshards.all()[i];
+    finals[reshard.slot] = reshard.fixed;
+    if (!moves(reshard)) continue;
+    decision.reshards.push_back(
+        {reshard.slot, reshard.when, reshards.PlanOf(i, decision.strategy)});
     decision.cost += decision.reshards.back().plan.cost;
     decision.exact = decision.exact && decision.reshards.back().plan.exact;
   }
@@ -110,20 +112,20 @@ absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mes
     return Invalid(call.op().name, " has no rule, and strict mode refuses to replicate it");
   }
   Decision decision = {.call = std::move(call), .fallback = falls_back};
-  const Tariff tariff(mesh, options.objective);
-  Legs legs(decision.call, tariff, inplace, options.to);
+  const CostModel costs(mesh, options.objective);
+  SlotReshards reshards(decision.call, costs, inplace, options.to);
   if (strategy != nullptr) {
     decision.strategy = std::move(*strategy);
   } else if (falls_back) {
     decision.strategy.layouts.resize(decision.call.slots().size());
   } else {
     ASSIGN_OR_RETURN(Cheapest cheapest, decision.call.entries().empty()
-                                            ? SolveOne(decision.call, tariff, legs)
-                                            : SolveEntries(decision.call, tariff, options));
+                                            ? SolveOne(decision.call, costs, reshards)
+                                            : SolveEntries(decision.call, costs, options));
     decision.strategy = std::move(cheapest.strategy);
     decision.exact = cheapest.exact;
   }
-  RETURN_IF_ERROR(AddReshards(legs, decision));
+  RETURN_IF_ERROR(AddReshards(reshards, decision));
   if (inplace == InPlace::kFollow) FollowUnreturned(decision);
   return decision;
 }

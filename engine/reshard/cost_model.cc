@@ -1,10 +1,10 @@
-#include "engine/reshard/tariff.h"
+#include "engine/reshard/cost_model.h"
 
 #include <algorithm>
 
 namespace shardwise {
 
-Tariff::Tariff(const Mesh& mesh, Objective objective) : mesh_(mesh) {
+CostModel::CostModel(const Mesh& mesh, Objective objective) : mesh_(mesh) {
   double fastest = 0;
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     if (mesh.size(axis) == 1) continue;
@@ -27,7 +27,7 @@ Tariff::Tariff(const Mesh& mesh, Objective objective) : mesh_(mesh) {
   }
 }
 
-double Tariff::Seconds(AxisSet axes, int64_t bytes) const {
+double CostModel::Seconds(AxisSet axes, int64_t bytes) const {
   double latency = 0;
   double bandwidth = std::numeric_limits<double>::infinity();
   for (const int axis : EachAxis(axes & active_axes_)) {

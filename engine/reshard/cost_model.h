@@ -1,6 +1,6 @@
 // What a step costs on a mesh, as the one number that the searches minimise.
-#ifndef SHARDWISE_ENGINE_RESHARD_TARIFF_H_
-#define SHARDWISE_ENGINE_RESHARD_TARIFF_H_
+#ifndef SHARDWISE_ENGINE_RESHARD_COST_MODEL_H_
+#define SHARDWISE_ENGINE_RESHARD_COST_MODEL_H_
 
 #include <array>
 #include <cstdint>
@@ -18,13 +18,14 @@ using Price = double;
 inline constexpr Price kStepPrice = 0x1p-12;
 inline constexpr Price kNoPrice = std::numeric_limits<Price>::infinity();
 
-// Less by more than rounding can explain.
+// Less by more than rounding can explain: a quarter of the smallest true difference, which is a
+// step, plus the last few bits of a large sum.
 constexpr bool IsCheaper(Price a, Price b) { return a + (kStepPrice / 4 + a * 0x1p-50) < b; }
 
-class Tariff {
+class CostModel {
  public:
   // `mesh` must outlive it.
-  Tariff(const Mesh& mesh, Objective objective);
+  CostModel(const Mesh& mesh, Objective objective);
 
   const Mesh& mesh() const { return mesh_; }
   // The axes of two or more ranks. Nothing moves along the others.
@@ -34,12 +35,15 @@ class Tariff {
     const AxisSet idle = layout.AxesUnlike(Layout()) & ~active_axes_;
     return idle == 0 ? layout : layout.Without(idle);
   }
+  // Whether searches on this mesh run to the end, and have no budget.
   bool is_exact() const { return Layout::CountAxes(active_axes_) <= kMaxExactAxes; }
 
   int64_t ranks(AxisSet axes) const { return groups_[axes].ranks; }
   // The share of a tensor that a rank holds when `axes` split it evenly.
   double share(AxisSet axes) const { return groups_[axes].share; }
+  // That of a step over `axes`: the largest of theirs.
   Price latency(AxisSet axes) const { return groups_[axes].latency; }
+  // No collective has less.
   Price least_latency() const { return least_latency_; }
   Price PriceOf(AxisSet axes, double bytes) const {
     return groups_[axes].latency + bytes * groups_[axes].slowness + kStepPrice;
@@ -52,7 +56,7 @@ class Tariff {
     int64_t ranks;
     double share;
     Price latency;
-    double slowness;
+    double slowness;  // The price of a byte on the slowest of the axes; 1 or more.
   };
 
   const Mesh& mesh_;
@@ -64,4 +68,4 @@ class Tariff {
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_RESHARD_TARIFF_H_
+#endif  // SHARDWISE_ENGINE_RESHARD_COST_MODEL_H_

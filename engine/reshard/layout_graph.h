@@ -1,14 +1,14 @@
 // The layouts of one tensor on one mesh, seen as a graph: what a move between two costs, and a
 // lower bound on any path between two. Layouts here leave every axis of one rank R.
-#ifndef SHARDWISE_ENGINE_RESHARD_TERRAIN_H_
-#define SHARDWISE_ENGINE_RESHARD_TERRAIN_H_
+#ifndef SHARDWISE_ENGINE_RESHARD_LAYOUT_GRAPH_H_
+#define SHARDWISE_ENGINE_RESHARD_LAYOUT_GRAPH_H_
 
 #include <cstdint>
 #include <optional>
 
 #include "engine/layout/tensor_spec.h"
+#include "engine/reshard/cost_model.h"
 #include "engine/reshard/reshard.h"
-#include "engine/reshard/tariff.h"
 
 namespace shardwise {
 
@@ -19,12 +19,12 @@ struct Move {
   uint8_t axes = 0;
 };
 
-class Terrain {
+class LayoutGraph {
  public:
   // Both must outlive it.
-  Terrain(const TensorSpec& tensor, const Tariff& tariff);
+  LayoutGraph(const TensorSpec& tensor, const CostModel& costs);
 
-  const Tariff& tariff() const { return *tariff_; }
+  const CostModel& costs() const { return *costs_; }
   const Shape& shape() const { return *shape_; }
 
   // Whether all ranks hold pieces of one shape.
@@ -32,17 +32,20 @@ class Terrain {
   // The move that only trades pieces, if `to` has the same ones as `from`.
   std::optional<Move> Permute(Layout from, Layout to) const;
 
+  // The move's weight in a search, and the same move as a step with its exact cost.
   Price PriceOf(Layout from, const Move& move) const;
   Step StepOf(Layout from, const Move& move) const;
 
-  // No path costs less, however the `open` axes, which are R in one of the two, come to be placed
-  // after those that are placed already.
+  // ---- Lower bounds on the price of any path. lower_bounds.cc proves them.
+
+  // The `open` axes are not placed yet at one end, where they read as R. It holds whatever
+  // placements they get, as long as they take their turns after the others.
   Price LowerBound(Layout from, Layout to, AxisSet open = 0) const;
-  // The same for placed axes alone. It takes longer, and is higher where splits must trade places.
-  Price SharpBound(Layout from, Layout to) const;
+  // With no open axes. It takes longer, and is higher where splits must trade places.
+  Price TightBound(Layout from, Layout to) const;
 
  private:
-  // A move sends `piece` bytes, `times` times, over `parts`.
+  // The busiest rank sends `piece * times / parts` bytes, rounded up.
   struct Traffic {
     int64_t piece = 0;
     int64_t times = 1;
@@ -50,10 +53,12 @@ class Terrain {
   };
 
   Traffic TrafficOf(Layout from, const Move& move) const;
+  // Of the first rank's piece, which is the largest.
   int64_t PieceBytes(Layout layout) const;
+  // What the first rank's pieces in the two layouts have in common.
   int64_t OverlapBytes(Layout a, Layout b) const;
 
-  const Tariff* tariff_;
+  const CostModel* costs_;
   const Shape* shape_;
   int64_t element_bytes_;
   int64_t whole_bytes_;
@@ -63,4 +68,4 @@ class Terrain {
 
 }  // namespace shardwise
 
-#endif  // SHARDWISE_ENGINE_RESHARD_TERRAIN_H_
+#endif  // SHARDWISE_ENGINE_RESHARD_LAYOUT_GRAPH_H_

@@ -1,0 +1,119 @@
+#include "engine/reshard/layout_graph.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace shardwise {
+namespace {
+
+// How many ranks along its dim one step along `axis` passes over.
+int64_t Stride(Layout layout, int axis, const CostModel& costs) {
+  AxisSet inner = 0;
+  for (const int other : EachAxis(layout.AxesWith(layout[axis]))) {
+    if (layout.turn(other) > layout.turn(axis)) inner |= 1U << other;
+  }
+  return costs.ranks(inner);
+}
+
+}  // namespace
+
+LayoutGraph::LayoutGraph(const TensorSpec& tensor, const CostModel& costs)
+    : costs_(&costs),
+      shape_(&tensor.shape),
+      element_bytes_(ByteSize(tensor.dtype)),
+      whole_bytes_(element_bytes_) {
+  const int64_t ranks = costs.ranks(costs.active_axes());
+  for (const int64_t size : tensor.shape) {
+    whole_bytes_ *= size;
+    always_even_ = always_even_ && size % ranks == 0;
+  }
+}
+
+bool LayoutGraph::IsEven(Layout layout) const {
+  if (always_even_) return true;
+  for (const int axis : EachAxis(layout.split_axes())) {
+    const Placement split = layout[axis];
+    if (shape()[split.dim()] % costs_->ranks(layout.AxesWith(split)) != 0) return false;
+  }
+  return true;
+}
+
+std::optional<Move> LayoutGraph::Permute(Layout from, Layout to) const {
+  AxisSet changed = from.AxesUnlike(to);
+  // The pieces are the same if they are even, and every dim is cut into as many as before.
+  if ((changed & (from.partial_axes() | to.partial_axes())) != 0 ||
+      costs_->ranks(from.split_axes()) != costs_->ranks(to.split_axes()) || !IsEven(from)) {
+    return std::nullopt;
+  }
+  for (const int axis : EachAxis(from.split_axes())) {
+    const Placement split = from[axis];
+    if (costs_->ranks(from.AxesWith(split)) != costs_->ranks(to.AxesWith(split))) {
+      return std::nullopt;
+    }
+    // An axis that keeps its turn still takes part if the axes after it now have other sizes.
+    if (!Contains(changed, axis) && from.turn(axis) > 0 &&
+        Stride(from, axis, *costs_) != Stride(to, axis, *costs_)) {
+      changed |= 1U << axis;
+    }
+  }
+  return Move{to, Collective::kPermute, static_cast<uint8_t>(changed)};
+}
+
+int64_t LayoutGraph::PieceBytes(Layout layout) const {
+  if (always_even_) return whole_bytes_ / costs_->ranks(layout.split_axes());
+  return OverlapBytes(layout, Layout());
+}
+
+// On each dim both pieces start at 0, so the finer cut decides.
+int64_t LayoutGraph::OverlapBytes(Layout a, Layout b) const {
+  int64_t bytes = element_bytes_;
+  for (int dim = 0; dim < shape().size(); ++dim) {
+    const int64_t parts =
+        std::max(costs_->ranks(a.AxesSplitting(dim)), costs_->ranks(b.AxesSplitting(dim)));
+    bytes *= parts == 1 ? shape()[dim] : CeilDiv(shape()[dim], parts);
+  }
+  return bytes;
+}
+
+LayoutGraph::Traffic LayoutGraph::TrafficOf(Layout from, const Move& move) const {
+  const int64_t ranks = costs_->ranks(move.axes);
+  switch (move.collective) {
+    case Collective::kAllGather:  // Its piece, to each of the others.
+      return {PieceBytes(from), ranks - 1};
+    case Collective::kReduceScatter:  // To each of the others, its term of their new piece.
+      return {PieceBytes(move.to), ranks - 1};
+    case Collective::kAllReduce:  // A reduce_scatter and an all_gather of the flattened piece.
+      return {PieceBytes(from), 2 * (ranks - 1), ranks};
+    case Collective::kAllToAll:  // To each of the others, what it holds of their new piece.
+      return {always_even_ ? PieceBytes(from) / ranks : OverlapBytes(from, move.to), ranks - 1};
+    case Collective::kPermute:  // Its piece, to one other.
+      return {PieceBytes(from)};
+    case Collective::kSlice:
+    case Collective::kPartition:
+      break;
+  }
+  return {};
+}
+
+Price LayoutGraph::PriceOf(Layout from, const Move& move) const {
+  if (IsLocal(move.collective)) return kStepPrice;
+  const Traffic traffic = TrafficOf(from, move);
+  double bytes = static_cast<double>(traffic.piece) * static_cast<double>(traffic.times);
+  if (traffic.parts > 1) bytes = std::ceil(bytes / static_cast<double>(traffic.parts));
+  return costs_->PriceOf(move.axes, bytes);
+}
+
+Step LayoutGraph::StepOf(Layout from, const Move& move) const {
+  Step step = {.collective = move.collective, .axes = move.axes, .from = from, .to = move.to};
+  if (IsLocal(move.collective)) return step;
+  const Traffic traffic = TrafficOf(from, move);
+  __int128_t bytes = static_cast<__int128_t>(traffic.piece) * traffic.times;
+  if (traffic.parts > 1) bytes = (bytes + traffic.parts - 1) / traffic.parts;
+  step.cost.bytes =
+      static_cast<int64_t>(std::min<__int128_t>(bytes, std::numeric_limits<int64_t>::max()));
+  step.cost.seconds = costs_->Seconds(move.axes, step.cost.bytes);
+  return step;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,104 @@
+#include "engine/solve/slot_reshards.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shardwise {
+namespace {
+
+// On more axes than searches are exact for: the moves of one search, and of all together. The
+// first keeps one hard reshard from spending what the others need.
+constexpr Budget kBudgetOfOne = 20'000;
+constexpr Budget kBudgetOfAll = 300'000;
+
+std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout placed) {
+  return reshard.when == When::kBefore ? std::pair(fixed, placed) : std::pair(placed, fixed);
+}
+
+}  // namespace
+
+SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to)
+    : costs_(costs), budget_(costs.is_exact() ? kUnlimited : kBudgetOfAll) {
+  const int inputs = static_cast<int>(call.inputs().size());
+  reshards_.reserve(inputs + call.writes().size() + to.size());
+  for (int slot = 0; slot < inputs; ++slot) {
+    if (call.slots()[slot]) Add(call, slot, When::kBefore, call.slots()[slot]->layout);
+  }
+  for (const Write& write : inplace == InPlace::kKeep ? call.writes() : absl::Span<const Write>()) {
+    const TensorSpec& written = *call.inputs()[write.input];
+    if (write.output < 0) {
+      Add(call, write.input, When::kAfter, written.layout);
+    } else if ((to.empty() || !to[write.output]) &&
+               call.output(write.output).shape == written.shape) {
+      Add(call, inputs + write.output, When::kAfter, written.layout);
+    }
+  }
+  for (int output = 0; output < to.size(); ++output) {
+    if (to[output] && call.outputs()[output]) Add(call, inputs + output, When::kAfter, *to[output]);
+  }
+}
+
+void SlotReshards::Add(const Call& call, int slot, When when, Layout fixed) {
+  reshards_.push_back(
+      {slot, when, fixed, costs_.ActivePart(fixed), LayoutGraph(*call.slots()[slot], costs_)});
+  newest_.push_back(-1);
+}
+
+int SlotReshards::Find(int reshard, const Strategy& strategy) {
+  const Layout placed = costs_.ActivePart(strategy.layouts[reshards_[reshard].slot]);
+  for (int index = newest_[reshard]; index >= 0; index = paths_[index].next) {
+    if (paths_[index].placed == placed) return index;
+  }
+  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, placed);
+  paths_.push_back({.placed = placed,
+                    .next = newest_[reshard],
+                    .path = DirectPath(reshards_[reshard].graph, from, to)});
+  return newest_[reshard] = static_cast<int>(paths_.size()) - 1;
+}
+
+void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
+  if (cached.is_out_of_budget || cached.path.is_cheapest()) return;
+  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, cached.placed);
+  const Budget granted = costs_.is_exact() ? budget_ : std::min(budget_, kBudgetOfOne);
+  Budget left = granted;
+  Improve(reshards_[reshard].graph, from, to, ceiling, left, cached.path);
+  budget_ -= granted - left;
+  cached.is_out_of_budget = left <= 0;
+  is_exact_ = is_exact_ && !cached.is_out_of_budget;
+}
+
+Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
+  // Reshards do not affect each other, so their bounds add up to the strategy's. Each search then
+  // replaces one bound with a price, until the sum reaches the ceiling.
+  absl::InlinedVector<int, 8> entries;
+  Price bound = 0;
+  for (int reshard = 0; reshard < reshards_.size(); ++reshard) {
+    entries.push_back(Find(reshard, strategy));
+    bound += paths_[entries.back()].path.bound;
+  }
+  for (int reshard = 0; reshard < reshards_.size() && IsCheaper(bound, ceiling); ++reshard) {
+    CachedPath& cached = paths_[entries[reshard]];
+    const Price others = bound - cached.path.bound;
+    // The others cost at least their bounds, which leaves this one so much.
+    Search(reshard, cached, ceiling - others);
+    bound = others + cached.path.price;
+  }
+  return IsCheaper(bound, ceiling) ? bound : kNoPrice;
+}
+
+ReshardPlan SlotReshards::PlanOf(int reshard, const Strategy& strategy) {
+  const auto [from, to] =
+      Ends(reshards_[reshard], reshards_[reshard].fixed, strategy.layouts[reshards_[reshard].slot]);
+  const size_t remembered = paths_.size();
+  CachedPath& cached = paths_[Find(reshard, strategy)];
+  Search(reshard, cached, kNoPrice);
+  ReshardPlan plan = shardwise::PlanOf(reshards_[reshard].graph, from, to, cached.path);
+  // No search follows, and a call over long lists would pile up a path for each tensor.
+  if (paths_.size() > remembered) {
+    newest_[reshard] = cached.next;
+    paths_.pop_back();
+  }
+  return plan;
+}
+
+}  // namespace shardwise

@@ -1,0 +1,71 @@
+// The reshards that any strategy of a call must pay for, and what they cost.
+#ifndef SHARDWISE_ENGINE_SOLVE_SLOT_RESHARDS_H_
+#define SHARDWISE_ENGINE_SOLVE_SLOT_RESHARDS_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "engine/reshard/search.h"
+#include "engine/solve/solve.h"
+
+namespace shardwise {
+
+// A reshard between a layout that the question fixes and the one that a strategy gives the slot: to
+// the kernel for an input, and from it for a result that is wanted somewhere or written in place.
+struct SlotReshard {
+  int slot;
+  When when;
+  Layout fixed;
+  Layout fixed_active;  // Without the axes of one rank, as `graph` takes it.
+  LayoutGraph graph;
+
+  // `placed` is the slot's layout in a strategy whose `open` axes have no row yet.
+  Price LowerBound(Layout placed, AxisSet open) const {
+    return when == When::kBefore ? graph.LowerBound(fixed_active, placed, open)
+                                 : graph.LowerBound(placed, fixed_active, open);
+  }
+};
+
+using Wanted = absl::Span<const std::optional<Layout>>;
+
+// Those of one call. Many strategies give a slot the same layout, so it caches the paths.
+class SlotReshards {
+ public:
+  // `to` is empty or has an entry for each output. `call` and `costs` must outlive it.
+  SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to);
+
+  absl::Span<const SlotReshard> all() const { return reshards_; }
+
+  // The price of all reshards under `strategy`; or kNoPrice, if that is not below `ceiling`.
+  Price PriceOf(const Strategy& strategy, Price ceiling);
+  ReshardPlan PlanOf(int reshard, const Strategy& strategy);
+
+  // Whether the searches have used up their budget, so that prices may be too high.
+  bool is_spent() const { return budget_ <= 0; }
+  bool is_exact() const { return is_exact_; }
+
+ private:
+  struct CachedPath {
+    Layout placed;
+    int next;                       // The reshard's entry before this one, or -1.
+    bool is_out_of_budget = false;  // Its search was cut short, and is not tried again.
+    Path path;
+  };
+
+  void Add(const Call& call, int slot, When when, Layout fixed);
+  // The index in paths_ of the reshard under `strategy`. A new entry has the direct path.
+  int Find(int reshard, const Strategy& strategy);
+  void Search(int reshard, CachedPath& cached, Price ceiling);
+
+  const CostModel& costs_;
+  absl::InlinedVector<SlotReshard, 8> reshards_;
+  absl::InlinedVector<int, 8> newest_;  // For each reshard, its last entry in paths_.
+  absl::InlinedVector<CachedPath, 16> paths_;
+  Budget budget_;
+  bool is_exact_ = true;
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_SOLVE_SLOT_RESHARDS_H_
