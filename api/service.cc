@@ -99,11 +99,8 @@ std::string UniqueName(const Schema& schema) {
 
 // Runs the kernel of `lender` on the same arguments. It keeps that kernel, whatever replaces it.
 absl::StatusOr<KernelFn> Borrow(const Op& lender, const Kernels& all) {
-  const KernelFn* kernel = all.Find(lender);
-  if (kernel == nullptr) return Invalid(lender.name, " has no kernel to borrow");
-  Kernels kernels;
-  kernels.Add(lender.origin().id, *kernel);
-  return [&lender, kernels = std::move(kernels)](const Call& call, Tensors& tensors) {
+  if (all.Find(lender) == nullptr) return Invalid(lender.name, " has no kernel to borrow");
+  return [&lender, kernels = all.For(lender)](const Call& call, Tensors& tensors) {
     const absl::StatusOr<Call> lent = BindLike(lender, call);
     if (!lent.ok()) Refuse(std::string(lent.status().message()));
     // A result that is written in place is stored for us, so the lender must not get there first.

@@ -5,7 +5,7 @@ cc_library(
     srcs = glob(
         ["*.cc"],
         exclude = ["*kernels.cc"],
-    ),
+    ) + ["tokens.h"],
     hdrs = ["ops.h"],
     visibility = ["//visibility:public"],
     deps = [

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <vector>
 
@@ -109,6 +110,26 @@ void UnpermuteGrad(const Call& call, Tensors& t) {
   });
 }
 
+// A slot counts only if it is within both bounds that the device has had (see
+// npu_unpermute_grad.cc), and NaN stands for what it leaves in a row that it does not write.
+void UnpermuteGradOnDevice(const Call& call, Tensors& t) {
+  UnpermuteGrad(call, t);
+  const Tensor& sorted_indices = t.In("sorted_indices");
+  const int64_t hidden = t.Out(0).size(1);
+  std::vector<bool> is_written(t.Out(0).size(0));
+  for (int64_t slot = 0; slot < sorted_indices.elements(); ++slot) {
+    const auto row = static_cast<int64_t>(sorted_indices[slot]);
+    if (row < std::min(t.Out(0).size(0), sorted_indices.elements())) {
+      is_written[row] = true;
+    } else if (call.Has("probs")) {
+      t.Out(1)[slot] = 0;
+    }
+  }
+  for (int64_t i = 0; i < t.Out(0).elements(); ++i) {
+    if (!is_written[i / hidden]) t.Out(0)[i] = std::numeric_limits<double>::quiet_NaN();
+  }
+}
+
 void Combine(const Call& /*call*/, Tensors& t) {
   const Tensor& x = t.In("x");
   const Tensor& weights = t.In("combine_weights");
@@ -156,13 +177,15 @@ void GroupedMm(const Call& call, Tensors& t) {
 
 }  // namespace
 
-void AddExpertKernels(Kernels& kernels) {
+void AddMoeKernels(Kernels& kernels) {
   kernels.Add("moe_gating_top_k_softmax", Gating);
   kernels.Add("moe_token_permute", Permute);
   kernels.Add({"moe_token_permute_grad", "moe_token_permute_grad_v2"}, PermuteGrad);
   kernels.Add("moe_token_unpermute", Unpermute);
   kernels.Add("_moe_token_unpermute", UnpermuteAndSave);
   kernels.Add({"moe_token_unpermute_grad", "moe_token_unpermute_grad_v2"}, UnpermuteGrad);
+  kernels.Add({"npu.npu_moe_token_unpermute_grad", "npu.npu_moe_token_unpermute_grad_v2"},
+              UnpermuteGradOnDevice);
   kernels.Add("moe_combine", Combine);
   kernels.Add("_grouped_mm", GroupedMm);
 }

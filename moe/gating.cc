@@ -65,7 +65,7 @@ constexpr Rewrite kNumberRowsGlobally = {"number_rows_globally", NumberRowsGloba
 
 void Gating(const Call& call, Strategies& s) {
   for (int dim = 0; dim + 1 < call.Tensor("x").dims(); ++dim) {
-    s.Row().Shard(dim, {"x", "finished", "result"}).Rewriting(kNumberRowsGlobally);
+    s.Row().Shard(dim, {"x", "finished", "result"}).WithRewrite(kNumberRowsGlobally);
   }
 }
 

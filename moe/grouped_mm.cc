@@ -165,9 +165,9 @@ constexpr Rewrite kLocalGroups = {"local_groups", LocalGroups};
 // piece's strides could be illegal where the whole's are not.
 void Localise(const Call& call, OperandDim at, RowBuilder row) {
   if (call.Has("offs") && at == RaggedDim(call)) {
-    row.Rewriting(kLocalGroups);
+    row.WithRewrite(kLocalGroups);
   } else if (const int64_t size = SizeOf(call, at); size % StrideUnit(call) == 0) {
-    row.Aligned(at.operand, size / StrideUnit(call)).NonEmpty(at.operand).Rewriting(kLocalGroups);
+    row.Aligned(at.operand, size / StrideUnit(call)).NonEmpty(at.operand).ElseRewrite(kLocalGroups);
   }
 }
 
@@ -176,7 +176,7 @@ void SplitByExpert(const Call& call, Strategies& s) {
   if (IsStacked(call, "self")) row.Shard(0, {"self"});
   if (IsStacked(call, "mat2")) row.Shard(0, {"mat2"});
   row.Set(call.output().dims() == 3 ? Placement::Shard(0) : Placement::Partial(), {"result"});
-  if (call.Has("offs")) row.Rewriting(kLocalGroups);
+  if (call.Has("offs")) row.WithRewrite(kLocalGroups);
 }
 
 void GroupedMm(const Call& call, Strategies& s) {

@@ -6,15 +6,7 @@
 
 namespace shardwise {
 
-// Gating, the token ops and grouped matmul.
-void AddExpertKernels(Kernels& kernels);
-void AddFusedNpuKernels(Kernels& kernels);
-
-// All of the above.
-inline void AddMoeKernels(Kernels& kernels) {
-  AddExpertKernels(kernels);
-  AddFusedNpuKernels(kernels);
-}
+void AddMoeKernels(Kernels& kernels);
 
 }  // namespace shardwise
 

@@ -12,15 +12,15 @@ void AddGatingOps(OpList& ops);
 void AddTokenOps(OpList& ops);
 // The experts' matrix products.
 void AddGroupedMmOps(OpList& ops);
-// torch_npu's fused norm, activation and rotary embedding.
-void AddFusedNpuOps(OpList& ops);
+// The gradient of unpermute as torch_npu's device kernel has it. It comes after the token ops.
+void AddNpuUnpermuteGradOps(OpList& ops);
 
 // All of the above.
 inline void AddMoeOps(OpList& ops) {
   AddGatingOps(ops);
   AddTokenOps(ops);
   AddGroupedMmOps(ops);
-  AddFusedNpuOps(ops);
+  AddNpuUnpermuteGradOps(ops);
 }
 
 }  // namespace shardwise

@@ -2,6 +2,8 @@
 //
 // Each of T tokens has K slots, one for each of its experts. `sorted_indices` gives the permuted
 // row of every slot, and a slot whose row is past the last one is dropped.
+#include "moe/tokens.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
@@ -217,7 +219,7 @@ void SumOfPermutedRows(Strategies& s) {
   s.Row()
       .Shard(0, {"grad_permuted_tokens"})
       .Partial(Reduce::kSum, {"grad_tokens"})
-      .Rewriting(kLocalRows);
+      .WithRewrite(kLocalRows);
 }
 
 void PermuteGrad(const Call& call, Strategies& s) {
@@ -235,7 +237,7 @@ void PermuteGradV2(const Call& call, Strategies& s) {
   s.Row()
       .Shard(0, {"sorted_indices", "grad_tokens"})
       .Aligned("sorted_indices", call.output().size(0))
-      .AlwaysRewriting(kLocalRows);
+      .WithRewrite(kLocalRows);
 }
 
 // A second result, where there is one, is `permuted_tokens` and is placed like it.
@@ -249,7 +251,7 @@ void Unpermute(const Call& call, Strategies& s) {
   s.Row()
       .Shard(0, {"permuted_tokens", "result"})
       .Partial(Reduce::kSum, {"unpermuted_tokens"})
-      .Rewriting(kLocalRows);
+      .WithRewrite(kLocalRows);
 }
 
 void UnpermuteGrad(const Call& call, Strategies& s) {
@@ -262,18 +264,11 @@ void UnpermuteGrad(const Call& call, Strategies& s) {
       .Shard(0, {"grad_unpermuted_tokens", "sorted_indices", "probs", "grad_probs"})
       .Partial(Reduce::kSum, {"grad_permuted_tokens"})
       .Aligned("sorted_indices", call.Tensor("grad_unpermuted_tokens").size(0));
-  s.LinearIn({"grad_unpermuted_tokens"})
-      .LinearIn({"probs"}, {"grad_permuted_tokens"})
-      .LinearIn({"permuted_tokens"}, {"grad_probs"});
-  if (call.Has("probs")) {
-    s.LinearIn({"probs", "permuted_tokens"});
-  } else {
-    s.SelectsOr(0, {"grad_unpermuted_tokens"}).IgnoresValuesOf("permuted_tokens");
-  }
+  UnpermuteGradAlgebra(call, s);
   s.Row()
       .Shard(0, {"permuted_tokens", "grad_permuted_tokens"})
       .Partial(Reduce::kSum, {"grad_probs"})
-      .Rewriting(kLocalRows);
+      .WithRewrite(kLocalRows);
 }
 
 // Any token may name any row of `x`, so those rows stay whole.
@@ -352,7 +347,6 @@ void AddUnpermuteOps(OpList& ops) {
       .infer = InferUnpermuteGrad,
       .rule = UnpermuteGrad,
       .domain = RoutingDomain,
-      .aliases = {"npu.npu_moe_token_unpermute_grad.default"},
       .samples = {"f32[12,5], f32[6,5], i32[12], f32[6,2]", "f32[5,4], f32[6,4], i64[6]",
                   "bf16[7,3], bf16[5,3], i32[10], f32[5,2]"},
   });
@@ -364,7 +358,6 @@ void AddUnpermuteOps(OpList& ops) {
       .infer = InferUnpermuteGradV2,
       .rule = UnpermuteGrad,
       .domain = RoutingDomain,
-      .aliases = {"npu.npu_moe_token_unpermute_grad_v2.default"},
       .samples = {"f32[6,5], i32[12], 9, float32, f32[6,2], permuted_tokens=f32[9,5]",
                   "bf16[6,4], i64[6], 5, bfloat16",
                   "f32[5,3], i32[5], 5, float32, permuted_tokens=f32[5,3]"},
@@ -372,6 +365,17 @@ void AddUnpermuteOps(OpList& ops) {
 }
 
 }  // namespace
+
+void UnpermuteGradAlgebra(const Call& call, Strategies& s) {
+  s.LinearIn({"grad_unpermuted_tokens"})
+      .LinearIn({"probs"}, {"grad_permuted_tokens"})
+      .LinearIn({"permuted_tokens"}, {"grad_probs"});
+  if (call.Has("probs")) {
+    s.LinearIn({"probs", "permuted_tokens"});
+  } else {
+    s.SelectsOr(0, {"grad_unpermuted_tokens"}).IgnoresValuesOf("permuted_tokens");
+  }
+}
 
 void AddTokenOps(OpList& ops) {
   AddPermuteOps(ops);

@@ -3,6 +3,8 @@
 #include "rules/contraction/ops.h"
 #include "rules/elementwise/ops.h"
 #include "rules/movement/ops.h"
+#include "rules/npu/ops.h"
+#include "rules/paddle/ops.h"
 #include "rules/reduction/ops.h"
 #include "rules/training/ops.h"
 
@@ -14,6 +16,8 @@ void AddBuiltinOps(OpList& ops) {
   AddReductionOps(ops);
   AddContractionOps(ops);
   AddTrainingOps(ops);
+  AddPaddleOps(ops);
+  AddNpuOps(ops);
 }
 
 }  // namespace shardwise

@@ -3,6 +3,8 @@
 #include "rules/contraction/kernels.h"
 #include "rules/elementwise/kernels.h"
 #include "rules/movement/kernels.h"
+#include "rules/npu/kernels.h"
+#include "rules/paddle/kernels.h"
 #include "rules/reduction/kernels.h"
 #include "rules/training/kernels.h"
 
@@ -14,6 +16,8 @@ void AddBuiltinKernels(Kernels& kernels) {
   AddReductionKernels(kernels);
   AddContractionKernels(kernels);
   AddTrainingKernels(kernels);
+  AddPaddleKernels(kernels);
+  AddNpuKernels(kernels);
 }
 
 }  // namespace shardwise

@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/adapter.h"
 
 namespace shardwise {
 namespace {
@@ -39,8 +41,9 @@ void SettleOutputs(const Call& call, SlotData& outputs) {
   }
 }
 
-SlotData RunOne(const KernelFn& kernel, const Call& call, SlotData& inputs, uint64_t seed) {
-  Tensors tensors(call, inputs, seed);
+SlotData RunOne(const Kernels& kernels, const KernelFn& kernel, const Call& call, SlotData& inputs,
+                uint64_t seed) {
+  Tensors tensors(call, inputs, seed, &kernels);
   kernel(call, tensors);
   SlotData& outputs = tensors.outputs();
   SettleOutputs(call, outputs);
@@ -66,11 +69,12 @@ SlotData Gather(const Call& call, const SlotData& variables) {
   return inputs;
 }
 
-SlotData RunEntries(const KernelFn& kernel, const Call& call, SlotData& inputs, uint64_t seed) {
+SlotData RunEntries(const Kernels& kernels, const KernelFn& kernel, const Call& call,
+                    SlotData& inputs, uint64_t seed) {
   SlotData outputs;
   for (const Call& entry : call.entries()) {
     SlotData own = Gather(entry, inputs);
-    SlotData results = RunOne(kernel, entry, own, seed);
+    SlotData results = RunOne(kernels, kernel, entry, own, seed);
     if (!call.outputs().empty()) outputs.push_back(std::move(results[0]));
   }
   return outputs;
@@ -78,8 +82,8 @@ SlotData RunEntries(const KernelFn& kernel, const Call& call, SlotData& inputs, 
 
 }  // namespace
 
-Tensors::Tensors(const Call& call, SlotData& inputs, uint64_t seed)
-    : call_(call), inputs_(inputs), seed_(seed) {
+Tensors::Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels)
+    : call_(call), inputs_(inputs), seed_(seed), kernels_(kernels) {
   for (const Slot& output : call.outputs()) {
     outputs_.emplace_back();
     if (output) outputs_.back().emplace(output->shape, output->dtype);
@@ -120,7 +124,33 @@ void Kernels::Add(std::initializer_list<std::string_view> ids, const KernelFn& k
 
 const KernelFn* Kernels::Find(const Op& op) const {
   const auto found = by_id_.find(op.origin().id);
-  return found == by_id_.end() ? nullptr : &found->second;
+  if (found != by_id_.end()) return &found->second;
+  static const absl::NoDestructor<KernelFn> kRunTarget(RunTarget);
+  const Adapter* adapter = op.origin().adapter.get();
+  return adapter != nullptr && Find(adapter->target()) != nullptr ? kRunTarget.get() : nullptr;
+}
+
+Kernels Kernels::For(const Op& op) const {
+  const Op& origin = op.origin();
+  const auto found = by_id_.find(origin.id);
+  if (found == by_id_.end()) return origin.adapter ? For(origin.adapter->target()) : Kernels();
+  Kernels own;
+  own.by_id_.insert(*found);
+  return own;
+}
+
+void Kernels::RunTarget(const Call& call, Tensors& tensors) {
+  if (tensors.kernels_ == nullptr) Refuse("an adapter's kernel runs only through RunKernel");
+  const absl::StatusOr<TargetCall> mapped = call.op().origin().adapter->Map(call);
+  if (!mapped.ok()) Refuse(std::string(mapped.status().message()));
+  SlotData inputs = Gather(mapped->call, tensors.inputs());
+  absl::StatusOr<SlotData> outputs =
+      RunKernel(*tensors.kernels_, mapped->call, inputs, tensors.seed());
+  if (!outputs.ok()) Refuse(std::string(outputs.status().message()));
+  for (int i = 0; i < outputs->size(); ++i) {
+    const int result = mapped->slots[inputs.size() + i] - static_cast<int>(call.inputs().size());
+    if (result >= 0 && result < call.outputs().size()) tensors.outputs()[result] = (*outputs)[i];
+  }
 }
 
 std::vector<std::string_view> Kernels::ids() const {
@@ -138,7 +168,8 @@ absl::StatusOr<SlotData> RunKernel(const Kernels& kernels, const Call& call, Slo
   }
   RETURN_IF_ERROR(Within(call.op().name, CheckInputs(call, inputs)));
   try {
-    SlotData outputs = (call.entries().empty() ? RunOne : RunEntries)(*kernel, call, inputs, seed);
+    SlotData outputs =
+        (call.entries().empty() ? RunOne : RunEntries)(kernels, *kernel, call, inputs, seed);
     RETURN_IF_ERROR(call.misuse());
     return outputs;
   } catch (const KernelRefusal& refusal) {

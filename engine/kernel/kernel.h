@@ -28,10 +28,12 @@ namespace shardwise {
 // The data of a call's slots, with nothing where a slot is None.
 using SlotData = std::vector<std::optional<Tensor>>;
 
+class Kernels;
+
 // The data that a kernel works on.
 class Tensors {
  public:
-  Tensors(const Call& call, SlotData& inputs, uint64_t seed);
+  Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels = nullptr);
 
   // A number, for a tensor or as a Scalar, reads as a 0-d tensor. None is refused: ask Call::Has.
   const Tensor& In(Operand input);
@@ -47,17 +49,21 @@ class Tensors {
   SlotData& outputs() { return outputs_; }
 
  private:
+  friend class Kernels;
+
   const Call& call_;
   SlotData& inputs_;
   SlotData outputs_;
   std::map<int, Tensor> numbers_;
   uint64_t seed_;
+  const Kernels* kernels_;
 };
 
 // It sees only calls that shape inference has accepted. Outputs are rounded to their dtype for it.
 using KernelFn = std::function<void(const Call&, Tensors&)>;
 
-// Kernels by Op::id. A derived form runs the kernel of its op.
+// Kernels by Op::id. A derived form runs the kernel of its op, and an adapter with none of its own
+// that of its target.
 class Kernels {
  public:
   // Replaces any kernel that the ops had.
@@ -66,8 +72,12 @@ class Kernels {
   // Null if there is none.
   const KernelFn* Find(const Op& op) const;
   std::vector<std::string_view> ids() const;
+  // Those that a call of `op` runs.
+  Kernels For(const Op& op) const;
 
  private:
+  static void RunTarget(const Call& call, Tensors& tensors);
+
   std::map<std::string, KernelFn, std::less<>> by_id_;
 };
 

@@ -110,6 +110,16 @@ Strategies& Strategies::MonotoneIn(Operand input, double slope, Operands results
   return *this;
 }
 
+Strategies& Strategies::IncreasingIn(Operands inputs, Operands results) {
+  for (const Operand input : inputs) MonotoneIn(input, 1, results);
+  return *this;
+}
+
+Strategies& Strategies::DecreasingIn(Operands inputs, Operands results) {
+  for (const Operand input : inputs) MonotoneIn(input, -1, results);
+  return *this;
+}
+
 void Strategies::PassCopies(bool sums, bool products, Operands inputs, Operands results) {
   if (!DTypesAllow(Needs::kSameValues, inputs, results)) return;
   if (sums) Pass(Reduce::kSum, Reduce::kSum, inputs, results);

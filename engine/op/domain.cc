@@ -35,6 +35,16 @@ Domains& Domains::Set(Operand input, const Domain& domain) {
   return *this;
 }
 
+Domains& Domains::SetSlot(int slot, const Domain& domain) {
+  if (slot >= 0 && slot < domains_.size()) domains_[slot] = domain;
+  return *this;
+}
+
+Domains& Domains::Fail(const absl::Status& status) {
+  status_.Update(status);
+  return *this;
+}
+
 Domains& Domains::Range(Operand input, double low, double high) {
   return Set(input, {.kind = Domain::Kind::kRange, .low = low, .high = high});
 }

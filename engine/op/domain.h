@@ -36,12 +36,16 @@ class Domains {
   static absl::StatusOr<std::vector<Domain>> Of(const Call& call);
 
   Domains& Set(Operand input, const Domain& domain);
+  // Passes over a slot that is no input.
+  Domains& SetSlot(int slot, const Domain& domain);
   Domains& Range(Operand input, double low, double high);
   Domains& Index(Operand input, int64_t bound) { return Range(input, 0, bound); }
   Domains& Positive(Operand input);
   Domains& NonZero(Operand input) { return Set(input, {.kind = Domain::Kind::kNonZero}); }
   // With as many elements as `bound`, a permutation.
   Domains& Distinct(Operand input, int64_t bound);
+  // Makes the op's domains fail, if `status` is an error.
+  Domains& Fail(const absl::Status& status);
 
  private:
   explicit Domains(const Call& call) : call_(call), domains_(call.inputs().size()) {}

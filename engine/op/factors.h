@@ -5,9 +5,11 @@
 //
 //   a-z   a factor that may be split. A result that lacks it is summed over it.
 //   A-Z   a factor that must stay whole.
-//   _     a dim of any size, tied to no other, that must stay whole. Not in a result to be
-//   inferred. 1     a dim of size 1.
+//   _     a dim of any size, tied to no other, that must stay whole.
+//   1     a dim of size 1.
 //   ...   any number of dims that may be split. They line up from the right, and broadcast.
+//
+// No input gives the size of a _, so a result that has one cannot be inferred.
 #ifndef SHARDWISE_ENGINE_OP_FACTORS_H_
 #define SHARDWISE_ENGINE_OP_FACTORS_H_
 

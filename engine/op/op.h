@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 
 namespace shardwise {
 
+class Adapter;
 class Call;
 class Domains;
 class Strategies;
@@ -52,6 +54,10 @@ struct OpDef {
   // Small calls that prove the rule, as ParseArguments reads them: "f32[6,4], [0], keepdim=True".
   // Between them they take every branch, and have each optional tensor present and absent.
   std::vector<std::string> samples;
+
+  // Makes it an adapter of an op that exists, which gives whatever is left out above:
+  // "softmax(x, axis)". See adapter.h.
+  std::string same_as;
 };
 
 // An op family's definitions, on their way to a registry.
@@ -75,7 +81,8 @@ struct Op {
   Form form = Form::kPlain;
   // For a derived form, the op that it comes from; for kEntrywise, the op of one entry.
   const Op* base = nullptr;
-  OpDef own_def;  // Empty for a derived form.
+  OpDef own_def;                           // Empty for a derived form.
+  std::shared_ptr<const Adapter> adapter;  // Where `own_def` has a `same_as`.
 
   // The op that was written by hand: this one, or the one that it derives from.
   const Op& origin() const { return base == nullptr ? *this : base->origin(); }

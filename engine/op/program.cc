@@ -77,7 +77,10 @@ Layout LocalProgram::LayoutOf(Operand operand) {
 }
 
 int64_t LocalProgram::PieceCount(Operand operand, int dim) {
-  return mesh_.GroupSize(LayoutOf(operand).AxesSplitting(dim));
+  const int slot = SlotOf(operand);
+  const int dims = slot < 0 ? 0 : call_.slots()[slot]->dims();
+  if (dim < -dims || dim >= dims) return 1;
+  return mesh_.GroupSize(strategy_.layouts[slot].AxesSplitting(dim < 0 ? dim + dims : dim));
 }
 
 std::vector<Value> LocalProgram::Append(absl::StatusOr<Call> step) {
@@ -145,6 +148,47 @@ void LocalProgram::Return(const std::vector<Value>& results) {
     status_ = Invalid(call_.SlotName(static_cast<int>(call_.inputs().size()) + i), " comes out as ",
                       ToString(stored[i]), ", but its piece is ", ToString(*promised));
   }
+}
+
+void LocalProgram::ReturnAs(const Call& other, absl::Span<const int> slots,
+                            const Rewrite* rewrite) {
+  Strategy strategy = {.rewrite = rewrite};
+  for (const int slot : slots) {
+    strategy.layouts.push_back(slot < 0 ? Layout() : strategy_.layouts[slot]);
+  }
+  const absl::StatusOr<Program> program = ProgramAt(registry_, other, strategy, mesh_, coordinate_);
+  if (!program.ok()) return Fail(program.status());
+  // What each of its variables is here.
+  std::vector<Value> variables;
+  for (const int slot : slots.first(other.inputs().size())) {
+    variables.push_back(slot < 0 ? Value() : Value(*LocalSlot(slot)));
+  }
+  for (const Call& step : program->steps) {
+    Request request = step.ToRequest();
+    for (Value& argument : request.args) {
+      auto* list = argument.If<Value::List>();
+      for (Value& entry : list != nullptr ? absl::MakeSpan(*list) : absl::MakeSpan(&argument, 1)) {
+        if (const auto* tensor = entry.If<TensorSpec>()) entry = variables[tensor->id];
+      }
+    }
+    const std::vector<Value> outputs = Append(step.Rebind(request));
+    if (!status_.ok()) return;
+    variables.insert(variables.end(), outputs.begin(), outputs.end());
+  }
+  std::vector<Value> results(call_.outputs().size());
+  for (int i = 0; i < program->results.size(); ++i) {
+    const int result = slots[other.inputs().size() + i] - static_cast<int>(call_.inputs().size());
+    if (program->results[i] >= 0) results[result] = variables[program->results[i]];
+  }
+  Return(results);
+}
+
+OwnedRewrite::OwnedRewrite(std::string_view name, Build build)
+    : Rewrite(), name_(name), build_(std::move(build)) {
+  this->name = name_;
+  this->build = [](const Call& call, LocalProgram& p) {
+    static_cast<const OwnedRewrite*>(p.strategy_.rewrite)->build_(call, p);
+  };
 }
 
 absl::StatusOr<Program> ProgramAt(const Registry& registry, const Call& call,

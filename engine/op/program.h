@@ -3,6 +3,8 @@
 #define SHARDWISE_ENGINE_OP_PROGRAM_H_
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -62,8 +64,12 @@ class LocalProgram {
 
   // One value for each output of the call; None for one that is undefined.
   void Return(const std::vector<Value>& results);
+  // Makes the rewrite fail, if `status` is an error. The first error is the one that is reported.
+  void Fail(const absl::Status& status) { status_.Update(status); }
 
  private:
+  friend class Adapter;
+  friend class OwnedRewrite;
   friend absl::StatusOr<Program> ProgramAt(const Registry& registry, const Call& call,
                                            const Strategy& strategy, const Mesh& mesh,
                                            const Coordinate& coordinate);
@@ -75,6 +81,9 @@ class LocalProgram {
   Slot LocalSlot(int slot) const;
   Request LocalRequest() const;
   std::vector<Value> Append(absl::StatusOr<Call> step);
+  // Runs and returns the program that `other` has with `rewrite`. `slots` gives the slot of this
+  // call that each of its slots is, or -1.
+  void ReturnAs(const Call& other, absl::Span<const int> slots, const Rewrite* rewrite);
 
   const Registry& registry_;
   const Call& call_;
@@ -86,6 +95,20 @@ class LocalProgram {
   std::vector<int> storage_;
   Program program_;
   absl::Status status_;
+};
+
+// A rewrite that is made at run time. Strategies point at it, so it must live as long as its op.
+class OwnedRewrite : public Rewrite {
+ public:
+  using Build = std::function<void(const Call&, LocalProgram&)>;
+
+  OwnedRewrite(std::string_view name, Build build);
+  OwnedRewrite(const OwnedRewrite&) = delete;
+  OwnedRewrite& operator=(const OwnedRewrite&) = delete;
+
+ private:
+  std::string name_;
+  Build build_;
 };
 
 }  // namespace shardwise

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/adapter.h"
 #include "engine/op/forms.h"
 #include "engine/op/infer.h"
 
@@ -46,8 +47,9 @@ void FillInNames(Op& op) {
   op.aliases.insert(op.aliases.end(), op.own_def.aliases.begin(), op.own_def.aliases.end());
 }
 
-absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
+absl::StatusOr<std::unique_ptr<Op>> MakeOp(const Registry& registry, OpDef given) {
   auto op = std::make_unique<Op>();
+  OpDef& def = op->own_def = std::move(given);
   absl::StatusOr<Schema> schema = ParseSchema(def.schema);
   if (!schema.ok()) return Within(absl::StrCat("schema ", Quoted(def.schema)), schema.status());
   op->schema = *std::move(schema);
@@ -56,6 +58,8 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
     if (position < 0) return Invalid(op->schema.name, ": no argument is named ", Quoted(name));
     op->schema.arguments[position].may_be_undefined = true;
   }
+  if (!def.same_as.empty())
+    RETURN_IF_ERROR(Within(op->schema.name, Adapter::Complete(registry, *op)));
   if (!def.infer) def.infer = InferDeclared;
   if (!def.size_argument.empty()) {
     const int position = op->schema.Find(def.size_argument);
@@ -65,7 +69,6 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
                      " must be a list of integers that gives a result's shape");
     }
   }
-  op->own_def = std::move(def);
   FillInNames(*op);
   return op;
 }
@@ -75,6 +78,8 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(OpDef def) {
 struct Registry::Index {
   std::vector<std::unique_ptr<Op>> owned;
   std::vector<const Op*> listed;
+  // Strategies that are still held may point at the rewrites that these own.
+  std::vector<RuleFn> former_rules;
   std::unordered_map<std::string, Overloads, NameHash, std::equal_to<>> by_name;
 
   const Overloads* Lookup(std::string_view name) const {
@@ -95,6 +100,11 @@ struct Registry::Index {
   absl::Status CheckFree(const Op& op, bool replace) const {
     const Op* holder = Holder(op);
     if (holder != nullptr && !replace) return Invalid("op ", Quoted(op.id), " exists already");
+    // Kernels go by name, so the adapter would get that op's, or be its own target.
+    if (holder != nullptr && op.adapter != nullptr &&
+        (holder->adapter == nullptr || op.adapter->target().origin().id == op.id)) {
+      return Invalid("op ", Quoted(op.id), " exists already, and an adapter cannot replace it");
+    }
     for (const std::string& alias : op.own_def.aliases) {
       const auto found = by_name.find(alias);
       if (found == by_name.end() || found->second[0] == holder) continue;
@@ -152,7 +162,7 @@ Registry& Registry::operator=(Registry&& other) noexcept = default;
 Registry::~Registry() = default;
 
 absl::Status Registry::Insert(OpDef def, bool replace) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(std::move(def)));
+  ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(*this, std::move(def)));
   RETURN_IF_ERROR(index_->CheckFree(*op, replace));
   ASSIGN_OR_RETURN(DerivedForms forms, Within(op->id, DeriveForms(*op)));
   for (const std::unique_ptr<Op>& form : forms.named) {
@@ -182,7 +192,7 @@ absl::Status Registry::SetRule(const Op& op, RuleFn rule) {
   }
   for (const std::unique_ptr<Op>& owned : index_->owned) {
     if (owned.get() != &op) continue;
-    owned->own_def.rule = std::move(rule);
+    index_->former_rules.push_back(std::exchange(owned->own_def.rule, std::move(rule)));
     return absl::OkStatus();
   }
   return Invalid(op.name, " is not in this registry");
@@ -201,6 +211,11 @@ absl::StatusOr<absl::Span<const Op* const>> Registry::Find(std::string_view name
   return absl::NotFoundError(absl::StrCat("unknown op ", Quoted(name), DidYouMean(dotted, names)));
 }
 
+absl::Span<const Op* const> Registry::Lookup(std::string_view name) const {
+  const Overloads* overloads = index_->Lookup(name);
+  return overloads != nullptr ? absl::MakeConstSpan(*overloads) : absl::Span<const Op* const>();
+}
+
 absl::StatusOr<Call> Registry::Bind(const Request& request) const {
   const Overloads* overloads = index_->Lookup(request.op);
   if (overloads == nullptr) {
@@ -208,7 +223,7 @@ absl::StatusOr<Call> Registry::Bind(const Request& request) const {
       return absl::NotFoundError(absl::StrCat(Find(request.op).status().message(),
                                               " (an op that is not registered needs a 'schema')"));
     }
-    ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp({.schema = request.schema}));
+    ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(*this, {.schema = request.schema}));
     op->name = op->id = request.op;
     return Call::Bind(std::move(op), request);
   }

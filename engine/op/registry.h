@@ -36,6 +36,8 @@ class Registry {
   // The op of this name, or all its overloads if the name gives none: "add", "aten.add.Tensor",
   // "aten::mm", "torch.ops.aten.mm.default". The error for an unknown name suggests near ones.
   absl::StatusOr<absl::Span<const Op* const>> Find(std::string_view name) const;
+  // The same, but empty for an unknown name. It spends no time on suggestions.
+  absl::Span<const Op* const> Lookup(std::string_view name) const;
 
   // Binds to the first overload that takes the arguments. An op that is not here needs the
   // request's `schema`, and has no rule.

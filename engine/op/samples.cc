@@ -4,6 +4,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/adapter.h"
 #include "engine/op/forms.h"
 #include "engine/op/value_text.h"
 
@@ -38,14 +39,27 @@ absl::StatusOr<Call> BindSample(const Op& op, std::string_view text) {
   return Call::Bind(op, request);
 }
 
+absl::StatusOr<std::vector<Call>> BindSamples(const Op& op) {
+  std::vector<Call> calls;
+  for (const std::string& text : op.own_def.samples) {
+    ASSIGN_OR_RETURN(Call call,
+                     Within(absl::StrCat("sample ", Quoted(text)), BindSample(op, text)));
+    calls.push_back(std::move(call));
+  }
+  return calls;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Call>> SampleCalls(const Op& op) {
+  const bool is_derived = op.base != nullptr;
+  if (!is_derived && (op.adapter == nullptr || !op.own_def.samples.empty())) return BindSamples(op);
+  ASSIGN_OR_RETURN(const std::vector<Call> theirs,
+                   SampleCalls(is_derived ? op.origin() : op.adapter->target()));
   std::vector<Call> calls;
-  for (const std::string& text : op.def().samples) {
-    absl::StatusOr<Call> call = BindSample(op.origin(), text);
-    if (!call.ok()) return Within(absl::StrCat("sample ", Quoted(text)), call.status());
-    if (op.base != nullptr) call = Call::Bind(op, AsForm(op, *call));
+  for (const Call& sample : theirs) {
+    absl::StatusOr<Call> call =
+        Call::Bind(op, is_derived ? AsForm(op, sample) : op.adapter->Unmap(sample));
     if (call.ok()) calls.push_back(*std::move(call));
   }
   return calls;

@@ -10,7 +10,8 @@
 
 namespace shardwise {
 
-// OpDef::samples, bound, with every tensor R. A derived form has those of its op that it can take.
+// OpDef::samples, bound, with every tensor R. A derived form has those of its op that it can take,
+// and an adapter with none of its own those of its target.
 absl::StatusOr<std::vector<Call>> SampleCalls(const Op& op);
 
 }  // namespace shardwise

@@ -32,6 +32,14 @@ std::string_view Scanner::TakeWord(std::string_view also) {
   return text.substr(0, end);
 }
 
+absl::StatusOr<std::string_view> Scanner::TakeQuoted() {
+  const std::string_view text = rest();
+  const size_t close = text.find(text.substr(0, 1), 1);
+  if (close == std::string_view::npos) return Expected("a string with a closing quote");
+  Advance(close + 1);
+  return text.substr(1, close - 1);
+}
+
 absl::Status Scanner::Expected(std::string_view what) {
   const std::string found = AtEnd() ? "the end" : Quoted(rest());
   return Invalid("expected ", what, " at column ", text_.size() - rest_.size() + 1, ", found ",

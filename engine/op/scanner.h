@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace shardwise {
 
@@ -22,6 +22,8 @@ class Scanner {
   absl::Status Expect(std::string_view token);
   // Letters, digits, '_' and any of `also`. May be empty.
   std::string_view TakeWord(std::string_view also = {});
+  // What stands between the quote that comes next, of either kind, and the one that closes it.
+  absl::StatusOr<std::string_view> TakeQuoted();
 
   // "expected WHAT at column N, found ...".
   absl::Status Expected(std::string_view what);

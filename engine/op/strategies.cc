@@ -103,9 +103,9 @@ RowBuilder& RowBuilder::ShardBroadcast(int dim, const Shape& shape, Operands ope
   return *this;
 }
 
-RowBuilder& RowBuilder::Require(Condition::Kind kind, Operand operand, int64_t other) {
+RowBuilder& RowBuilder::Require(Condition::Kind kind, SlotRange slots, int64_t other) {
   Strategies& s = strategies_;
-  const SlotRange slots = s.Resolve(operand);
+  s.names_condition_ = true;
   for (int slot = slots.first; slot < slots.end() && !s.is_impossible_; ++slot) {
     const Placement placement = s.Current()[slot];
     if (!placement.is_shard()) continue;
@@ -117,15 +117,15 @@ RowBuilder& RowBuilder::Require(Condition::Kind kind, Operand operand, int64_t o
 }
 
 RowBuilder& RowBuilder::Even(Operand operand) {
-  return Require(Condition::Kind::kEven, operand, 0);
+  return Require(Condition::Kind::kEven, strategies_.Resolve(operand), 0);
 }
 
 RowBuilder& RowBuilder::Aligned(Operand operand, int64_t other_size) {
-  return Require(Condition::Kind::kAligned, operand, other_size);
+  return Require(Condition::Kind::kAligned, strategies_.Resolve(operand), other_size);
 }
 
 RowBuilder& RowBuilder::AtLeast(Operand operand, int64_t piece) {
-  return Require(Condition::Kind::kAtLeast, operand, piece);
+  return Require(Condition::Kind::kAtLeast, strategies_.Resolve(operand), piece);
 }
 
 RowBuilder& RowBuilder::Rewriting(const Rewrite& rewrite) {
@@ -133,7 +133,12 @@ RowBuilder& RowBuilder::Rewriting(const Rewrite& rewrite) {
   return *this;
 }
 
-RowBuilder& RowBuilder::AlwaysRewriting(const Rewrite& rewrite) {
+RowBuilder& RowBuilder::ElseRewrite(const Rewrite& rewrite) {
+  strategies_.rewrites_only_to_mend_ = true;
+  return Rewriting(rewrite);
+}
+
+RowBuilder& RowBuilder::WithRewrite(const Rewrite& rewrite) {
   strategies_.rows_.notes_.back().needs_both = true;
   return Rewriting(rewrite);
 }
@@ -154,6 +159,7 @@ RowBuilder Strategies::Row() {
   rows_.notes_.push_back({.first_condition = static_cast<int>(rows_.conditions_.size())});
   is_open_ = true;
   is_impossible_ = names_input_ = places_input_ = false;
+  names_condition_ = rewrites_only_to_mend_ = false;
   return RowBuilder(*this);
 }
 
@@ -194,6 +200,15 @@ bool Strategies::RepeatsEarlier(absl::Span<const Placement> row) const {
 void Strategies::EndRow() {
   if (!std::exchange(is_open_, false)) return;
   Rows::Notes& notes = rows_.notes_.back();
+  if (rewrites_only_to_mend_) {
+    if (!names_condition_ || notes.needs_both) {
+      Fail(Invalid("rewrite ", notes.rewrite->name,
+                   " is to run where a condition fails, but its row ",
+                   notes.needs_both ? "always rewrites" : "has none"));
+    }
+    // The conditions were all on tensors that this call lacks, or that the row leaves whole.
+    if (notes.conditions == 0) notes.rewrite = nullptr;
+  }
   if (call_.is_entry() && notes.rewrite != nullptr) {
     // The entries share one local call, so none can have a rewrite of its own.
     is_impossible_ |= rows_.always_rewrites(rows_.size() - 1);

@@ -10,6 +10,9 @@
 //
 // A number, given as a Scalar or for a tensor, may be named like a tensor. Every rank has all of
 // it, so it passes for P(avg), P(max) and P(min), and for P(sum) only if it is zero.
+//
+// These classes and LocalProgram define the rule language. Rule files and Python have the same
+// words, and tests/python/test_rule_language.py fails if one of the three gains a word alone.
 #ifndef SHARDWISE_ENGINE_OP_STRATEGIES_H_
 #define SHARDWISE_ENGINE_OP_STRATEGIES_H_
 
@@ -45,16 +48,21 @@ class RowBuilder {
   RowBuilder& AtLeast(Operand operand, int64_t piece);
   RowBuilder& NonEmpty(Operand operand) { return AtLeast(operand, 1); }
 
-  // The row needs `rewrite`: always, or if it has conditions, where one of them fails.
+  // Each rank runs `rewrite` in place of the op. The row's conditions must hold all the same.
+  RowBuilder& WithRewrite(const Rewrite& rewrite);
+  // Where one of the row's conditions fails, `rewrite` mends that. Elsewhere the op runs as it is.
+  RowBuilder& ElseRewrite(const Rewrite& rewrite);
+
+  // Former names. The first is ElseRewrite in a row that has conditions, and else WithRewrite.
   RowBuilder& Rewriting(const Rewrite& rewrite);
-  // The row needs both `rewrite` and its conditions.
-  RowBuilder& AlwaysRewriting(const Rewrite& rewrite);
+  RowBuilder& AlwaysRewriting(const Rewrite& rewrite) { return WithRewrite(rewrite); }
 
  private:
+  friend class Adapter;
   friend class Strategies;
 
   explicit RowBuilder(Strategies& strategies) : strategies_(strategies) {}
-  RowBuilder& Require(Condition::Kind kind, Operand operand, int64_t other);
+  RowBuilder& Require(Condition::Kind kind, SlotRange slots, int64_t other);
 
   Strategies& strategies_;
 };
@@ -88,6 +96,8 @@ class Strategies {
   // Each result element depends on one element of `input`, and never falls as that rises (or never
   // rises, if `slope` is negative): P(max) and P(min) pass.
   Strategies& MonotoneIn(Operand input, double slope = 1, Operands results = kAllResults);
+  Strategies& IncreasingIn(Operands inputs, Operands results = kAllResults);
+  Strategies& DecreasingIn(Operands inputs, Operands results = kAllResults);
   // Each result element is a copy of an element of one of `inputs`: every reduction passes through
   // all of them at once, and P(avg), P(max) and P(min) through any of them. Name a fill value among
   // the inputs, or pass `fill` for a constant that the op itself writes.
@@ -128,6 +138,8 @@ class Strategies {
   bool is_impossible_ = false;
   bool names_input_ = false;
   bool places_input_ = false;
+  bool names_condition_ = false;
+  bool rewrites_only_to_mend_ = false;
 };
 
 }  // namespace shardwise

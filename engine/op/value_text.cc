@@ -54,14 +54,6 @@ absl::StatusOr<Value> ParseTensor(std::string_view dtype, Scanner& scanner, int 
   return Value(std::move(tensor));
 }
 
-absl::StatusOr<Value> ParseString(Scanner& scanner) {
-  const std::string_view text = scanner.rest();
-  const size_t close = text.find(text[0], 1);
-  if (close == std::string_view::npos) return scanner.Expected("a string with a closing quote");
-  scanner.Advance(close + 1);
-  return Value(std::string(text.substr(1, close - 1)));
-}
-
 absl::StatusOr<Value> ParseWord(std::string_view word) {
   if (word == "None" || word == "null") return Value();
   if (absl::EqualsIgnoreCase(word, "true")) return Value(true);
@@ -85,7 +77,8 @@ absl::StatusOr<Value> ParseNested(Scanner& scanner, int axes, int depth) {
     return Value(std::move(list));
   }
   if (scanner.rest().starts_with('"') || scanner.rest().starts_with('\'')) {
-    return ParseString(scanner);
+    ASSIGN_OR_RETURN(const std::string_view text, scanner.TakeQuoted());
+    return Value(std::string(text));
   }
   const std::string_view word = scanner.TakeWord("+-.:");
   if (word.empty()) return scanner.Expected("a value");

@@ -215,7 +215,7 @@ class ScoreSplitter {
     if (is_backward_ && backend_ == Backend::kEfficient) {
       row.ShardBroadcast(dim, scores_, {Result(3)});
     }
-    if (dim >= kQuery && call_.Has("max_q")) row.AlwaysRewriting(kLocalLengths);
+    if (dim >= kQuery && call_.Has("max_q")) row.WithRewrite(kLocalLengths);
     return row;
   }
 

@@ -174,7 +174,7 @@ void CutChannels(const Call& call, Operand output, PlaceFn place, Strategies& s)
       .Aligned("input", groups)
       .Aligned(output, groups)
       .NonEmpty("input")
-      .AlwaysRewriting(kLocalChannels);
+      .WithRewrite(kLocalChannels);
 }
 
 // Windows that overlap would need a halo, so only tiles are cut apart, or a lone window cut up.
@@ -207,7 +207,7 @@ void BackwardRule(const Call& call, Strategies& s) {
   // On an empty batch, and only there, ATen takes the shape of the bias's gradient on trust.
   const bool has_bias = call.Bool("output_mask", 2);
   RowBuilder batch = PlaceBackward({.input = kBatch, .output = kBatch}, s);
-  if (has_bias) batch.NonEmpty("input").Rewriting(kLocalChannels);
+  if (has_bias) batch.NonEmpty("input").ElseRewrite(kLocalChannels);
   if (!has_bias || output[kBatch] > 0) CutChannels(call, "grad_output", PlaceBackward, s);
   CutSpace(call, output, PlaceBackward, s);
   // The input bears only on the weight's gradient, and the weight only on the input's.

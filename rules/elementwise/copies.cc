@@ -93,25 +93,8 @@ constexpr PointwiseOp kCopies[] = {
     {"empty_like", kLike, kLikeSelf, Empty},
 };
 
-absl::Status InferCast(Call& call) {
-  const TensorSpec& x = call.Tensor("x");
-  call.AddOutput(x.shape, call.DTypeOr("dtype", x.dtype));
-  return absl::OkStatus();
-}
-
-void Cast(const Call& call, Strategies& s) { Copies(call, s.Pointwise()); }
-
 }  // namespace
 
-void AddCopyOps(OpList& ops) {
-  AddPointwise(ops, kCopies);
-  // Paddle's, which changes the dtype of the tensor that it is given.
-  ops.push_back({
-      .schema = "cast_(Tensor(a!) x, ScalarType dtype) -> Tensor(a!)",
-      .infer = InferCast,
-      .rule = Cast,
-      .samples = {"f32[6,5], float64", "f32[5], int32", "f32[5], bool", "i64[5], float32"},
-  });
-}
+void AddCopyOps(OpList& ops) { AddPointwise(ops, kCopies); }
 
 }  // namespace shardwise

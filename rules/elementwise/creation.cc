@@ -81,7 +81,7 @@ void Filled(const Call& call, Strategies& s, Contents contents) {
     if (is_zero) row().Partial(Reduce::kSum, kAllResults);
     for (int dim = 0; dim < call.output().dims(); ++dim) {
       RowBuilder split = row().Shard(dim, kAllResults);
-      if (names_rewrite) split.Rewriting(kLocalSize);
+      if (names_rewrite) split.WithRewrite(kLocalSize);
     }
   };
   add_rows(std::nullopt);
@@ -208,11 +208,11 @@ constexpr Rewrite kOffsetArange = {"offset_range", OffsetArange};
 constexpr Rewrite kOffsetEye = {"offset_diagonal", OffsetEye};
 
 void Arange(const Call& /*call*/, Strategies& s) {
-  s.Row().Shard(0, kAllResults).Rewriting(kOffsetArange);
+  s.Row().Shard(0, kAllResults).WithRewrite(kOffsetArange);
 }
 
 void Eye(const Call& /*call*/, Strategies& s) {
-  for (const int dim : {0, 1}) s.Row().Shard(dim, kAllResults).Rewriting(kOffsetEye);
+  for (const int dim : {0, 1}) s.Row().Shard(dim, kAllResults).WithRewrite(kOffsetEye);
 }
 
 }  // namespace

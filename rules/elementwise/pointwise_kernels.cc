@@ -16,7 +16,7 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 void AddCopyKernels(PointwiseKernels& kernels) {
   kernels.Add({"clone", "alias", "detach", "contiguous", "lift_fresh", "lift_fresh_copy",
-               "positive", "_to_copy", "to", "cast_"},
+               "positive", "_to_copy", "to"},
               Formula([](double x) { return x; }));
   kernels.Add({"copy", "fill", "full_like"},
               Formula([](double /*self*/, double source) { return source; }));

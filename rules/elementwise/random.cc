@@ -210,7 +210,7 @@ void SplitsByPosition(const Call& call, Strategies& s, const Rewrite& rewrite) {
     if (argument.is_tensor()) tensors.emplace_back(std::string_view(argument.name));
   }
   for (int dim = 0; dim < call.output().dims(); ++dim) {
-    s.Row().ShardBroadcast(dim, call.output().shape, tensors).Rewriting(rewrite);
+    s.Row().ShardBroadcast(dim, call.output().shape, tensors).WithRewrite(rewrite);
   }
 }
 

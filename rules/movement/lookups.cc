@@ -89,7 +89,7 @@ void Embedding(const Call& call, Strategies& s) {
     s.Row().Shard(dim, {"indices", "result"});
   }
   s.Row().Shard(-1, {"weight", "result"});
-  s.Row().Shard(0, {"weight"}).Partial(Reduce::kSum, kAllResults).Rewriting(kMaskVocabulary);
+  s.Row().Shard(0, {"weight"}).Partial(Reduce::kSum, kAllResults).WithRewrite(kMaskVocabulary);
   s.Selects({"weight"});
 }
 
@@ -114,7 +114,7 @@ void EmbeddingBackward(const Call& call, Strategies& s) {
     s.Row().Shard(dim, {"grad_output", "indices"}).Partial(Reduce::kSum, kAllResults);
   }
   s.Row().Shard(-1, {"grad_output", "result"});
-  s.Row().Shard(0, kAllResults).Rewriting(kMaskVocabularyOfGradient);
+  s.Row().Shard(0, kAllResults).WithRewrite(kMaskVocabularyOfGradient);
   s.LinearIn({"grad_output"});
 }
 
@@ -149,7 +149,7 @@ void Gather(const Call& call, Strategies& s) {
     s.Row().Shard(dim, {"self", "index", "result"});
   }
   if (index.elements() > 0) {
-    s.Row().Shard(along, {"self"}).Partial(Reduce::kSum, kAllResults).Rewriting(kMaskGather);
+    s.Row().Shard(along, {"self"}).Partial(Reduce::kSum, kAllResults).WithRewrite(kMaskGather);
   }
   s.Selects({"self"});
 }
@@ -172,7 +172,7 @@ void IndexSelect(const Call& call, Strategies& s) {
   for (int dim = 0; dim < call.Tensor("self").dims(); ++dim) {
     if (dim != along) CarrySplit(s, dim, dim);
   }
-  s.Row().Shard(along, {"self"}).Partial(Reduce::kSum, kAllResults).Rewriting(kMaskIndexSelect);
+  s.Row().Shard(along, {"self"}).Partial(Reduce::kSum, kAllResults).WithRewrite(kMaskIndexSelect);
   s.Selects({"self"});
 }
 

@@ -128,7 +128,7 @@ void Triangle(const Call& call, Strategies& s) {
   const int dims = call.Tensor("self").dims();
   for (int dim = 0; dim < dims; ++dim) {
     RowBuilder row = CarrySplit(s, dim, dim);
-    if (dim >= dims - 2) row.Rewriting(kShiftDiagonal);
+    if (dim >= dims - 2) row.WithRewrite(kShiftDiagonal);
   }
   s.SelectsOr(0, {"self"});
 }

@@ -198,10 +198,9 @@ void Triangle(const Call& call, Tensors& t) {
 }  // namespace
 
 void AddShapeKernels(Kernels& kernels) {
-  kernels.Add(
-      {"view", "_unsafe_view", "view_copy", "reshape", "reshape_", "squeeze", "squeeze_",
-       "squeeze.dim", "squeeze_.dim", "squeeze.dims", "squeeze_.dims", "unsqueeze", "unsqueeze_"},
-      Reshape);
+  kernels.Add({"view", "_unsafe_view", "view_copy", "reshape", "squeeze", "squeeze_", "squeeze.dim",
+               "squeeze_.dim", "squeeze.dims", "squeeze_.dims", "unsqueeze", "unsqueeze_"},
+              Reshape);
   kernels.Add({"expand", "expand_copy"}, Expand);
   kernels.Add("permute", Permute);
   kernels.Add({"transpose.int", "transpose_", "t", "t_"}, Transpose);

@@ -7,6 +7,7 @@
 #include "engine/op/program.h"
 #include "rules/movement/dims.h"
 #include "rules/movement/ops.h"
+#include "rules/movement/reshape.h"
 
 namespace shardwise {
 namespace {
@@ -20,62 +21,9 @@ void AddWithTwin(OpList& ops, const OpDef& def, std::string twin_schema) {
 
 // ---- Reshaping.
 
-// Adds the result that holds the elements of `tensor` in `shape`, which `argument` gave.
-absl::Status AddReshaped(Call& call, const TensorSpec& tensor, std::string_view argument,
-                         Shape shape) {
-  const int64_t elements = tensor.elements();
-  int64_t* inferred = nullptr;
-  for (int64_t& size : shape) {
-    if (size >= 0) continue;
-    if (size < -1 || inferred != nullptr) {
-      return BadArgument(call, argument, "no negative size but a single -1");
-    }
-    size = 1;
-    inferred = &size;
-  }
-  if (inferred != nullptr) {
-    const int64_t known = ElementCount(shape);
-    if (known == 0) return BadArgument(call, argument, "no -1 beside a size of 0");
-    *inferred = elements / known;
-  }
-  if (ElementCount(shape) != elements) {
-    return BadArgument(call, argument, absl::StrCat("a shape of ", Counted(elements, "element")));
-  }
-  call.AddOutput(std::move(shape), tensor.dtype);
-  return absl::OkStatus();
-}
-
 absl::Status InferView(Call& call) {
   const std::string& size = call.op().def().size_argument;
   return AddReshaped(call, call.Tensor("self"), size, call.Ints(size));
-}
-
-absl::Status InferPaddleReshape(Call& call) {
-  const TensorSpec& x = call.Tensor("x");
-  Shape shape = call.Ints("shape");
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] != 0) continue;
-    if (dim >= x.dims()) return BadArgument(call, "shape", "a 0 only where 'x' has a dim to copy");
-    shape[dim] = x.shape[dim];
-  }
-  return AddReshaped(call, x, "shape", std::move(shape));
-}
-
-// A reshape regroups runs of dims that hold equally many elements. A piece is one stretch of its
-// run only if the run's leading dim is the split one, so this visits each pair of leading dims.
-// Dims of size 1 pair only with each other. The shapes must not be empty.
-template <typename Visit>
-void ForEachLeadingPair(const Shape& before, const Shape& after, Visit visit) {
-  int64_t passed_before = 1;
-  int64_t passed_after = 1;
-  for (int from = 0, to = 0; from < before.size() && to < after.size();) {
-    const bool is_level = passed_before == passed_after;
-    const bool is_pair = is_level && (before[from] == 1) == (after[to] == 1);
-    if (is_pair) visit(from, to);
-    const bool before_lags = is_level ? before[from] == 1 : passed_before < passed_after;
-    if (is_pair || before_lags) passed_before *= before[from++];
-    if (is_pair || !before_lags) passed_after *= after[to++];
-  }
 }
 
 void View(const Call& call, Strategies& s) {
@@ -93,19 +41,6 @@ void View(const Call& call, Strategies& s) {
   s.Selects({"self"});
 }
 
-void PaddleReshape(const Call& call, Strategies& s) {
-  const TensorSpec& x = call.Tensor("x");
-  const Shape& shape = call.output().shape;
-  if (x.elements() > 0) {
-    ForEachLeadingPair(x.shape, shape, [&](int from, int to) {
-      RowBuilder row = s.Row().Shard(from, {"x"}).Shard(to, kAllResults).Aligned("x", shape[to]);
-      // The 0 in an empty piece's shape copies a dim of `x`, which must then be the empty one.
-      if (from != to) row.NonEmpty("x");
-    });
-  }
-  s.Selects({"x"});
-}
-
 void AddReshapes(OpList& ops) {
   const std::vector<std::string> samples = {"f32[6,4,2], [24,2]", "f32[12,5], [4,3,-1]",
                                             "f32[5,2], [10]",     "i64[1,6,1,4], [1,4,6]",
@@ -121,12 +56,6 @@ void AddReshapes(OpList& ops) {
   add("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", "size");
   add("aten::view_copy(Tensor self, SymInt[] size) -> Tensor", "size");
   add("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", "shape");
-  ops.push_back({.schema = "reshape_(Tensor(a!) x, int[] shape) -> Tensor(a!)",
-                 .infer = InferPaddleReshape,
-                 .rule = PaddleReshape,
-                 .size_argument = "shape",
-                 .samples = {"f32[6,4,2], [0,-1]", "f32[2,3,4], [6,4]", "f32[5,12], [0,4,3]",
-                             "f32[0,4], [0,2,2]"}});
 }
 
 // ---- Dims of size 1.
@@ -171,7 +100,7 @@ void Squeeze(const Call& call, Strategies& s) {
     if (Contains(squeezed, from)) continue;
     RowBuilder row = CarrySplit(s, from, to++);
     // A piece of size 1 would lose a dim that the whole keeps.
-    if (Contains(named, from)) row.AtLeast("self", 2).Rewriting(kNameSqueezedDims);
+    if (Contains(named, from)) row.AtLeast("self", 2).ElseRewrite(kNameSqueezedDims);
   }
   s.Selects({"self"});
 }

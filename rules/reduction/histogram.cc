@@ -64,7 +64,10 @@ constexpr Rewrite kFixedBins = {"count_into_fixed_bins", CountIntoFixedBins};
 
 void Bincount(const Call& call, Strategies& s) {
   if (call.output().elements() > 0) {
-    s.Row().Shard(0, {"self", "weights"}).Partial(Reduce::kSum, kAllResults).Rewriting(kFixedBins);
+    s.Row()
+        .Shard(0, {"self", "weights"})
+        .Partial(Reduce::kSum, kAllResults)
+        .WithRewrite(kFixedBins);
   }
   s.LinearIn({"weights"});
 }

@@ -137,9 +137,9 @@ void SplitKeptDims(const Call& call, Strategies& s) {
 void SplitReducedDims(const Call& call, Strategies& s, Reduce reduce) {
   for (DimSet rest = LaneDims(call); rest != 0; rest &= rest - 1) {
     RowBuilder row = s.Row().Shard(std::countr_zero(rest), {"self"}).Partial(reduce, kAllResults);
-    if (reduce == Reduce::kAvg) row.Even("self").Rewriting(kWeighMean);
+    if (reduce == Reduce::kAvg) row.Even("self").ElseRewrite(kWeighMean);
     if (reduce == Reduce::kMax || reduce == Reduce::kMin) {
-      row.NonEmpty("self").Rewriting(kFillEmptyPiece);
+      row.NonEmpty("self").ElseRewrite(kFillEmptyPiece);
     }
   }
 }

@@ -84,7 +84,7 @@ void Loss(const Call& call, Strategies& s) {
     if (call.Int("reduction") == kNoReduction) {
       row.Shard(dim, kAllResults);
     } else if (TakesMean(call)) {
-      row.Partial(Reduce::kAvg, kAllResults).Even("self").Even("target").Rewriting(kWeighMean);
+      row.Partial(Reduce::kAvg, kAllResults).Even("self").Even("target").ElseRewrite(kWeighMean);
     } else {
       row.Partial(Reduce::kSum, kAllResults);
     }
@@ -105,7 +105,7 @@ void LossBackward(const Call& call, Strategies& s) {
   for (int dim = -call.output().dims(); dim < 0; ++dim) {
     RowBuilder row = TermRow(call, s, dim, terms).Shard(dim, kAllResults);
     const bool splits_self = self.dims() >= -dim && self.size(dim) == call.output().size(dim);
-    if (TakesMean(call) && splits_self) row.Rewriting(kDivideByWholeCount);
+    if (TakesMean(call) && splits_self) row.WithRewrite(kDivideByWholeCount);
   }
   s.LinearIn({"grad_output"});
   if (call.Has("weight")) s.LinearIn({"weight"});

@@ -145,12 +145,12 @@ void Nll(const Call& call, Strategies& s) {
     } else if (TakesMean(call)) {
       // Ignored and weighted targets make the divisor differ from piece to piece, even if the
       // pieces are of one size. So `target`, which is small, stays whole.
-      row.Partial(Reduce::kSum, {kLoss}).Rewriting(kLocalNll);
+      row.Partial(Reduce::kSum, {kLoss}).WithRewrite(kLocalNll);
     } else {
       row.Shard(dim, {"target"}).Partial(Reduce::kSum, kAllResults);
     }
   }
-  s.Row().Shard(ClassDim(call), {"self"}).Partial(Reduce::kSum, {kLoss}).Rewriting(kLocalNll);
+  s.Row().Shard(ClassDim(call), {"self"}).Partial(Reduce::kSum, {kLoss}).WithRewrite(kLocalNll);
   s.LinearIn({"self"}, {kLoss});
   if (!TakesMean(call)) s.LinearIn({"weight"});
   if (!IsPerTarget(call)) return;
@@ -165,7 +165,7 @@ void NllBackward(const Call& call, Strategies& s) {
     RowBuilder row = s.Row().Shard(DimInSelf(dim), {"self", "result"}).Shard(dim, {"target"});
     if (IsPerTarget(call)) row.Shard(dim, {"grad_output"});
   }
-  s.Row().Shard(ClassDim(call), {"self", "result"}).Rewriting(kLocalNllBackward);
+  s.Row().Shard(ClassDim(call), {"self", "result"}).WithRewrite(kLocalNllBackward);
   s.LinearInEach({"grad_output", "weight"});
   if (!TakesMean(call) && !call.Has("weight")) s.MonotoneIn("grad_output", /*slope=*/-1);
   // Only the shape of `self` is read, and only a mean reads `total_weight`.

@@ -248,17 +248,17 @@ RowBuilder GroupRow(const Call& call, Strategies& s) {
       .Shard(0, {"weight"})
       .Aligned("input", call.Int("group"))
       .NonEmpty("input")
-      .AlwaysRewriting(kLocalSizes);
+      .WithRewrite(kLocalSizes);
 }
 
 void GroupNorm(const Call& call, Strategies& s) {
-  s.Row().Shard(0, {"input", "result"}).Rewriting(kLocalSizes);
+  s.Row().Shard(0, {"input", "result"}).WithRewrite(kLocalSizes);
   GroupRow(call, s).Shard(1, kAllResults).Shard(0, {"bias"});
   ScaleAndShift(call, s);
 }
 
 void GroupNormBackward(const Call& call, Strategies& s) {
-  SampleRow(s, /*dim=*/0, {"mean", "rstd"}).Rewriting(kLocalSizes);
+  SampleRow(s, /*dim=*/0, {"mean", "rstd"}).WithRewrite(kLocalSizes);
   GroupRow(call, s).Shard(0, kAllResults).Shard(1, {"grad_out", "mean", "rstd", Result(0)});
   ScaleAndShiftBackward(s);
 }

@@ -1,4 +1,4 @@
-// Optimiser steps: Paddle's AdamW, and PyTorch's fused Adam, AdamW and SGD.
+// Optimiser steps: PyTorch's fused Adam, AdamW and SGD.
 #ifndef SHARDWISE_RULES_TRAINING_OPS_H_
 #define SHARDWISE_RULES_TRAINING_OPS_H_
 

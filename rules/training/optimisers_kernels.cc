@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -6,42 +5,6 @@
 
 namespace shardwise {
 namespace {
-
-// Moves a running average towards `value`, and returns it.
-double Decay(double& average, double beta, double value) {
-  return average = beta * average + (1 - beta) * value;
-}
-
-// Raises a running maximum to `value`, and returns it.
-double Raise(double& maximum, double value) { return maximum = std::max(maximum, value); }
-
-// The results of adamw_.
-enum PaddleState : uint8_t { kParam, kMoment1, kMoment2, kMoment2Max, kPow1, kPow2, kMaster };
-
-void PaddleAdamW(const Call& call, Tensors& t) {
-  for (const Write& write : call.writes()) t.Out(write.output) = t.inputs()[write.input]->Clone();
-  if (call.Has("skip_update") && t.In("skip_update")[0] != 0) return;
-  const double beta1 = call.Float("beta1");
-  const double beta2 = call.Float("beta2");
-  const double lr = t.In("learning_rate")[0] * call.Float("lr_ratio");
-  const double shrink = call.Bool("with_decay") ? 1 - lr * call.Float("coeff") : 1;
-  const double root_bias2 = std::sqrt(1 - t.Out(kPow2)[0]);
-  const double step = lr * root_bias2 / (1 - t.Out(kPow1)[0]);
-  const double epsilon = call.Float("epsilon") * root_bias2;
-  const bool amsgrad = call.Bool("amsgrad");
-  const Tensor& grad = t.In("grad");
-  Tensor& precise = t.Out(call.Bool("multi_precision") ? kMaster : kParam);
-  for (int64_t i = 0; i < grad.elements(); ++i) {
-    const double m = Decay(t.Out(kMoment1)[i], beta1, grad[i]);
-    double v = Decay(t.Out(kMoment2)[i], beta2, grad[i] * grad[i]);
-    if (amsgrad) v = Raise(t.Out(kMoment2Max)[i], v);
-    precise[i] = precise[i] * shrink - step * m / (std::sqrt(v) + epsilon);
-    t.Out(kParam)[i] = precise[i];
-  }
-  if (call.Bool("use_global_beta_pow")) return;
-  t.Out(kPow1)[0] *= beta1;
-  t.Out(kPow2)[0] *= beta2;
-}
 
 bool FoundInf(const Call& call, Tensors& t) {
   return call.Has("found_inf") && t.In("found_inf")[0] == 1;
@@ -101,7 +64,6 @@ void SgdStep(const Call& call, Tensors& t) {
 }  // namespace
 
 void AddTrainingKernels(Kernels& kernels) {
-  kernels.Add("adamw_", PaddleAdamW);
   kernels.Add("shardwise.adam_step_", [](const Call& call, Tensors& t) {
     AdamStep(call, t, /*l2_penalty=*/call.Float("weight_decay"), /*decoupled=*/0);
   });

@@ -58,7 +58,7 @@ TEST_CASE("a replaced rule and a rewrite may throw too") {
 
   static constexpr Rewrite kThrows = {"throws", [](const Call&, LocalProgram&) { throw 1; }};
   const RuleFn rule = [](const Call&, Strategies& s) {
-    s.Row().Shard(0, {"self", "result"}).Rewriting(kThrows);
+    s.Row().Shard(0, {"self", "result"}).WithRewrite(kThrows);
   };
   REQUIRE(engine.SetRule("relu", rule).ok());
   const auto decision = engine.Solve(request, mesh);

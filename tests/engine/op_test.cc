@@ -2,6 +2,7 @@
 #include "catch2/catch_test_macros.hpp"
 #include "catch2/matchers/catch_matchers_string.hpp"
 #include "engine/layout/layout_text.h"
+#include "engine/op/adapter.h"
 #include "engine/op/infer.h"
 #include "engine/op/registry.h"
 #include "engine/op/strategies.h"
@@ -152,16 +153,48 @@ TEST_CASE("A condition is checked on all axes together") {
   CHECK_FALSE(holds(kAtLeast, 7, 1, {2, 3}));
 }
 
-TEST_CASE("A rewrite takes over where its row's condition fails") {
+TEST_CASE("A rewrite runs always, or where its row's condition fails") {
   static constexpr Rewrite kMend = {"mend", nullptr};
-  const Registry registry = With({
-      .schema = "f(Tensor x) -> Tensor",
-      .infer = InferLikeFirst,
-      .rule = [](const Call&,
-                 Strategies& s) { s.Row().Shard(0, {"x", "result"}).Even("x").Rewriting(kMend); },
-  });
-  CHECK(RowsOf(registry, "f", "f32[6]", 3) == Texts{"R R", "S(0) S(0)"});
-  CHECK(RowsOf(registry, "f", "f32[6]", 4) == Texts{"R R", "S(0) S(0) by mend"});
+  using Attach = RowBuilder& (RowBuilder::*)(const Rewrite&);
+  // The split row on even pieces and on uneven ones, with a condition on `even` if there is one.
+  const auto rows = [](Attach attach, const char* even) {
+    const Registry registry = With({
+        .schema = "f(Tensor x, Tensor? absent=None) -> Tensor",
+        .infer = InferLikeFirst,
+        .rule =
+            [=](const Call&, Strategies& s) {
+              RowBuilder row = s.Row().Shard(0, {"x", "absent", "result"});
+              if (even != nullptr) row.Even(even);
+              (row.*attach)(kMend);
+            },
+    });
+    return Texts{RowsOf(registry, "f", "f32[6]", 3).back(),
+                 RowsOf(registry, "f", "f32[6]", 4).back()};
+  };
+  const std::string plain = "S(0) - S(0)";
+  const std::string mended = plain + " by mend";
+  CHECK(rows(&RowBuilder::WithRewrite, nullptr) == Texts{mended, mended});
+  CHECK(rows(&RowBuilder::WithRewrite, "x") == Texts{mended, "R - R"});
+  CHECK(rows(&RowBuilder::ElseRewrite, "x") == Texts{plain, mended});
+  CHECK(rows(&RowBuilder::ElseRewrite, "absent") == Texts{plain, plain});
+  CHECK_THAT(rows(&RowBuilder::ElseRewrite, nullptr)[0], ContainsSubstring("its row has none"));
+
+  CHECK(rows(&RowBuilder::Rewriting, nullptr) == Texts{mended, mended});
+  CHECK(rows(&RowBuilder::Rewriting, "x") == Texts{plain, mended});
+  CHECK(rows(&RowBuilder::AlwaysRewriting, "x") == Texts{mended, "R - R"});
+}
+
+TEST_CASE("An adapter has its target's shapes and rows, and forms of its own") {
+  Registry registry = With(Shift());
+  OpDef adapter = Adapted("lab::move(Tensor step, Tensor x) -> Tensor", "shift(x, step, scale=2)");
+  adapter.forms = {"move.out", "_foreach_move"};
+  REQUIRE(registry.Add(adapter).ok());
+  CHECK(Bind(registry, "move", "f32[4], i64[3,4]")->output().shape == Shape{3, 4});
+  CHECK(RowsOf(registry, "move", "bool[4], bool[3,4]") ==
+        Texts{"R R R", "R S(0) S(0)", "S(0) S(1) S(1)"});
+  CHECK(RowsOf(registry, "lab.move.out", "bool[], bool[4], out=bool[4]") ==
+        Texts{"R R R R", "R S(0) S(0) S(0)"});
+  CHECK(RowsOf(registry, "_foreach_move", "[bool[]], [bool[4]]") == Texts{"R R R", "R S(0) S(0)"});
 }
 
 TEST_CASE("A mistake in a rule is an error") {

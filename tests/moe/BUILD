@@ -11,3 +11,12 @@ cc_test(
         "@deps//:catch2",
     ],
 )
+
+cc_test(
+    name = "npu_device_test",
+    srcs = ["npu_device_test.cc"],
+    deps = [
+        "//tests/sim:support",
+        "@deps//:catch2",
+    ],
+)

@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "api/engine.h"
 #include "engine/op/value_text.h"
-#include "rules/training/kernels.h"
+#include "rules/builtin_kernels.h"
 
 namespace shardwise {
 namespace {
@@ -28,7 +28,7 @@ class Kernel {
   Kernel(std::string op, std::string_view arguments)
       : engine_(*Engine::Create()), call_(Bind(std::move(op), arguments)) {
     AddMoeKernels(kernels_);
-    AddTrainingKernels(kernels_);
+    AddBuiltinKernels(kernels_);
   }
 
   // Both the inputs and the results leave out what is None.

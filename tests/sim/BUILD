@@ -3,6 +3,7 @@ cc_library(
     testonly = True,
     srcs = ["support.cc"],
     hdrs = ["support.h"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//api:prover",
         "@deps//:catch2",

@@ -172,7 +172,7 @@ TEST_CASE("What an op's domain or rewrite throws does not escape a proof") {
   }
   SECTION("a rewrite") {
     op.rule = [](const Call&, Strategies& s) {
-      s.Row().Shard(0, {"x", "result"}).Rewriting(kThrows);
+      s.Row().Shard(0, {"x", "result"}).WithRewrite(kThrows);
     };
     expected = "rewrite throws: it threw: oops";
   }

@@ -7,7 +7,7 @@
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/strategies.h"
-#include "moe/ops.h"
+#include "rules/npu/ops.h"
 
 namespace shardwise {
 namespace {
@@ -175,7 +175,7 @@ void RotaryBackward(const Call& call, Strategies& s) {
 
 }  // namespace
 
-void AddFusedNpuOps(OpList& ops) {
+void AddNpuOps(OpList& ops) {
   ops.push_back({
       .schema = "npu::npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) "
                 "-> (Tensor y, Tensor rstd)",

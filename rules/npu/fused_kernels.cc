@@ -4,7 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/op/infer.h"
-#include "moe/kernels.h"
+#include "rules/npu/kernels.h"
 
 namespace shardwise {
 namespace {
@@ -119,7 +119,7 @@ void RotaryBackward(const Call& call, Tensors& t) {
 
 }  // namespace
 
-void AddFusedNpuKernels(Kernels& kernels) {
+void AddNpuKernels(Kernels& kernels) {
   kernels.Add("npu.npu_rms_norm", RmsNorm);
   kernels.Add("npu.npu_rms_norm_backward", RmsNormBackward);
   kernels.Add("npu.npu_swiglu", Swiglu);

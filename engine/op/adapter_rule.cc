@@ -1,0 +1,116 @@
+// An adapter's rows and rewrites, from those of its target.
+#include <algorithm>
+#include <optional>
+
+#include "engine/base/status.h"
+#include "engine/op/adapter.h"
+#include "engine/op/strategies.h"
+
+namespace shardwise {
+namespace {
+
+using Placements = absl::InlinedVector<std::optional<Placement>, 8>;
+
+// The slot that an input which is not passed on is split like, or -1.
+int LeaderOf(const Call& call, int input, const Placements& placed) {
+  const int count = static_cast<int>(placed.size());
+  for (int i = 0; i < count; ++i) {
+    const int slot = (static_cast<int>(call.inputs().size()) + i) % count;
+    const Slot& tensor = call.slots()[slot];
+    if (placed[slot] && tensor && tensor->shape == call.inputs()[input]->shape) return slot;
+  }
+  return -1;
+}
+
+// A row of the target, by the adapter's slots. Nothing if it places one tensor in two ways.
+std::optional<Placements> Carried(const Call& call, const TargetCall& mapped,
+                                  absl::Span<const Placement> row) {
+  Placements passed(call.slots().size());
+  for (int slot = 0; slot < row.size(); ++slot) {
+    const int own = mapped.slots[slot];
+    if (own < 0 || own >= passed.size()) continue;
+    if (passed[own].value_or(row[slot]) != row[slot]) return std::nullopt;
+    passed[own] = row[slot];
+  }
+  Placements all = passed;
+  for (const Parameter& argument : call.op().origin().schema.arguments) {
+    const SlotRange slots = call.Find({argument.name}).value_or(SlotRange());
+    for (int input = slots.first; input < slots.end(); ++input) {
+      const int leader =
+          passed[input] || !call.inputs()[input] ? -1 : LeaderOf(call, input, passed);
+      if (leader >= 0 && passed[leader]->is_shard()) all[input] = passed[leader];
+    }
+  }
+  return all;
+}
+
+bool SplitsSizeThatIsRead(const TargetCall& mapped, const Placements& placed) {
+  for (int input = 0; input < mapped.sizes_read.size(); ++input) {
+    const Placement placement = placed[input].value_or(Placement());
+    if (placement.is_shard() && (mapped.sizes_read[input] >> placement.dim() & 1) != 0) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void Adapter::Rule(const Call& call, Strategies& s) {
+  const Adapter& adapter = *call.op().origin().adapter;
+  const absl::StatusOr<TargetCall> mapped = adapter.Map(call);
+  const absl::StatusOr<Rows> rows = mapped.ok() ? Rows::Of(mapped->call) : mapped.status();
+  s.Fail(rows.status());
+  for (int row = 1; rows.ok() && row < rows->size(); ++row) {
+    adapter.AddRow(call, *mapped, *rows, row, s);
+  }
+}
+
+void Adapter::AddRow(const Call& call, const TargetCall& mapped, const Rows& rows, int row,
+                     Strategies& s) const {
+  const std::optional<Placements> placed = Carried(call, mapped, rows[row]);
+  if (!placed) return;
+  // On the pieces, the mapping would give the target other arguments than the row was written for.
+  const bool sizes_agree = call.op().def().size_argument == size_argument_ &&
+                           size_argument_.empty() == target_->def().size_argument.empty();
+  const auto is_split = [](Placement placement) { return placement.is_shard(); };
+  const bool splits_result =
+      std::ranges::any_of(rows[row].subspan(mapped.call.inputs().size()), is_split);
+  const bool runs_target = SplitsSizeThatIsRead(mapped, *placed) || (splits_result && !sizes_agree);
+  // A rewrite needs the layout of every result, and a strategy has none for one that is left out.
+  const bool can_rewrite =
+      picked_results_.empty() || picked_results_.size() == mapped.call.outputs().size();
+  const bool must_rewrite = runs_target || rows.always_rewrites(row);
+  if (must_rewrite && !can_rewrite) return;
+  const Rewrite* rewrite = rows.rewrite(row);
+  // A rewrite that mends the conditions is right where they hold, too.
+  const bool mends = rewrite != nullptr && !rows.always_rewrites(row);
+  const auto conditions =
+      runs_target && mends ? absl::Span<const Condition>() : rows.conditions(row);
+  const auto is_lost = [&](const Condition& condition) { return mapped.slots[condition.slot] < 0; };
+  if (std::ranges::any_of(conditions, is_lost)) return;
+
+  RowBuilder builder = s.Row();
+  for (int slot = 0; slot < placed->size(); ++slot) {
+    const Placement placement = (*placed)[slot].value_or(Placement());
+    if (!placement.is_replicate()) builder.SetSlot(slot, placement);
+  }
+  for (const Condition& condition : conditions) {
+    builder.Require(condition.kind, {mapped.slots[condition.slot], 1}, condition.other);
+  }
+  if (must_rewrite) {
+    builder.WithRewrite(Lifted(rewrite));
+  } else if (mends && can_rewrite) {
+    builder.ElseRewrite(Lifted(rewrite));
+  }
+}
+
+const Rewrite& Adapter::Lifted(const Rewrite* rewrite) const {
+  const auto build = [this, rewrite](const Call& call, LocalProgram& p) {
+    const absl::StatusOr<TargetCall> mapped = Map(call);
+    mapped.ok() ? p.ReturnAs(mapped->call, mapped->slots, rewrite) : p.Fail(mapped.status());
+  };
+  const std::scoped_lock lock(mutex_);
+  return lifted_.try_emplace(rewrite, rewrite != nullptr ? rewrite->name : "whole_sizes", build)
+      .first->second;
+}
+
+}  // namespace shardwise
