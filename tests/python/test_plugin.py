@@ -373,7 +373,8 @@ def test_uninstall_undoes_everything(mesh):
     def hooks():
         dispatcher = DTensor._op_dispatcher
         keys = dispatcher.sharding_propagator.op_to_schema_info
-        return set(vars(dispatcher)), copy.copy(dispatcher._custom_op_handlers), copy.copy(keys)
+        handlers = dispatcher._custom_op_handlers
+        return set(vars(dispatcher)), set(vars(DTensor)), copy.copy(handlers), copy.copy(keys)
 
     def look_up():
         return F.embedding(place(torch.arange(4), mesh, R), place(torch.randn(6, 4), mesh, S0))

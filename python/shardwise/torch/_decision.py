@@ -48,8 +48,9 @@ class Decision:
         self._before, self._after = self._moves(answer, "before"), self._moves(answer, "after")
         self._written = list(answer["mutated"])
         self.writes_to_copy = any(isinstance(self._inputs[n], CopySpec) for n in self._written)
+        self.is_rewritten = "rewrite" in answer
         # Otherwise an elementwise op's scalars have no bearing on the decision.
-        self.uses_algebra = "rewrite" in answer or any(
+        self.uses_algebra = self.is_rewritten or any(
             p.is_partial() for spec in self._inputs.values() for p in spec.placements
         )
         self.hangs_on_number = self.uses_algebra and self._takes_number(arguments)

@@ -126,6 +126,16 @@ def redistribute(piece: torch.Tensor, source: Spec, target: Spec) -> torch.Tenso
     return redistribute_local_tensor(announce(piece, source, target), source, target)
 
 
+def moved(tensor: DTensor, placements: tuple[Placement, ...]) -> DTensor:
+    """`redistribute` for use inside an op, where autograd is to see nothing."""
+    old = tensor._spec
+    if placements == old.placements:
+        return tensor
+    new = type(old)(old.mesh, placements, old.tensor_meta)
+    piece = redistribute_local_tensor(tensor._local_tensor, old, new)
+    return cast(DTensor, _DISPATCHER.wrap(piece, new))
+
+
 def has_flattened_axes(mesh: DeviceMesh) -> bool:
     return bool(mesh._get_root_mesh()._flatten_mapping)
 

@@ -9,7 +9,7 @@ import torch
 from torch.distributed.tensor import DTensor, Replicate
 
 import shardwise
-from shardwise.torch import _hooks
+from shardwise.torch import _hooks, _scalars
 from shardwise.torch._decision import Decision
 from shardwise.torch._hooks import CopySpec, Miss, Op
 from shardwise.torch._program import slots
@@ -20,17 +20,24 @@ _MOST_MISSES = 1 << 16
 
 
 class Plugin:
-    """Answers the calls that DTensor's cache cannot, until `takeover` is undone."""
+    """Answers the calls that DTensor's cache cannot, until `undo`."""
 
     def __init__(self) -> None:
         self.takeover = _hooks.Takeover(self._answer)
         self.counts: dict[str, Counter[str]] = {"engine": Counter(), "dtensor": Counter()}
         self._decisions: dict[Hashable, Decision | None] = {}
         self._misses = 0
+        DTensor.__format__ = _scalars.format_number  # type: ignore[method-assign,assignment]
+
+    def undo(self) -> None:
+        del DTensor.__format__
+        self.takeover.undo()
 
     def _answer(self, miss: Miss) -> object:
+        if _scalars.reads_number(miss):
+            return _scalars.read_number(miss)
         if _hooks.is_tracing() or not _may_take(miss.op):
-            return self.takeover.leave_to_dtensor(miss)
+            return self._leave_to_dtensor(miss)
         if not self.takeover.keys_every_scalar(miss.op):
             # DTensor has made this call's key already, without them.
             self.takeover.key_every_scalar(miss.op)
@@ -44,14 +51,19 @@ class Plugin:
 
         decision = self._recall(miss)
         if decision is None:
-            return self.takeover.leave_to_dtensor(miss)
+            return self._leave_to_dtensor(miss)
         if decision.writes_to_copy:
             result = miss.run_uncached(decision.sharding)
             _write_through(miss)
             return result
+        answer: object = decision.sharding
         if decision.hangs_on_number:
-            return miss.run_uncached(decision.sharding)
-        return decision.sharding
+            answer = miss.run_uncached(decision.sharding)
+        return _scalars.reduce_results(miss, answer, decision.copies_view, decision.is_rewritten)
+
+    def _leave_to_dtensor(self, miss: Miss) -> object:
+        answer = self.takeover.leave_to_dtensor(miss)
+        return _scalars.reduce_results(miss, answer, copies_view=False, is_rewritten=False)
 
     def _recall(self, miss: Miss) -> Decision | None:
         call = (miss.op, miss.spec_args, list(miss.spec_kwargs.items()))
@@ -138,7 +150,7 @@ def install() -> None:
 def uninstall() -> None:
     """Gives DTensor its own decisions back. It does nothing if the plug-in is not installed."""
     if _installed:
-        _installed.pop().takeover.undo()
+        _installed.pop().undo()
 
 
 def decisions() -> dict[str, Counter[str]]:
