@@ -1,6 +1,8 @@
 """Exporting a model, planning its graph and running the plan."""
 
+import json
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from plugin_ranks import on_ranks
 from torch import nn
 from torch.distributed.tensor import distribute_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import shardwise
 from shardwise.torch import apply, export, moe
@@ -36,6 +39,24 @@ class Odd(nn.Module):
         rows, order = moe.token_permute(y, x.topk(2).indices)
         y = moe.token_unpermute(rows.sin(), order, x[:, :2])
         return y.square().mean() + torch.trace(x)
+
+
+class Recomputed(nn.Module):
+    """One block runs twice, the second time in nested checkpoints, and its weight outside them."""
+
+    def __init__(self, dropout=0.0, **options):
+        super().__init__()
+        torch.manual_seed(1)
+        self.first = nn.Linear(6, 6)
+        self.block = nn.Sequential(nn.Linear(6, 6), nn.Dropout(dropout), nn.Tanh())
+        self.register_buffer("average", torch.zeros(6))
+        self.recompute = partial(checkpoint, **options)
+
+    def forward(self, x):
+        y = self.recompute(self.block, self.first(x) - self.average)
+        y = self.recompute(lambda z: self.recompute(self.block, z).sin(), y)
+        self.average = 0.5 * self.average + y.detach().mean(0)
+        return (y @ self.block[0].weight).square().mean()
 
 
 class Products(TorchDispatchMode):
@@ -141,6 +162,78 @@ def test_an_odd_model_equals_one_process(mesh):
         assert_equal(ours, theirs)
 
 
+CHECKPOINTS = {
+    "reentrant": {"use_reentrant": True},
+    "not reentrant": {"use_reentrant": False},
+    "selective": {
+        "use_reentrant": False,
+        "context_fn": partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default]),
+    },
+}
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+@pytest.mark.parametrize("kind", CHECKPOINTS)
+@on_ranks
+def test_a_model_with_checkpoints_equals_one_process(mesh, kind, dropout):
+    def penalty(model):
+        return model.first.weight.square().sum() / 10
+
+    whole, split = (Recomputed(dropout, **CHECKPOINTS[kind]) for _ in range(2))
+    x, generator = torch.randn(8, 6), torch.get_rng_state()
+    graph = export(split, x, mesh, loss=lambda loss: loss + penalty(split))
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert not [entry["name"] for entry in graph["inputs"] if "value" in entry]
+    assert [node["op"] for node in graph["nodes"]].count("aten.tanh.default") > 2
+    step = apply(split, graph, plan_once(graph), mesh)
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.5) for model in (split, whole)]
+    for seed in range(3):
+        losses = []
+        for run in step, lambda x: whole(x) + penalty(whole):
+            torch.manual_seed(seed)
+            losses.append(run(x))
+            losses[-1].backward()
+        torch.testing.assert_close(*losses)
+        assert_same_gradients(split, whole)
+        assert_equal(split.average, whole.average)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("mesh", [(2,)], ids=str)
+@on_ranks
+def test_a_step_refuses_other_settings_than_were_exported(mesh):
+    model, x = Odd(), torch.randn(7, 6)
+    model.norm.eval()
+    graph = json.loads(json.dumps(export(model, x, mesh)))
+    plan = plan_once(graph)
+    model.eval()
+    step = apply(model, graph, plan, mesh)
+    with pytest.raises(shardwise.Error, match=r"the model: expected train\(\).* found eval"):
+        step(x)
+    model.train()
+    with pytest.raises(shardwise.Error, match=r"module 'norm': expected eval\(\).* found train"):
+        step(x)
+    model.norm.eval()
+    step(x, scale=1.0)
+    with pytest.raises(shardwise.Error, match=r"'scale': expected 1\.0 as exported, found 3\.0"):
+        step(x, 3.0)
+    model.second.bias.requires_grad_()
+    with pytest.raises(shardwise.Error, match=r"'second\.bias' needs a gradient"):
+        step(x)
+
+    del graph["source"]
+    model = Odd()
+    model.norm.eval()
+    step = apply(model, graph, plan, mesh)
+    step(x, scale=1.0)
+    model.eval()
+    with pytest.raises(shardwise.Error, match="found eval"):
+        step(x)
+
+
 @pytest.mark.parametrize("mesh", [(4,)], ids=str)
 @on_ranks
 def test_the_example_equals_one_process(mesh):
@@ -207,3 +300,33 @@ def test_export_refuses_what_no_graph_can_hold():
         export(model, x, loss=lambda y: y[y > 0].sum())
     with pytest.raises(shardwise.Error, match="depend on the data"):
         export(model, x, loss=lambda y: y.sum() if y.max() > 0 else y.mean())
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_export_refuses_a_weight_that_would_become_a_constant(device):
+    with torch.device(device):
+        model, x = nn.BatchNorm1d(4), torch.randn(6, 4)
+        outside = nn.Parameter(torch.ones(4))
+    for message, kept in [
+        ("'weight'", model.weight),
+        ("'bias'", model.bias.detach()[:1]),
+        ("'running_var'", model.running_var),
+        (r"a weight of shape \[4\]", outside),
+        (r"a weight of shape \[4\]", outside * 2),
+    ]:
+        with pytest.raises(shardwise.Error, match=f"{message} would become a constant"):
+            export(model, x, loss=lambda y, kept=kept: (y * kept).sum())
+    assert model.weight.grad is None
+    assert outside.grad is None
+
+
+def test_export_refuses_a_checkpoint_whose_draws_it_cannot_tell_apart():
+    def reseeded(y):
+        torch.manual_seed(0)
+        return nn.functional.dropout(y)
+
+    def loss(y):
+        return checkpoint(reseeded, reseeded(y), use_reentrant=False).sum()
+
+    with pytest.raises(shardwise.Error, match="leaves the seed alone"):
+        export(nn.Linear(4, 4), torch.randn(6, 4), loss=loss)

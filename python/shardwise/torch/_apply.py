@@ -13,7 +13,9 @@ import shardwise
 from shardwise.torch import _hooks
 from shardwise.torch._export import name_arguments
 from shardwise.torch._planned_node import Pieces, PlannedNode, dtype_of, move_of
+from shardwise.torch._settings import check_settings, settings_in
 from shardwise.torch._strides import dense_strides
+from shardwise.torch._trace import state_of
 from shardwise.torch._values import Json, decode, decode_layout, name_of
 
 
@@ -34,10 +36,6 @@ def apply(model: nn.Module, graph: Json, plan: Json | None, mesh: DeviceMesh) ->
     return step
 
 
-def _state(model: nn.Module) -> dict[str, torch.Tensor]:
-    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
-
-
 def _check(model: nn.Module, graph: Json, plan: Json, mesh: DeviceMesh) -> None:
     planned = plan["mesh"]["shape"] if isinstance(plan["mesh"], dict) else plan["mesh"]
     if planned != list(mesh.shape):
@@ -45,7 +43,7 @@ def _check(model: nn.Module, graph: Json, plan: Json, mesh: DeviceMesh) -> None:
     shapes = [[output and output["shape"] for output in node["outputs"]] for node in graph["nodes"]]
     if shapes != [decision["output_shapes"] for decision in plan["nodes"]]:
         raise shardwise.Error("apply: the plan is for another graph")
-    state = _state(model)
+    state = state_of(model)
     expected = {entry["name"]: entry for entry in graph["inputs"] if "role" in entry}
     if odd := sorted(state.keys() ^ expected.keys()):
         raise shardwise.Error(f"apply: only one of the model and the graph has '{odd[0]}'")
@@ -75,7 +73,7 @@ def _placed(
 
 def _distribute(model: nn.Module, plan: Json, mesh: DeviceMesh) -> None:
     replacements: dict[torch.Tensor, torch.Tensor] = {}
-    for name, old in _state(model).items():
+    for name, old in state_of(model).items():
         new = _placed(old, mesh, plan["inputs"][name], source=0)
         is_parameter = isinstance(old, nn.Parameter)
         replacements[old] = nn.Parameter(new, old.requires_grad) if is_parameter else new
@@ -104,14 +102,17 @@ class PlannedStep:
         self._dead = _dead_after(self._nodes, {output["ref"] for output in self._outputs})
         self._constants = {e["name"]: _constant(e) for e in self._inputs if "value" in e}
         self._trained = [out["like"] for out in self._outputs if out.get("role") == "gradient"]
+        self._settings = settings_in(graph, model)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> torch.Tensor:
-        given = _state(self._model) | self._constants | name_arguments(self._model, args, kwargs)
+        arguments = name_arguments(self._model, args, kwargs)
+        given = state_of(self._model) | self._constants | arguments
         for entry in self._inputs:
             _check_tensor(entry, given.get(entry["name"]))
         for name, value in given.items():
             if isinstance(value, torch.Tensor) and name not in self._layouts:
                 raise shardwise.Error(f"'{name}' is a tensor, and was none when exported")
+        check_settings(self._settings, self._model, arguments)
         with torch.no_grad():
             loss, gradients = self._run(given)
         parameters = [given[name] for name in self._trained]

@@ -1,6 +1,5 @@
 """A model's training step as a graph for the planner."""
 
-import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -9,18 +8,14 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 from torch import fx, nn
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensorMode,
-)
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import shardwise
 from shardwise.torch._hooks import Op
 from shardwise.torch._program import as_list
+from shardwise.torch._settings import settings_of
+from shardwise.torch._trace import NEEDS_DATA, Tensors, trace, trained_names
 from shardwise.torch._values import (
     Inexpressible,
     Json,
@@ -31,7 +26,6 @@ from shardwise.torch._values import (
 )
 
 aten = torch.ops.aten
-_NEEDS_DATA = "expected shapes and branches that do not depend on the data"
 
 
 def export(
@@ -58,21 +52,13 @@ def export(
     arguments = name_arguments(model, args, kwargs)
     batch = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
     parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
-    state = parameters | buffers
-    if twice := sorted(state.keys() & batch.keys()):
+    if twice := sorted((parameters | buffers).keys() & batch.keys()):
         raise shardwise.Error(f"export: '{twice[0]}' names an input, and a tensor of the model too")
-    tensors = state | batch
-    trained = [name for name, parameter in parameters.items() if parameter.requires_grad]
 
-    def step(*fakes: torch.Tensor) -> list[torch.Tensor | None]:
-        given = dict(zip(tensors, fakes, strict=True))
+    def loss_of(given: Tensors) -> torch.Tensor:
         values = [given[name] if name in batch else value for name, value in arguments.items()]
-        by_name = dict(zip(kwargs, values[len(args) :], strict=True))
-        weights = {name: given[name] for name in state}
-        result = torch.func.functional_call(model, weights, tuple(values[: len(args)]), by_name)
-        scalar = _scalar(loss(result) if loss else getattr(result, "loss", result))
-        leaves = [given[name] for name in trained]
-        return [scalar, *(leaves and torch.autograd.grad(scalar, leaves, allow_unused=True))]
+        result = model(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+        return _scalar(loss(result) if loss else getattr(result, "loss", result))
 
     graph_mesh = _describe_mesh(mesh)
     axes = len(graph_mesh["shape"])
@@ -82,8 +68,9 @@ def export(
         *(_batch_input(name, value, axes) for name, value in batch.items()),
     ]
     _place(inputs, placements or {})
-    writer = _Writer(_trace(step, tensors, trained), inputs)
-    return {"mesh": graph_mesh, **writer.graph(trained, axes)}
+    source = settings_of(model, arguments)
+    writer = _Writer(trace(model, batch, loss_of), inputs)
+    return {"mesh": graph_mesh, "source": source, **writer.graph(trained_names(model), axes)}
 
 
 def name_arguments(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Json:
@@ -134,34 +121,6 @@ def _place(inputs: list[Json], placements: Mapping[str, Sequence[Placement | str
             raise shardwise.Error(f"export: `placements` has '{name}', which names no tensor")
         texts = [p if isinstance(p, str) else encode_placement(p) for p in layout]
         by_name[name]["placements"] = texts
-
-
-def _trace(
-    step: Callable[..., object], tensors: Mapping[str, torch.Tensor], trained: Sequence[str]
-) -> fx.GraphModule:
-    """The step's ATen ops. None writes in place, but for copies into its inputs at the end."""
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        fakes = [
-            torch.empty(t.shape, dtype=t.dtype, device="cpu" if t.is_meta else t.device)
-            for t in tensors.values()
-        ]
-    leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
-    trace = functools.partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
-    try:
-        with torch.enable_grad():
-            traced = trace(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
-    except (DynamicOutputShapeException, DataDependentOutputException) as error:
-        raise shardwise.Error(f"export: {error.func}: {_NEEDS_DATA}") from error
-    if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
-        traced = trace(torch.func.functionalize(traced))(*fakes)
-    traced.graph.eliminate_dead_code()
-    return traced
-
-
-def _declare_batch_norm(*args: Any) -> Any:
-    """`native_batch_norm` updates its running statistics, though its schema does not say so."""
-    has_statistics = args[3] is not None
-    return aten._native_batch_norm_legit.default(*args) if has_statistics else NotImplemented
 
 
 class _Writer:
@@ -226,7 +185,7 @@ class _Writer:
         op, value = node.target, node.meta.get("val")
         results = as_list(value)
         if not isinstance(op, Op) or not all(map(_is_static, results)):
-            raise Inexpressible(_NEEDS_DATA)
+            raise Inexpressible(NEEDS_DATA)
         call: Json = {"op": signature(op).name, "args": encode(node.args, self._ref, fx.Node)}
         if node.kwargs:
             call["kwargs"] = {k: encode(v, self._ref, fx.Node) for k, v in node.kwargs.items()}

@@ -1,0 +1,192 @@
+"""Traces a model's forward and backward pass to ATen ops, on fake tensors."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+)
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import shardwise
+from shardwise.torch._hooks import Op
+from shardwise.torch._values import signature
+
+aten = torch.ops.aten
+NEEDS_DATA = "expected shapes and branches that do not depend on the data"
+
+type Tensors = Mapping[str, torch.Tensor]
+
+
+def state_of(model: nn.Module) -> dict[str, torch.Tensor]:
+    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
+
+
+def trained_names(model: nn.Module) -> list[str]:
+    return [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+
+
+def trace(
+    model: nn.Module, batch: Tensors, loss_of: Callable[[Tensors], torch.Tensor]
+) -> fx.GraphModule:
+    """A graph from the model's state and the batch to the loss and the trained parameters'
+    gradients. No op writes in place, but for copies into its inputs at the end.
+
+    `loss_of` runs the model on stand-ins for the batch.
+    """
+    state, trained = state_of(model), trained_names(model)
+    tensors = {**state, **batch}
+
+    def step(*fakes: torch.Tensor) -> Any:
+        given = dict(zip(tensors, fakes, strict=True))
+        passes = _BothPasses(model, functools.partial(loss_of, given))
+        with _NoConstantWeights(state):
+            return torch.func.functional_call(passes, {f"model.{n}": given[n] for n in state}, ())
+
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        fakes = [
+            torch.empty(t.shape, dtype=t.dtype, device="cpu" if t.is_meta else t.device)
+            for t in tensors.values()
+        ]
+    leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
+    tracer = functools.partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+    try:
+        # Otherwise a selective checkpoint keeps everything, for a compiler to choose from later.
+        with torch.enable_grad(), torch.compiler._non_strict_tracing_context():
+            traced = tracer(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
+    except (DynamicOutputShapeException, DataDependentOutputException) as error:
+        raise shardwise.Error(f"export: {error.func}: {NEEDS_DATA}") from error
+    if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
+        traced = tracer(torch.func.functionalize(traced))(*fakes)
+    traced.graph.eliminate_dead_code()
+    return traced
+
+
+def _declare_batch_norm(*args: Any) -> Any:
+    """`native_batch_norm` updates its running statistics, though its schema does not say so."""
+    has_statistics = args[3] is not None
+    return aten._native_batch_norm_legit.default(*args) if has_statistics else NotImplemented
+
+
+class _BothPasses(nn.Module):
+    """A checkpoint runs its modules again in the backward pass, so that too must run while
+    `functional_call` has the stand-ins in the model."""
+
+    def __init__(self, model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
+        super().__init__()
+        self.model, self._loss = model, loss
+
+    def forward(self) -> list[torch.Tensor | None]:
+        state = state_of(self.model)
+        leaves = [state[name] for name in trained_names(self.model)]
+        with torch.random.fork_rng(devices=[]), _RepeatedDraws():
+            loss = self._loss()
+            gradients = _gradients(loss, leaves) if leaves else []
+        self._store_assigned(state)
+        return [loss, *gradients]
+
+    def _store_assigned(self, state: Tensors) -> None:
+        """Makes `self.count = self.count + 1` a write to the buffer, which a graph can hold."""
+        now = dict(self.model.named_buffers(remove_duplicate=False))
+        assigned = {n: now[n] for n, old in state.items() if now.get(n, old) is not old}
+        for name, new in [(name, new.detach().clone()) for name, new in assigned.items()]:
+            if (new.shape, new.dtype) != (state[name].shape, state[name].dtype):
+                raise shardwise.Error(f"export: the buffer '{name}' changes its shape or dtype")
+            state[name].copy_(new)
+
+
+def _gradients(loss: torch.Tensor, leaves: list[torch.Tensor]) -> list[torch.Tensor | None]:
+    """As `autograd.grad`, which would miss what a reentrant checkpoint's own `backward` adds."""
+    sums: list[torch.Tensor | None] = [None] * len(leaves)
+
+    def add(index: int, arriving: tuple[torch.Tensor | None]) -> tuple[None]:
+        (term,), total = arriving, sums[index]
+        if term is not None:
+            sums[index] = term if total is None else total + term
+        return (None,)  # Or autograd would copy it into `grad`, with ops that the graph would keep.
+
+    sinks = [torch.autograd.graph.get_gradient_edge(leaf).node for leaf in leaves]
+    for index, sink in enumerate(sinks):
+        sink.register_prehook(functools.partial(add, index))
+    loss.backward()
+    return sums
+
+
+class _NoConstantWeights(TorchDispatchMode):
+    """Refuses a weight that has no stand-in, whose present value the graph would keep for ever."""
+
+    def __init__(self, state: Tensors) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        # By storage, so that a view of a weight is known too.
+        self._names = {tensor.untyped_storage(): name for name, tensor in state.items()}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for tensor in tree_leaves((args, kwargs)):
+            if isinstance(tensor, torch.Tensor) and not isinstance(tensor, FakeTensor):
+                self._check(tensor)
+        return op(*args, **(kwargs or {}))
+
+    def _check(self, tensor: torch.Tensor) -> None:
+        if name := self._names.get(tensor.untyped_storage()):
+            raise shardwise.Error(
+                f"export: '{name}' would become a constant: expected it to be read from its "
+                "module at each call, found a reference to it that was kept from before"
+            )
+        if tensor.requires_grad or isinstance(tensor, nn.Parameter):
+            raise shardwise.Error(
+                f"export: a weight of shape {list(tensor.shape)} would become a constant: expected "
+                "a parameter of the model or of a submodule, found one outside it"
+            )
+
+
+class _RepeatedDraws(TorchDispatchMode):
+    """Gives a random op that a checkpoint runs again the result that it had before.
+
+    A checkpoint repeats a draw by rewinding the generator, of which a graph knows nothing. Fake
+    draws leave the generator alone, so its seed can count them here, and is rewound with it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._results: defaultdict[Hashable, list[Any]] = defaultdict(list)
+        torch.default_generator.manual_seed(0)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not _draws(op, args, kwargs):
+            return op(*args, **kwargs)
+        position = torch.initial_seed()
+        torch.default_generator.manual_seed(position + 1)
+        shapes = [t.shape for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        earlier = self._results[position, op, *shapes]
+        is_backward = torch._C._current_graph_task_id() >= 0
+        if not (is_backward and earlier):
+            results = op(*args, **kwargs)
+            earlier.append(_copies(results))  # Dropout goes on to scale its mask in place.
+            return results
+        if len(earlier) > 1:
+            raise shardwise.Error(f"export: {op}: expected a model that leaves the seed alone")
+        if written := signature(op).aliased[0]:
+            return signature(op).bind(args, kwargs)[written].copy_(earlier[0])
+        return _copies(earlier[0])
+
+
+def _draws(op: Op, args: Any, kwargs: Any) -> bool:
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    call = signature(op)
+    # Attention has the tag even without dropout, and a checkpoint is meant to compute that again.
+    return "dropout_p" not in call.types or bool(call.bind(args, kwargs).get("dropout_p"))
+
+
+def _copies(results: Any) -> Any:
+    return tree_map_only(torch.Tensor, torch.clone, results)
