@@ -163,6 +163,10 @@ def test_the_table_of_ops_is_current(program):
     assert subprocess.check_output(command, text=True) == (ROOT / "docs/ops.md").read_text()
 
 
+def includes(file):
+    return re.findall(r'^ *# *include *["<](.*?)[">]', file.read_text(), re.MULTILINE)
+
+
 def test_each_package_uses_only_those_above_it():
     table = (ROOT / "docs/architecture.md").read_text().split("## Packages")[1].split("\n\n")[2]
     packages = re.findall(r"^\| `([\w/]+)`", table, re.MULTILINE)
@@ -171,6 +175,12 @@ def test_each_package_uses_only_those_above_it():
     for index, package in enumerate(packages):
         allowed = tuple(f"{name}/" for name in packages[: index + 1])
         for file in [*(ROOT / package).rglob("*.h"), *(ROOT / package).rglob("*.cc")]:
-            for header in re.findall(r'#include "(.*)"', file.read_text()):
-                assert header.startswith(allowed) or not (ROOT / header).exists(), (file, header)
-                assert "nlohmann" not in header or package == "engine/json", file
+            for header in includes(file):
+                assert header.startswith(allowed) or not (ROOT / header).is_file(), (file, header)
+
+
+def test_one_package_sees_nlohmann_and_none_of_its_headers_does():
+    folders = [ROOT / folder for folder in (*SOURCE_FOLDERS, "bench", "cli")]
+    files = [file for folder in folders for kind in ("*.h", "*.cc") for file in folder.rglob(kind)]
+    users = [file for file in files if any("nlohmann" in header for header in includes(file))]
+    assert {(file.parent, file.suffix) for file in users} == {(ROOT / "engine/json", ".cc")}
