@@ -9,8 +9,8 @@
 namespace shardwise::optimise {
 namespace {
 
-// Assigns the variables in order. Each unassigned one has an outlook for each value: a bound on its
-// own cost, its edges to assigned variables, and its edges to later ones.
+// Assigns the variables in order. Each unassigned one has a lookahead for each value: a bound on
+// its own cost, its edges to assigned variables, and its edges to later ones.
 class Tree {
  public:
   Tree(const Network& network, const MessagePassing& guide, double to_beat, double budget,
@@ -26,8 +26,8 @@ class Tree {
   Enumeration Run() && {
     double bound = guide_.constant();
     for (int v = 0; v < network_.size(); ++v) {
-      outlooks_.push_back(FirstOutlook(v));
-      bound += std::ranges::min(outlooks_.back());
+      lookaheads_.push_back(FirstLookahead(v));
+      bound += std::ranges::min(lookaheads_.back());
     }
     const bool complete = Visit(0, bound);
     return {.best = std::move(best_), .complete = complete};
@@ -44,15 +44,15 @@ class Tree {
     return std::ranges::min(residual_);
   }
 
-  std::vector<double> FirstOutlook(int v) {
+  std::vector<double> FirstLookahead(int v) {
     const std::vector<Arc>& arcs = network_.variables[v].arcs;
-    std::vector<double> outlook(guide_.Belief(v).begin(), guide_.Belief(v).end());
+    std::vector<double> lookahead(guide_.Belief(v).begin(), guide_.Belief(v).end());
     for (int arc = 0; arc < std::ssize(arcs); ++arc) {
-      for (int value = 0; value < std::ssize(outlook) && arcs[arc].to > v; ++value) {
-        outlook[value] += Residual(v, arc, value) - guide_.MessageTo(v, arc)[value];
+      for (int value = 0; value < std::ssize(lookahead) && arcs[arc].to > v; ++value) {
+        lookahead[value] += Residual(v, arc, value) - guide_.MessageTo(v, arc)[value];
       }
     }
-    return outlook;
+    return lookahead;
   }
 
   // Costs are integers, so a better assignment is better by one at least.
@@ -84,12 +84,12 @@ class Tree {
       }
       return true;
     }
-    const std::vector<double>& outlook = outlooks_[v];
-    std::vector<int> values(outlook.size());
+    const std::vector<double>& lookahead = lookaheads_[v];
+    std::vector<int> values(lookahead.size());
     std::iota(values.begin(), values.end(), 0);
-    std::ranges::sort(values, {}, [&](int value) { return std::pair(outlook[value], value); });
+    std::ranges::sort(values, {}, [&](int value) { return std::pair(lookahead[value], value); });
     for (const int value : values) {
-      const double raised = bound + (outlook[value] - outlook[values.front()]);
+      const double raised = bound + (lookahead[value] - lookahead[values.front()]);
       if (IsHopeless(raised)) break;
       assignment_[v] = value;
       if (Hold(v, 1) && !Descend(v, raised)) return false;
@@ -104,15 +104,15 @@ class Tree {
     std::vector<std::pair<int, std::vector<double>>> saved;
     for (int arc = 0; arc < std::ssize(arcs) && !IsHopeless(bound); ++arc) {
       if (arcs[arc].to < v) continue;
-      std::vector<double>& outlook = outlooks_[arcs[arc].to];
-      saved.emplace_back(arcs[arc].to, outlook);
+      std::vector<double>& lookahead = lookaheads_[arcs[arc].to];
+      saved.emplace_back(arcs[arc].to, lookahead);
       const double counted = Residual(v, arc, assignment_[v]);
-      const double before = std::ranges::min(outlook);
-      for (size_t k = 0; k < outlook.size(); ++k) outlook[k] += residual_[k] - counted;
-      bound += std::ranges::min(outlook) - before;
+      const double before = std::ranges::min(lookahead);
+      for (size_t k = 0; k < lookahead.size(); ++k) lookahead[k] += residual_[k] - counted;
+      bound += std::ranges::min(lookahead) - before;
     }
     const bool complete = IsHopeless(bound) || Visit(v + 1, bound);
-    for (auto& [to, outlook] : saved) outlooks_[to] = std::move(outlook);
+    for (auto& [to, lookahead] : saved) lookaheads_[to] = std::move(lookahead);
     return complete;
   }
 
@@ -121,7 +121,7 @@ class Tree {
   const ShouldStop& should_stop_;
   double to_beat_;
   double budget_;
-  std::vector<std::vector<double>> outlooks_;
+  std::vector<std::vector<double>> lookaheads_;
   std::vector<double> room_;
   std::vector<double> residual_;
   Assignment assignment_;

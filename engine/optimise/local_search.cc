@@ -22,12 +22,12 @@ LocalSearch::LocalSearch(const Network& network, const MessagePassing& guide, Ra
       random_(random),
       should_stop_(should_stop),
       eliminator_(network),
-      ledger_(network),
+      penalty_(network),
       marks_(network.size(), -1) {}
 
 void LocalSearch::Reset(const Assignment& assignment) {
   assignment_ = assignment;
-  ledger_.Reset(assignment);
+  penalty_.Reset(assignment);
 }
 
 void LocalSearch::Sweep() {
@@ -113,8 +113,8 @@ void LocalSearch::Improve(std::vector<Choice>& choices, double budget) {
   const double scale = random_.Scale(charges ? Range{0.05, 1} : Range{0.3, 3});
   for (Choice& choice : choices) {
     choice.costs = Select(network_.variables[choice.variable].costs, choice.values);
-    if (charges) ledger_.AddCharges(choice);
-    if (prices) ledger_.AddPrices(choice, scale);
+    if (charges) penalty_.AddCharges(choice);
+    if (prices) penalty_.AddPrices(choice, scale);
   }
   std::vector<Change> refused;
   int refusals = 0;
@@ -173,7 +173,7 @@ double LocalSearch::Saving(std::span<const Change> changes) {
 }
 
 bool LocalSearch::TryApply(std::span<const Change> changes) {
-  if (!ledger_.TryBook(changes, assignment_, Saving(changes))) return false;
+  if (!penalty_.TryApply(changes, assignment_, Saving(changes))) return false;
   for (const auto [v, value] : changes) assignment_[v] = value;
   return true;
 }

@@ -1,8 +1,8 @@
 // Improves an assignment by solving large neighbourhoods of it exactly.
 //
 // The solver can see memory only as a cost on single values, so its answer is a proposal. That is
-// cut into connected pieces, and each is taken if it pays once the ledger has charged for it in
-// full.
+// cut into connected pieces, and each is taken if it pays once its memory penalty is counted
+// in full.
 
 #ifndef SHARDWISE_ENGINE_OPTIMISE_LOCAL_SEARCH_H_
 #define SHARDWISE_ENGINE_OPTIMISE_LOCAL_SEARCH_H_
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/optimise/elimination.h"
-#include "engine/optimise/ledger.h"
+#include "engine/optimise/memory_penalty.h"
 #include "engine/optimise/message_passing.h"
 #include "engine/optimise/network.h"
 #include "engine/optimise/random.h"
@@ -33,7 +33,7 @@ class LocalSearch {
   void Fuse(const Assignment& other);
 
   const Assignment& assignment() const { return assignment_; }
-  Ledger& ledger() { return ledger_; }
+  MemoryPenalty& penalty() { return penalty_; }
   double work() const { return eliminator_.work(); }
 
  private:
@@ -49,7 +49,7 @@ class LocalSearch {
   Random& random_;
   const ShouldStop& should_stop_;
   Eliminator eliminator_;
-  Ledger ledger_;
+  MemoryPenalty penalty_;
   Assignment assignment_;
   std::vector<int> marks_;  // Scratch for each variable; -1 between calls.
 };

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/optimise/incumbent.h"
 #include "engine/optimise/network.h"
 #include "engine/optimise/reduce.h"
-#include "engine/optimise/scoreboard.h"
 #include "engine/optimise/search.h"
 
 namespace shardwise::optimise {
@@ -42,7 +42,7 @@ absl::Status CheckOptions(const Problem& problem, const Options& options) {
 }
 
 // Each node's smallest allowed strategy. No allowed solution has a lower peak.
-Solution Leanest(const Problem& problem) {
+Solution SmallestStrategies(const Problem& problem) {
   Solution solution;
   for (const Node& node : problem.nodes) {
     const auto key = [&](int s) {
@@ -75,19 +75,19 @@ class Optimiser {
   Optimiser(const Problem& problem, const Options& options)
       : problem_(problem),
         options_(options),
-        solution_(Leanest(problem)),
+        solution_(SmallestStrategies(problem)),
         best_(Evaluate(problem, solution_)),
         least_peak_(best_.peak_usage) {}
 
   Result Run() && {
     if (best_.feasible) Report(&solution_);
     for (const Solution& start : options_.starts) Offer(start);
-    Pursue({.usage_limit = problem_.usage_limit}, kPatience);
+    SearchFor({.usage_limit = problem_.usage_limit}, kPatience);
     if (!best_.feasible || !settled_) {
       LowerPeak();
       const bool relax_limit = best_.allowed && !best_.feasible;
-      Pursue({.usage_limit = relax_limit ? AsLimit(best_.peak_usage) : problem_.usage_limit},
-             std::nullopt);
+      SearchFor({.usage_limit = relax_limit ? AsLimit(best_.peak_usage) : problem_.usage_limit},
+                std::nullopt);
     }
     return {.solution = std::move(solution_),
             .cost = best_.cost,
@@ -113,28 +113,28 @@ class Optimiser {
 
   // The goal's limit is never below the problem's, and its costs are never above, so a bound for
   // the one is a bound for the other.
-  void Pursue(const Goal& goal, std::optional<int> patience) {
+  void SearchFor(const Goal& goal, std::optional<int> patience) {
     const ShouldStop should_stop = [this] { return ShouldStopNow(); };
     if (should_stop()) return;
     const std::optional<Network> network = Reduce(problem_, goal, should_stop);
     if (!network.has_value()) return;
-    Scoreboard scoreboard(
+    Incumbent incumbent(
         *network, options_.relative_gap,
         {.on_assignment = [&](const Assignment& assignment) { Offer(network->Expand(assignment)); },
          .on_bound = [&](double bound) { RaiseBound(bound); }});
-    scoreboard.Offer(network->Nearest(solution_));
+    incumbent.Offer(network->Nearest(solution_));
     Search(*network, {.threads = options_.threads, .seed = options_.seed, .patience = patience},
-           should_stop, scoreboard);
-    settled_ = scoreboard.closed();
+           should_stop, incumbent);
+    settled_ = incumbent.closed();
   }
 
   // Bisects for the smallest peak, at any cost, until a solution fits.
   void LowerPeak() {
-    if (!best_.allowed) Pursue({.ignore_costs = true}, kPatience);
+    if (!best_.allowed) SearchFor({.ignore_costs = true}, kPatience);
     absl::int128 low = std::max<absl::int128>(least_peak_, problem_.usage_limit.value_or(0));
     absl::int128 target = low;
     while (best_.allowed && !best_.feasible && low < best_.peak_usage && !ShouldStopNow()) {
-      Pursue({.usage_limit = AsLimit(target), .ignore_costs = true}, kPatience);
+      SearchFor({.usage_limit = AsLimit(target), .ignore_costs = true}, kPatience);
       if (best_.peak_usage > target) low = target + 1;
       target = low + ((best_.peak_usage - low) / 2);
     }

@@ -24,11 +24,11 @@ constexpr int kFirstRoundToExplore = 3;
 // Branch and bound is hopeless on more variables than this.
 constexpr int kSmallNetwork = 1000;
 
-// Stiffnesses, in units of Worker::NaturalStiffness: where annealing starts from a relaxation's
-// assignment, where it starts from a feasible one, and where it ends.
-constexpr Range kSoft = {0.1, 3};
-constexpr Range kFirm = {1, 300};
-constexpr double kStiff = 1000;
+// Weights of the penalty, in units of Worker::NaturalWeight: where annealing starts from a
+// relaxation's assignment, where it starts from a feasible one, and where it ends.
+constexpr Range kLowWeights = {0.1, 3};
+constexpr Range kHighWeights = {1, 300};
+constexpr double kFinalWeight = 1000;
 
 // The order of the nodes, which for a model is the order in which they run.
 std::vector<int> NaturalOrder(const Network& network) {
@@ -54,12 +54,12 @@ std::vector<int> VariedOrder(const Network& network, Random& random) {
 class Worker {
  public:
   Worker(const Network& network, const SearchOptions& options, int thread,
-         const ShouldStop& should_stop, Scoreboard& scoreboard)
+         const ShouldStop& should_stop, Incumbent& incumbent)
       : network_(network),
         patience_(options.patience),
         leads_(thread == 0),
         should_stop_(should_stop),
-        scoreboard_(scoreboard),
+        incumbent_(incumbent),
         random_(options.seed + (0x9e3779b97f4a7c15 * thread)),
         relaxation_(network, leads_ ? NaturalOrder(network) : VariedOrder(network, random_)),
         ascent_(network.rows()),
@@ -68,9 +68,9 @@ class Worker {
   void Run() {
     Iterate(relaxation_, 2);
     for (int round = 0; !should_stop_(); ++round) {
-      if (round == patience_ && !scoreboard_.best().has_value()) return;
+      if (round == patience_ && !incumbent_.best().has_value()) return;
       Relax();
-      Anneal(relaxation_.assignment(), kSoft);
+      Anneal(relaxation_.assignment(), kLowWeights);
       if (leads_ && network_.size() <= kSmallNetwork) Prove();
       if (round >= kFirstRoundToExplore) Explore();
       effort_ = std::min(1.5 * effort_, kMaxEffort);
@@ -83,9 +83,9 @@ class Worker {
 
   void Iterate(MessagePassing& relaxation, int iterations) {
     for (int i = 0; i < iterations && !should_stop_(); ++i) {
-      scoreboard_.RaiseBound(relaxation.Iterate(should_stop_));
+      incumbent_.RaiseBound(relaxation.Iterate(should_stop_));
     }
-    scoreboard_.Offer(relaxation.assignment());
+    incumbent_.Offer(relaxation.assignment());
   }
 
   // One thread is enough to chase the bound. The others need only fair prices.
@@ -93,7 +93,7 @@ class Worker {
     const int steps = leads_ ? static_cast<int>(8 * effort_) : Scaled(8);
     for (int step = 0; step < steps && !should_stop_(); ++step) {
       const double pace = 0.5 / std::sqrt(effort_) * std::pow(0.1, 1.0 * step / steps);
-      ascent_.Step(network_.Excess(relaxation_.assignment()), pace, scoreboard_.bound());
+      ascent_.Step(network_.Excess(relaxation_.assignment()), pace, incumbent_.bound());
       relaxation_.SetPrices(ascent_.prices());
       Iterate(relaxation_, 2);
     }
@@ -101,35 +101,35 @@ class Worker {
 
   void Prove() {
     if (should_stop_()) return;  // The relaxation may be half done.
-    const double to_beat = scoreboard_.to_beat();
+    const double to_beat = incumbent_.to_beat();
     const Enumeration enumeration =
         BranchAndBound(network_, relaxation_, to_beat, proof_budget_, should_stop_);
-    if (enumeration.best.has_value()) scoreboard_.Offer(*enumeration.best);
-    if (enumeration.complete) scoreboard_.RaiseBound(to_beat);
+    if (enumeration.best.has_value()) incumbent_.Offer(*enumeration.best);
+    if (enumeration.complete) incumbent_.RaiseBound(to_beat);
     // It starts afresh each time, so its budget grows with the rest of the search.
     proof_budget_ = std::clamp(local_.work() / 20, proof_budget_, 1e9);
   }
 
   void Explore() {
-    MessagePassing scout(network_, VariedOrder(network_, random_));
+    MessagePassing restart(network_, VariedOrder(network_, random_));
     std::vector<double> prices = ascent_.prices();
     const double scale = random_.Scale({0.7, 2});
     for (double& price : prices) price *= scale;
-    scout.SetPrices(prices);
-    Iterate(scout, Scaled(16));
-    Anneal(scout.assignment(), kSoft);
+    restart.SetPrices(prices);
+    Iterate(restart, Scaled(16));
+    Anneal(restart.assignment(), kLowWeights);
     for (int repeat = 0; repeat < 2; ++repeat) {
-      if (const std::optional<Assignment> best = scoreboard_.best()) Anneal(*best, kFirm);
+      if (const std::optional<Assignment> best = incumbent_.best()) Anneal(*best, kHighWeights);
     }
   }
 
-  // The stiffness at which an excess as large as the capacity would double the prices.
-  double NaturalStiffness() const {
+  // The weight at which an excess as large as the capacity would double the prices.
+  double NaturalWeight() const {
     const std::vector<double>& prices = ascent_.prices();
     const double total = std::accumulate(prices.begin(), prices.end(), 0.0);
     if (total == 0) {
       const double capacity = std::ranges::min(network_.capacities) + 1;
-      return (scoreboard_.bound() + 1) / (capacity * capacity);
+      return (incumbent_.bound() + 1) / (capacity * capacity);
     }
     const double worth =
         std::inner_product(prices.begin(), prices.end(), network_.capacities.begin(), total);
@@ -139,50 +139,50 @@ class Worker {
 
   // Searches from `start` while the charge for memory hardens, so that large users of memory
   // settle first and small ones fill the gaps.
-  void Anneal(const Assignment& start, Range first_stiffness) {
+  void Anneal(const Assignment& start, Range first_weight) {
     if (should_stop_()) return;
     local_.Reset(start);
-    if (network_.rows() > 0) Harden(random_.Scale(first_stiffness));
+    if (network_.rows() > 0) Harden(random_.Scale(first_weight));
     for (int sweep = 0; sweep < Scaled(2); ++sweep) Sweep();
     MergeIntoBest();
   }
 
-  void Harden(double stiffness) {
-    Ledger& ledger = local_.ledger();
-    ledger.Soften(ascent_.prices(), stiffness * NaturalStiffness());
+  void Harden(double weight) {
+    MemoryPenalty& penalty = local_.penalty();
+    penalty.Soften(ascent_.prices(), weight * NaturalWeight());
     const int stages = Scaled(4);
     for (int stage = 0; stage < stages; ++stage) {
       Sweep();
-      ledger.Stiffen(std::pow(kStiff / stiffness, 1.0 / stages));
+      penalty.Tighten(std::pow(kFinalWeight / weight, 1.0 / stages));
     }
-    for (int stage = 0; stage < 2 * stages && !ledger.Fits(); ++stage) {
+    for (int stage = 0; stage < 2 * stages && !penalty.Fits(); ++stage) {
       Sweep();
-      ledger.Stiffen(3);
+      penalty.Tighten(3);
     }
-    ledger.Harden();
+    penalty.Harden();
   }
 
   void Sweep() {
     if (should_stop_()) return;
     local_.Sweep();
-    scoreboard_.Offer(local_.assignment());
+    incumbent_.Offer(local_.assignment());
   }
 
   // A result that is dearer as a whole may still be cheaper in parts.
   void MergeIntoBest() {
-    const std::optional<Assignment> best = scoreboard_.best();
+    const std::optional<Assignment> best = incumbent_.best();
     if (!best.has_value()) return;
     const Assignment found = local_.assignment();
     local_.Reset(*best);
     for (int attempt = 0; attempt < 4 && !should_stop_(); ++attempt) local_.Fuse(found);
-    scoreboard_.Offer(local_.assignment());
+    incumbent_.Offer(local_.assignment());
   }
 
   const Network& network_;
   const std::optional<int> patience_;
   const bool leads_;
   const ShouldStop& should_stop_;
-  Scoreboard& scoreboard_;
+  Incumbent& incumbent_;
   Random random_;
   MessagePassing relaxation_;
   PriceAscent ascent_;
@@ -194,9 +194,9 @@ class Worker {
 }  // namespace
 
 void Search(const Network& network, const SearchOptions& options, const ShouldStop& should_stop,
-            Scoreboard& scoreboard) {
-  const ShouldStop done = [&] { return scoreboard.closed() || should_stop(); };
-  const auto work = [&](int thread) { Worker(network, options, thread, done, scoreboard).Run(); };
+            Incumbent& incumbent) {
+  const ShouldStop done = [&] { return incumbent.closed() || should_stop(); };
+  const auto work = [&](int thread) { Worker(network, options, thread, done, incumbent).Run(); };
   std::vector<std::jthread> others;
   others.reserve(options.threads - 1);
   for (int thread = 1; thread < options.threads; ++thread) others.emplace_back(work, thread);

@@ -15,8 +15,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "engine/optimise/incumbent.h"
 #include "engine/optimise/network.h"
-#include "engine/optimise/scoreboard.h"
 
 namespace shardwise::optimise {
 
@@ -26,9 +26,9 @@ struct SearchOptions {
   std::optional<int> patience;  // Give up after this many rounds if nothing feasible is known.
 };
 
-// Posts what it finds on `scoreboard`, until that is closed, patience runs out or it is stopped.
+// Posts what it finds on `incumbent`, until that is closed, patience runs out or it is stopped.
 void Search(const Network& network, const SearchOptions& options, const ShouldStop& should_stop,
-            Scoreboard& scoreboard);
+            Incumbent& incumbent);
 
 }  // namespace shardwise::optimise
 

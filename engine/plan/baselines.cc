@@ -20,41 +20,41 @@ struct Arrival {
 
 // Lower is better.
 using Rank = std::tuple<bool, bool, double, int>;
-using RankFn = absl::FunctionRef<Rank(const Menu&, int option, const Arrival&)>;
+using RankFn = absl::FunctionRef<Rank(const StrategySet&, int option, const Arrival&)>;
 
-Arrival ArrivalAt(const Model& model, Prices& prices, const Picks& picks, int station, int option,
-                  Precision precision) {
+Arrival ArrivalAt(const Model& model, Prices& prices, const Assignment& assignment, int variable,
+                  int option, Precision precision) {
   Arrival arrival;
-  for (const int index : model.stations[station].uses) {
+  for (const int index : model.variables[variable].uses) {
     const Use& use = model.uses[index];
-    const Layout home = model.LayoutAt(model.items[use.item].home, picks);
-    const std::optional<Cost> cost = prices.OfUse(use, home, option, precision);
+    const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
+    const std::optional<Cost> cost = prices.OfUse(use, source, option, precision);
     arrival.is_forbidden |= !cost;
     arrival.cost += cost.value_or(Cost());
-    arrival.moves += model.Differ(home, model.ColumnAt(use.port).layouts[option]);
+    arrival.moves += model.Differ(source, model.ColumnAt(use.at).layouts[option]);
   }
   return arrival;
 }
 
-// Picks for the stations after the graph's inputs. Repeated layers ask the same questions.
-void PickInTurn(const Model& model, Prices& prices, RankFn rank, Picks& picks) {
+// Assigns the variables after the graph's inputs. Repeated layers ask the same questions.
+void AssignInTurn(const Model& model, Prices& prices, RankFn rank, Assignment& assignment) {
   // On more axes, one search takes milliseconds.
   const int axes = model.graph->mesh().axes() - Layout::CountAxes(model.idle_axes);
   const Precision finest = axes <= kMaxExactAxes ? Precision::kExact : Precision::kAtLeast;
-  std::map<std::pair<const Menu*, std::vector<uint64_t>>, int> answers;
-  for (int s = static_cast<int>(model.graph->inputs().size()); s < picks.size(); ++s) {
-    const Menu& menu = *model.stations[s].menu;
+  std::map<std::pair<const StrategySet*, std::vector<uint64_t>>, int> answers;
+  for (int s = static_cast<int>(model.graph->inputs().size()); s < assignment.size(); ++s) {
+    const StrategySet& set = *model.variables[s].set;
     std::vector<uint64_t> question;
-    for (const int index : model.stations[s].uses) {
+    for (const int index : model.variables[s].uses) {
       const Use& use = model.uses[index];
-      question.push_back(model.LayoutAt(model.items[use.item].home, picks).bits());
+      question.push_back(model.LayoutAt(model.items[use.item].producer, assignment).bits());
       question.push_back(2 * prices.KindOf(use.item) + use.is_pinned);
     }
-    const auto [answer, is_new] = answers.try_emplace({&menu, std::move(question)});
+    const auto [answer, is_new] = answers.try_emplace({&set, std::move(question)});
     std::optional<Rank> best;
-    for (int option = 0; is_new && option < menu.size(); ++option) {
+    for (int option = 0; is_new && option < set.size(); ++option) {
       const auto rank_with = [&](Precision precision) {
-        return rank(menu, option, ArrivalAt(model, prices, picks, s, option, precision));
+        return rank(set, option, ArrivalAt(model, prices, assignment, s, option, precision));
       };
       if (best && *best <= rank_with(Precision::kAtLeast)) continue;
       const Rank candidate = rank_with(finest);
@@ -62,43 +62,44 @@ void PickInTurn(const Model& model, Prices& prices, RankFn rank, Picks& picks) {
       best = candidate;
       answer->second = option;
     }
-    picks[s] = answer->second;
+    assignment[s] = answer->second;
   }
 }
 
 }  // namespace
 
-Picks GreedyPicks(const Model& model, Prices& prices) {
-  Picks picks(model.stations.size());
-  const auto rank = [&](const Menu& menu, int option, const Arrival& arrival) {
+Assignment GreedyAssignment(const Model& model, Prices& prices) {
+  Assignment assignment(model.variables.size());
+  const auto rank = [&](const StrategySet& set, int option, const Arrival& arrival) {
     Cost cost = arrival.cost;
-    cost.seconds += menu.seconds[option];
+    cost.seconds += set.seconds[option];
     return Rank(arrival.is_forbidden, false, Measure(cost, prices.objective()), arrival.moves);
   };
-  PickInTurn(model, prices, rank, picks);
-  return picks;
+  AssignInTurn(model, prices, rank, assignment);
+  return assignment;
 }
 
-Picks DataParallelPicks(const Model& model, Prices& prices) {
+Assignment DataParallelAssignment(const Model& model, Prices& prices) {
   const AxisSet active = ((1U << model.graph->mesh().axes()) - 1) & ~model.idle_axes;
   const auto is_uniform = [&](Layout layout) {
     return active == 0 || (layout.AxesWith(layout[*EachAxis(active)]) & active) == active;
   };
-  Picks picks(model.stations.size());
+  Assignment assignment(model.variables.size());
   for (const GraphInput& input : model.graph->inputs()) {
     if (input.role != Role::kNone) continue;
     const std::vector<Layout>& layouts = model.ColumnAt({input.tensor}).layouts;
     const auto split =
         std::ranges::find(layouts, active, [](Layout layout) { return layout.AxesSplitting(0); });
-    if (split != layouts.end()) picks[input.tensor] = static_cast<int>(split - layouts.begin());
+    if (split != layouts.end())
+      assignment[input.tensor] = static_cast<int>(split - layouts.begin());
   }
-  const auto rank = [&](const Menu& menu, int option, const Arrival& arrival) {
+  const auto rank = [&](const StrategySet& set, int option, const Arrival& arrival) {
     return Rank(arrival.is_forbidden,
-                !std::ranges::all_of(menu.strategies[option].layouts, is_uniform),
+                !std::ranges::all_of(set.strategies[option].layouts, is_uniform),
                 Measure(arrival.cost, prices.objective()), arrival.moves);
   };
-  PickInTurn(model, prices, rank, picks);
-  return picks;
+  AssignInTurn(model, prices, rank, assignment);
+  return assignment;
 }
 
 }  // namespace shardwise

@@ -8,11 +8,11 @@
 namespace shardwise {
 
 // Free inputs are whole, and each op takes what is cheapest for the layouts that reach it.
-Picks GreedyPicks(const Model& model, Prices& prices);
+Assignment GreedyAssignment(const Model& model, Prices& prices);
 
 // Free parameters and buffers are whole, and other free inputs are split on their first dim. Each
 // op treats all axes alike, and communicates as little as it can.
-Picks DataParallelPicks(const Model& model, Prices& prices);
+Assignment DataParallelAssignment(const Model& model, Prices& prices);
 
 }  // namespace shardwise
 

@@ -24,14 +24,14 @@ double ChooseUnit(const Model& model, Objective objective) {
                                              : mesh.latency(axis) + bytes / mesh.bandwidth(axis);
     }
   }
-  for (const Station& station : model.stations) {
-    if (objective == Objective::kSeconds) dear += std::ranges::max(station.menu->seconds);
+  for (const DecisionVariable& variable : model.variables) {
+    if (objective == Objective::kSeconds) dear += std::ranges::max(variable.set->seconds);
   }
   return dear > 0 ? std::ldexp(1, std::ilogb(dear) - 46) : 1;
 }
 
-// A relay's option.
-int RelayOption(int layout_index, bool copies) { return 2 * layout_index + copies; }
+// An option of a use's auxiliary node.
+int AuxiliaryOption(int layout_index, bool copies) { return 2 * layout_index + copies; }
 
 }  // namespace
 
@@ -40,73 +40,75 @@ class Encoder {
   Encoder(const Model& model, Prices& prices, Encoding& encoding)
       : model_(model), prices_(prices), encoding_(encoding), problem_(encoding.problem_) {}
 
-  // The station's items are counted by its node, and any further ones by twins of that.
-  void AddStation(int index) {
-    const Station& station = model_.stations[index];
-    const int options = station.menu->size();
-    const int node = AddNode({.station = index}, options);
-    encoding_.station_nodes_.push_back(node);
+  // The variable's items are counted by its node, and any further ones by duplicates of that.
+  void AddVariable(int index) {
+    const DecisionVariable& variable = model_.variables[index];
+    const int options = variable.set->size();
+    const int node = AddNode({.variable = index}, options);
+    encoding_.variable_nodes_.push_back(node);
     for (int option = 0; option < options; ++option) {
-      problem_.nodes[node].costs[option] = Units({.seconds = station.menu->seconds[option]});
+      problem_.nodes[node].costs[option] = Units({.seconds = variable.set->seconds[option]});
     }
-    for (const int item : station.items) {
+    for (const int item : variable.items) {
       if (!problem_.usage_limit || model_.items[item].counted.length() == 0) continue;
       const bool is_taken = problem_.nodes[node].end > 0;
-      const int holder = is_taken ? AddNode({.station = index}, options) : node;
+      const int holder = is_taken ? AddNode({.variable = index}, options) : node;
       Hold(holder, model_.items[item].counted,
-           UsagesOf(item, model_.ColumnAt(model_.items[item].home), /*with_state=*/true));
+           UsagesOf(item, model_.ColumnAt(model_.items[item].producer), /*with_state=*/true));
       if (is_taken) {
-        AddEdge(node, holder, {.link = Link::kTwin, .kind = options},
+        AddEdge(node, holder, {.link = Link::kDuplicate, .kind = options},
                 [](int a, int b) { return a == b ? 0 : kForbidden; });
       }
     }
   }
 
   void AddUse(const Use& use) {
-    const Column& home = model_.ColumnAt(model_.items[use.item].home);
-    AddEdge(SourceOf(use), NodeOf(use.port), KeyOf(use, Link::kDirect), [&](int from, int to) {
+    const Column& source = model_.ColumnAt(model_.items[use.item].producer);
+    AddEdge(SourceOf(use), NodeOf(use.at), KeyOf(use, Link::kDirect), [&](int from, int to) {
       const std::optional<Cost> cost =
-          prices_.OfUse(use, home.layouts[from], to, Precision::kAtLeast);
+          prices_.OfUse(use, source.layouts[from], to, Precision::kAtLeast);
       if (!cost) return kForbidden;
       return Units(*cost) +
-             model_.Differ(home.layouts[from], model_.ColumnAt(use.port).layouts[to]);
+             model_.Differ(source.layouts[from], model_.ColumnAt(use.at).layouts[to]);
     });
   }
 
-  void AddRelayedUse(int index) {
+  void AddWatchedUse(int index) {
     const Use& use = model_.uses[index];
-    const Column& home = model_.ColumnAt(model_.items[use.item].home);
-    const Column& wanted = model_.ColumnAt(use.port);
-    const int relay = AddNode({.station = use.port.station, .relayed_use = index},
-                              2 * static_cast<int>(wanted.distinct.size()));
+    const Column& source = model_.ColumnAt(model_.items[use.item].producer);
+    const Column& wanted = model_.ColumnAt(use.at);
+    const int auxiliary = AddNode({.variable = use.at.variable, .watched_use = index},
+                                  2 * static_cast<int>(wanted.distinct.size()));
     const std::vector<int64_t>& bytes = UsagesOf(use.item, wanted, /*with_state=*/false);
     std::vector<int64_t> usages(2 * wanted.distinct.size());
-    for (int i = 0; i < bytes.size(); ++i) usages[RelayOption(wanted.index[i], true)] = bytes[i];
-    Hold(relay, use.buffer, usages);
+    for (int i = 0; i < bytes.size(); ++i)
+      usages[AuxiliaryOption(wanted.index[i], true)] = bytes[i];
+    Hold(auxiliary, use.buffer, usages);
     // What a written item costs depends on more than the wanted layout, so it keeps its own edge.
     const bool is_written = use.restored_slot >= 0;
     if (is_written) AddUse(use);
-    AddEdge(SourceOf(use), relay, KeyOf(use, Link::kToRelay), [&](int from, int to) -> int64_t {
-      const Layout layout = wanted.distinct[to / 2];
-      if (!model_.Differ(home.layouts[from], layout)) return 0;
-      if (to % 2 == 0) return kForbidden;
-      return is_written ? 0
-                        : Units(prices_.OfMove(use.item, home.layouts[from], layout,
-                                               Precision::kAtLeast)) +
-                              1;
-    });
-    AddEdge(relay, NodeOf(use.port), {.link = Link::kFromRelay, .wanted = &wanted},
+    AddEdge(SourceOf(use), auxiliary, KeyOf(use, Link::kToAuxiliary),
+            [&](int from, int to) -> int64_t {
+              const Layout layout = wanted.distinct[to / 2];
+              if (!model_.Differ(source.layouts[from], layout)) return 0;
+              if (to % 2 == 0) return kForbidden;
+              return is_written ? 0
+                                : Units(prices_.OfMove(use.item, source.layouts[from], layout,
+                                                       Precision::kAtLeast)) +
+                                      1;
+            });
+    AddEdge(auxiliary, NodeOf(use.at), {.link = Link::kFromAuxiliary, .wanted = &wanted},
             [&](int from, int to) { return from / 2 == wanted.index[to] ? 0 : kForbidden; });
   }
 
  private:
-  enum class Link : uint8_t { kDirect, kPinned, kToRelay, kFromRelay, kTwin };
+  enum class Link : uint8_t { kDirect, kPinned, kToAuxiliary, kFromAuxiliary, kDuplicate };
 
   // All that a table depends on.
   struct TableKey {
     Link link = Link::kDirect;
     int kind = 0;
-    const Column* home = nullptr;
+    const Column* source = nullptr;
     const Column* wanted = nullptr;
     const Column* restored = nullptr;
 
@@ -116,8 +118,8 @@ class Encoder {
   TableKey KeyOf(const Use& use, Link link) const {
     const bool is_written = use.restored_slot >= 0;
     return {use.is_pinned ? Link::kPinned : link, use.is_pinned ? 0 : prices_.KindOf(use.item),
-            &model_.ColumnAt(model_.items[use.item].home), &model_.ColumnAt(use.port),
-            is_written ? &model_.ColumnAt({use.port.station, use.restored_slot}) : nullptr};
+            &model_.ColumnAt(model_.items[use.item].producer), &model_.ColumnAt(use.at),
+            is_written ? &model_.ColumnAt({use.at.variable, use.restored_slot}) : nullptr};
   }
 
   // Rounded down, so that bounds stay true. A use adds 1 if it moves, which breaks ties.
@@ -125,8 +127,8 @@ class Encoder {
     return static_cast<int64_t>(Measure(cost, prices_.objective()) / encoding_.unit_);
   }
 
-  int NodeOf(Port port) const { return encoding_.station_nodes_[port.station]; }
-  int SourceOf(const Use& use) const { return NodeOf(model_.items[use.item].home); }
+  int NodeOf(SlotRef at) const { return encoding_.variable_nodes_[at.variable]; }
+  int SourceOf(const Use& use) const { return NodeOf(model_.items[use.item].producer); }
 
   int AddNode(Encoding::Origin origin, int options) {
     encoding_.origins_.push_back(origin);
@@ -180,12 +182,12 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
   encoding.unit_ = ChooseUnit(model, prices.objective());
   encoding.problem_.usage_limit = memory_limit;
   Encoder encoder(model, prices, encoding);
-  for (int station = 0; station < model.stations.size(); ++station) {
-    encoder.AddStation(station);
-    for (const int use : model.stations[station].uses) {
+  for (int variable = 0; variable < model.variables.size(); ++variable) {
+    encoder.AddVariable(variable);
+    for (const int use : model.variables[variable].uses) {
       if (should_stop()) return std::nullopt;
       if (memory_limit && watched[use] && !model.uses[use].is_pinned) {
-        encoder.AddRelayedUse(use);
+        encoder.AddWatchedUse(use);
       } else {
         encoder.AddUse(model.uses[use]);
       }
@@ -194,23 +196,24 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
   return encoding;
 }
 
-optimise::Solution Encoding::Encode(const Picks& picks) const {
+optimise::Solution Encoding::Encode(const Assignment& assignment) const {
   optimise::Solution solution;
   solution.reserve(origins_.size());
-  for (const auto [station, relayed_use] : origins_) {
-    int& option = solution.emplace_back(picks[station]);
-    if (relayed_use < 0) continue;
-    const Use& use = model_->uses[relayed_use];
-    option = RelayOption(model_->ColumnAt(use.port).index[option], model_->Copies(use, picks));
+  for (const auto [variable, watched_use] : origins_) {
+    int& option = solution.emplace_back(assignment[variable]);
+    if (watched_use < 0) continue;
+    const Use& use = model_->uses[watched_use];
+    option =
+        AuxiliaryOption(model_->ColumnAt(use.at).index[option], model_->Copies(use, assignment));
   }
   return solution;
 }
 
-Picks Encoding::Decode(const optimise::Solution& solution) const {
-  Picks picks;
-  picks.reserve(station_nodes_.size());
-  for (const int node : station_nodes_) picks.push_back(solution[node]);
-  return picks;
+Assignment Encoding::Decode(const optimise::Solution& solution) const {
+  Assignment assignment;
+  assignment.reserve(variable_nodes_.size());
+  for (const int node : variable_nodes_) assignment.push_back(solution[node]);
+  return assignment;
 }
 
 double Encoding::BoundOf(absl::int128 bound) const {

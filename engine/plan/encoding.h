@@ -1,7 +1,7 @@
 // A model as the optimiser's problem: nodes, pairwise costs and memory intervals.
 //
 // A node's memory may depend on its own strategy alone, but a use needs a buffer only if its two
-// ends differ. So a watched use passes through a relay: a node that picks the wanted layout and
+// ends differ. So a watched use passes through an auxiliary node, which picks the wanted layout and
 // whether to copy, and may decline only if the item has that layout already. The buffers of other
 // uses are left out, and prices may be too low. So the problem is a relaxation, and its bounds hold
 // for the model.
@@ -29,8 +29,8 @@ class Encoding {
                                         const std::function<bool()>& should_stop);
 
   const optimise::Problem& problem() const { return problem_; }
-  optimise::Solution Encode(const Picks& picks) const;
-  Picks Decode(const optimise::Solution& solution) const;
+  optimise::Solution Encode(const Assignment& assignment) const;
+  Assignment Decode(const optimise::Solution& solution) const;
 
   // A bound on the problem's costs, as one on the model's in the objective's unit.
   double BoundOf(absl::int128 bound) const;
@@ -40,8 +40,8 @@ class Encoding {
 
   // What a node of the problem stands for.
   struct Origin {
-    int station = 0;
-    int relayed_use = -1;
+    int variable = 0;
+    int watched_use = -1;
   };
 
   Encoding(const Model& model, Objective objective) : model_(&model), objective_(objective) {}
@@ -51,7 +51,7 @@ class Encoding {
   double unit_ = 1;  // What a cost of 1 stands for.
   optimise::Problem problem_;
   std::vector<Origin> origins_;
-  std::vector<int> station_nodes_;
+  std::vector<int> variable_nodes_;
 };
 
 }  // namespace shardwise

@@ -1,8 +1,8 @@
 // When each item and each buffer holds memory.
 //
 // A view keeps its base alive. But if the view was made from a resharded copy, it is the copy that
-// must stay. So the view that lasts longest is its base's heir: once nothing else needs the base,
-// the heir's piece is counted instead, which is right either way.
+// must stay. So once nothing but its longest-lived view needs the base, that view's piece is
+// counted instead, which is right either way.
 #ifndef SHARDWISE_ENGINE_PLAN_LIFETIMES_H_
 #define SHARDWISE_ENGINE_PLAN_LIFETIMES_H_
 

@@ -14,42 +14,42 @@ MemoryKind KindOf(Role role) {
   return role == Role::kGradient ? MemoryKind::kGradients : MemoryKind::kActivations;
 }
 
-// A profile that adds to a stretch of moments, and finds the most in one, in logarithmic time.
-class Skyline {
+// A segment tree: it adds to a range of moments, and finds the most in one, in logarithmic time.
+class RangeMaxTree {
  public:
-  explicit Skyline(const std::vector<int64_t>& profile)
+  explicit RangeMaxTree(const std::vector<int64_t>& profile)
       : all_{0, static_cast<int>(profile.size())},
         added_(4 * profile.size()),
         most_(4 * profile.size()) {
     for (int moment = 0; moment < all_.end; ++moment) Add({moment, moment + 1}, profile[moment]);
   }
 
-  void Add(Lifetime stretch, int64_t bytes) { Add(1, all_, stretch, bytes); }
-  int64_t Most(Lifetime stretch) const { return Most(1, all_, stretch); }
+  void Add(Lifetime range, int64_t bytes) { Add(1, all_, range, bytes); }
+  int64_t Most(Lifetime range) const { return Most(1, all_, range); }
 
  private:
   static bool Misses(Lifetime a, Lifetime b) { return a.end <= b.start || b.end <= a.start; }
   static bool Covers(Lifetime a, Lifetime b) { return a.start <= b.start && b.end <= a.end; }
 
-  void Add(int node, Lifetime span, Lifetime stretch, int64_t bytes) {
-    if (Misses(stretch, span)) return;
-    if (Covers(stretch, span)) {
+  void Add(int node, Lifetime span, Lifetime range, int64_t bytes) {
+    if (Misses(range, span)) return;
+    if (Covers(range, span)) {
       added_[node] += bytes;
       most_[node] += bytes;
       return;
     }
     const int middle = std::midpoint(span.start, span.end);
-    Add(2 * node, {span.start, middle}, stretch, bytes);
-    Add(2 * node + 1, {middle, span.end}, stretch, bytes);
+    Add(2 * node, {span.start, middle}, range, bytes);
+    Add(2 * node + 1, {middle, span.end}, range, bytes);
     most_[node] = added_[node] + std::max(most_[2 * node], most_[2 * node + 1]);
   }
 
-  int64_t Most(int node, Lifetime span, Lifetime stretch) const {
-    if (Misses(stretch, span)) return 0;
-    if (Covers(stretch, span)) return most_[node];
+  int64_t Most(int node, Lifetime span, Lifetime range) const {
+    if (Misses(range, span)) return 0;
+    if (Covers(range, span)) return most_[node];
     const int middle = std::midpoint(span.start, span.end);
-    return added_[node] + std::max(Most(2 * node, {span.start, middle}, stretch),
-                                   Most(2 * node + 1, {middle, span.end}, stretch));
+    return added_[node] + std::max(Most(2 * node, {span.start, middle}, range),
+                                   Most(2 * node + 1, {middle, span.end}, range));
   }
 
   Lifetime all_;
@@ -66,7 +66,7 @@ struct Repeat {
 };
 
 // In the order of execution.
-std::vector<Repeat> FindRepeats(const Model& model, const Picks& picks, Prices& prices,
+std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment, Prices& prices,
                                 const std::vector<Block>& blocks) {
   struct Last {
     int block = 0;
@@ -78,9 +78,9 @@ std::vector<Repeat> FindRepeats(const Model& model, const Picks& picks, Prices& 
     const Block& block = blocks[i];
     if (block.use < 0 || !model.graph->WritersOf(block.holding.tensor).empty()) continue;
     const Use& use = model.uses[block.use];
-    if (model.stations[use.port.station].is_landing) continue;
-    const Layout home = model.LayoutAt(model.items[use.item].home, picks);
-    const Cost cost = prices.OfMove(use.item, home, block.holding.layout);
+    if (model.variables[use.at.variable].is_target) continue;
+    const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
+    const Cost cost = prices.OfMove(use.item, source, block.holding.layout);
     if (cost.bytes == 0) continue;
     const auto [place, is_new] = last_by_data.try_emplace({use.item, block.holding.layout.bits()});
     const Last last = place->second;
@@ -96,15 +96,15 @@ std::vector<Repeat> FindRepeats(const Model& model, const Picks& picks, Prices& 
 // Drops the repeats whose data there is no room to keep.
 void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t limit,
                   Objective objective, std::vector<Repeat>& repeats) {
-  Skyline skyline(Profile(model, blocks));
+  RangeMaxTree profile(Profile(model, blocks));
   std::ranges::stable_sort(repeats, std::greater<>(),
                            [&](const Repeat& repeat) { return Measure(repeat.cost, objective); });
   std::vector<Repeat> kept;
   for (const Repeat& repeat : repeats) {
     const int64_t bytes = blocks[repeat.block].holding.bytes;
     if (repeat.gap.length() > 0) {
-      if (skyline.Most(repeat.gap) + bytes > limit) continue;
-      skyline.Add(repeat.gap, bytes);
+      if (profile.Most(repeat.gap) + bytes > limit) continue;
+      profile.Add(repeat.gap, bytes);
     }
     kept.push_back(repeat);
   }
@@ -114,12 +114,12 @@ void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t 
 
 }  // namespace
 
-std::vector<Block> BlocksOf(const Model& model, const Picks& picks) {
+std::vector<Block> BlocksOf(const Model& model, const Assignment& assignment) {
   std::vector<Block> blocks;
   for (int i = 0; i < model.items.size(); ++i) {
     const Item& item = model.items[i];
     if (item.counted.length() == 0) continue;
-    const Layout layout = model.LayoutAt(item.home, picks);
+    const Layout layout = model.LayoutAt(item.producer, assignment);
     blocks.push_back(
         {{item.tensor, layout, KindOf(item.role), model.BytesOf(i, layout)}, item.counted});
     if (const int64_t state = model.StateBytesOf(i, layout); state > 0) {
@@ -128,8 +128,8 @@ std::vector<Block> BlocksOf(const Model& model, const Picks& picks) {
   }
   for (int i = 0; i < model.uses.size(); ++i) {
     const Use& use = model.uses[i];
-    if (!model.Copies(use, picks)) continue;
-    const Layout layout = model.LayoutAt(use.port, picks);
+    if (!model.Copies(use, assignment)) continue;
+    const Layout layout = model.LayoutAt(use.at, assignment);
     const Holding holding = {model.items[use.item].tensor, layout, MemoryKind::kReshardBuffers,
                              model.BytesOf(use.item, layout)};
     blocks.push_back({holding, use.buffer, i});
@@ -150,12 +150,12 @@ std::vector<int64_t> Profile(const Model& model, const std::vector<Block>& block
   return profile;
 }
 
-Sharing ShareReshards(const Model& model, const Picks& picks, Prices& prices,
+Sharing ShareReshards(const Model& model, const Assignment& assignment, Prices& prices,
                       std::optional<int64_t> limit) {
-  Sharing sharing = {.blocks = BlocksOf(model, picks),
+  Sharing sharing = {.blocks = BlocksOf(model, assignment),
                      .first_use = std::vector<int>(model.uses.size(), -1)};
   std::vector<Block>& blocks = sharing.blocks;
-  std::vector<Repeat> repeats = FindRepeats(model, picks, prices, blocks);
+  std::vector<Repeat> repeats = FindRepeats(model, assignment, prices, blocks);
   if (limit) KeepWhatFits(model, blocks, *limit, prices.objective(), repeats);
   for (const Repeat& repeat : repeats) {
     const int previous = blocks[repeat.previous].use;

@@ -1,4 +1,4 @@
-// The memory of the busiest rank under a set of picks, and the reshards that it has room to share.
+// The memory of the busiest rank under an assignment, and the reshards that it has room to share.
 #ifndef SHARDWISE_ENGINE_PLAN_MEMORY_H_
 #define SHARDWISE_ENGINE_PLAN_MEMORY_H_
 
@@ -19,7 +19,7 @@ struct Block {
 };
 
 // With a buffer for each use that moves.
-std::vector<Block> BlocksOf(const Model& model, const Picks& picks);
+std::vector<Block> BlocksOf(const Model& model, const Assignment& assignment);
 
 // The bytes in use at each moment: of one kind, or of all.
 std::vector<int64_t> Profile(const Model& model, const std::vector<Block>& blocks,
@@ -36,7 +36,7 @@ struct Sharing {
 
 // Keeps a resharded copy for the next use of the same item in the same layout, the largest savings
 // first, wherever that does not pass `limit`.
-Sharing ShareReshards(const Model& model, const Picks& picks, Prices& prices,
+Sharing ShareReshards(const Model& model, const Assignment& assignment, Prices& prices,
                       std::optional<int64_t> limit);
 
 }  // namespace shardwise

@@ -48,27 +48,29 @@ class Builder {
   }
 
  private:
-  int AddStation(const Menu* menu) {
-    return Append(model_.stations, {.menu = menu, .moment = moment_});
+  int AddVariable(const StrategySet* set) {
+    return Append(model_.variables, {.set = set, .moment = moment_});
   }
 
   int AddItem(Item item) {
-    model_.stations[item.home.station].items.push_back(static_cast<int>(model_.items.size()));
+    model_.variables[item.producer.variable].items.push_back(static_cast<int>(model_.items.size()));
     return Append(model_.items, item);
   }
 
   int AddUse(Use use) {
-    model_.stations[use.port.station].uses.push_back(static_cast<int>(model_.uses.size()));
+    model_.variables[use.at.variable].uses.push_back(static_cast<int>(model_.uses.size()));
     return Append(model_.uses, use);
   }
 
   void AddInput(const GraphInput& input) {
-    Menus& menus = *model_.menus;
+    StrategySetPool& pool = *model_.pool;
     const Shape& shape = graph_.tensors()[input.tensor].spec.shape;
-    const int station =
-        AddStation(input.layout ? menus.OfLayout(*input.layout) : menus.OfFreeTensor(shape));
-    item_of_[input.tensor] = AddItem(
-        {.tensor = input.tensor, .home = {station}, .role = input.role, .outlives_graph = true});
+    const int variable =
+        AddVariable(input.layout ? pool.OfLayout(*input.layout) : pool.OfFreeTensor(shape));
+    item_of_[input.tensor] = AddItem({.tensor = input.tensor,
+                                      .producer = {variable},
+                                      .role = input.role,
+                                      .outlives_graph = true});
   }
 
   absl::Status AddNode(const GraphNode& node) {
@@ -76,25 +78,25 @@ class Builder {
     const int inputs = static_cast<int>(call.inputs().size());
     std::vector<Binding>& bindings = model_.bindings.emplace_back(call.slots().size());
     if (call.entries().empty()) {
-      ASSIGN_OR_RETURN(const int station, AddCall(call, call));
-      for (int slot = 0; slot < bindings.size(); ++slot) bindings[slot].port = {station, slot};
+      ASSIGN_OR_RETURN(const int variable, AddCall(call, call));
+      for (int slot = 0; slot < bindings.size(); ++slot) bindings[slot].at = {variable, slot};
     }
     for (int i = 0; i < call.entries().size(); ++i) {
       const absl::Span<const Slot> of_entry = call.entries()[i].inputs();
-      ASSIGN_OR_RETURN(const int station, AddCall(call.entries()[i], call));
+      ASSIGN_OR_RETURN(const int variable, AddCall(call.entries()[i], call));
       for (int slot = 0; slot < of_entry.size(); ++slot) {
-        if (of_entry[slot]) bindings[of_entry[slot]->id].port = {station, slot};
+        if (of_entry[slot]) bindings[of_entry[slot]->id].at = {variable, slot};
       }
       if (call.outputs().empty()) continue;
-      bindings[inputs + i].port = {station, static_cast<int>(of_entry.size())};
+      bindings[inputs + i].at = {variable, static_cast<int>(of_entry.size())};
     }
     for (int slot = 0; slot < inputs; ++slot) {
       if (!call.inputs()[slot]) continue;
       bindings[slot].use =
-          AddUse({.item = item_of_[call.inputs()[slot]->id], .port = bindings[slot].port});
+          AddUse({.item = item_of_[call.inputs()[slot]->id], .at = bindings[slot].at});
     }
     AddResults(call, bindings);
-    return LandResults(node, bindings);
+    return AddTargets(node, bindings);
   }
 
   // `part` is `call` itself, or one of its entries.
@@ -102,12 +104,13 @@ class Builder {
     absl::InlinedVector<const Column*, 8> arrivals;
     for (const Slot& input : part.inputs()) {
       const int tensor = !input ? -1 : part.is_entry() ? call.inputs()[input->id]->id : input->id;
-      arrivals.push_back(input ? &model_.ColumnAt(model_.items[item_of_[tensor]].home) : nullptr);
+      arrivals.push_back(input ? &model_.ColumnAt(model_.items[item_of_[tensor]].producer)
+                               : nullptr);
     }
     // A rewrite makes new tensors, through which a write would not reach the base.
     const bool must_alias = ViewedSlot(call) && !graph_.WritersOf(call.output().id).empty();
-    ASSIGN_OR_RETURN(const Menu* menu, model_.menus->OfCall(part, arrivals, !must_alias));
-    return AddStation(menu);
+    ASSIGN_OR_RETURN(const StrategySet* set, model_.pool->OfCall(part, arrivals, !must_alias));
+    return AddVariable(set);
   }
 
   void AddResults(const Call& call, const std::vector<Binding>& bindings) {
@@ -115,21 +118,20 @@ class Builder {
     const std::optional<int> viewed = ViewedSlot(call);
     for (const Write& write : viewed ? absl::Span<const Write>() : call.writes()) {
       Use& use = model_.uses[bindings[write.input].use];
-      use.restored_slot =
-          bindings[write.output < 0 ? write.input : inputs + write.output].port.slot;
+      use.restored_slot = bindings[write.output < 0 ? write.input : inputs + write.output].at.slot;
       if (write.output >= 0) item_of_[call.output(write.output).id] = use.item;
     }
     for (int slot = inputs; slot < bindings.size(); ++slot) {
       const Slot& result = call.slots()[slot];
       if (!result || item_of_[result->id] >= 0) continue;
       item_of_[result->id] = AddItem({.tensor = result->id,
-                                      .home = bindings[slot].port,
+                                      .producer = bindings[slot].at,
                                       .base_use = viewed ? bindings[*viewed].use : -1});
     }
   }
 
   // A graph's output moves as soon as it is made, unless it is written to.
-  absl::Status LandResults(const GraphNode& node, std::vector<Binding>& bindings) {
+  absl::Status AddTargets(const GraphNode& node, std::vector<Binding>& bindings) {
     for (int i = 0; i < node.call.outputs().size(); ++i) {
       if (!node.call.outputs()[i]) continue;
       const int tensor = node.call.output(i).id;
@@ -139,31 +141,31 @@ class Builder {
           return Invalid("'to' cannot move ", Quoted(graph_.tensors()[tensor].name),
                          ", whose memory is written in place");
         }
-        item_of_[tensor] = Land({.tensor = tensor, .layout = node.to[i]});
+        item_of_[tensor] = AddTarget({.tensor = tensor, .layout = node.to[i]});
       } else if (const int output = early_output_[tensor]; output >= 0 && !is_written) {
-        item_of_[tensor] = model_.output_items[output] = Land(graph_.outputs()[output]);
+        item_of_[tensor] = model_.output_items[output] = AddTarget(graph_.outputs()[output]);
       } else {
         continue;
       }
-      bindings[node.call.inputs().size() + i].landing = model_.items.back().base_use;
+      bindings[node.call.inputs().size() + i].target_use = model_.items.back().base_use;
     }
     return absl::OkStatus();
   }
 
   // Returns the item in its final layout.
-  int Land(const GraphOutput& output) {
-    const Port port = {AddStation(output.like ? model_.stations[*output.like].menu
-                                              : model_.menus->OfLayout(*output.layout))};
-    model_.stations.back().is_landing = true;
-    if (output.like) AddUse({.item = *output.like, .port = port, .is_pinned = true});
-    const int use = AddUse({.item = item_of_[output.tensor], .port = port});
-    return AddItem({.tensor = output.tensor, .home = port, .base_use = use});
+  int AddTarget(const GraphOutput& output) {
+    const SlotRef at = {AddVariable(output.like ? model_.variables[*output.like].set
+                                                : model_.pool->OfLayout(*output.layout))};
+    model_.variables.back().is_target = true;
+    if (output.like) AddUse({.item = *output.like, .at = at, .is_pinned = true});
+    const int use = AddUse({.item = item_of_[output.tensor], .at = at});
+    return AddItem({.tensor = output.tensor, .producer = at, .base_use = use});
   }
 
   void AddOutput(int index) {
     const GraphOutput& output = graph_.outputs()[index];
     int& item = model_.output_items[index];
-    if (item < 0) item = output.layout || output.like ? Land(output) : item_of_[output.tensor];
+    if (item < 0) item = output.layout || output.like ? AddTarget(output) : item_of_[output.tensor];
     model_.items[item].outlives_graph = true;
     if (model_.items[item].role == Role::kNone) model_.items[item].role = output.role;
   }
@@ -184,15 +186,15 @@ void PinPlainViews(Model& model) {
     const Item& view = model.items[i];
     if (view.base_use < 0 || readers[i] > 1 || view.outlives_graph) continue;
     Use& use = model.uses[view.base_use];
-    const Menu& menu = *model.stations[use.port.station].menu;
-    const std::vector<Layout>& taken = model.ColumnAt(use.port).distinct;
+    const StrategySet& set = *model.variables[use.at.variable].set;
+    const std::vector<Layout>& taken = model.ColumnAt(use.at).distinct;
     const auto is_taken = [&](Layout layout) { return std::ranges::count(taken, layout) > 0; };
     const auto is_plain = [](const Strategy& strategy) { return strategy.rewrite == nullptr; };
     use.is_pinned |=
-        !model.stations[use.port.station].is_landing &&
+        !model.variables[use.at.variable].is_target &&
         model.SpecOf(i).elements() == model.SpecOf(use.item).elements() &&
-        std::ranges::all_of(menu.strategies, is_plain) &&
-        std::ranges::all_of(model.ColumnAt(model.items[use.item].home).distinct, is_taken);
+        std::ranges::all_of(set.strategies, is_plain) &&
+        std::ranges::all_of(model.ColumnAt(model.items[use.item].producer).distinct, is_taken);
   }
 }
 
@@ -224,10 +226,10 @@ int64_t Model::StateBytesOf(int item, Layout layout) const {
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
                                  const PlanOptions& options) {
   const Mesh& mesh = graph.mesh();
-  Model model = {
-      .graph = &graph,
-      .optimizer_state = options.optimizer_state,
-      .menus = std::make_unique<Menus>(registry, mesh, options.device, MostOptions(graph))};
+  Model model = {.graph = &graph,
+                 .optimizer_state = options.optimizer_state,
+                 .pool = std::make_unique<StrategySetPool>(registry, mesh, options.device,
+                                                           MostOptions(graph))};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
   }

@@ -1,9 +1,9 @@
 // A graph as the choices that make a plan, and what each choice pays for and holds.
 //
-// A station picks one option of its menu. There is one for each graph input, one for each node (or
-// each entry of a node over lists), and a landing for each result that must end in a given layout.
-// An item is a tensor at home, in the layout that its station gave it. A use brings an item to the
-// layout that another station wants, in a buffer of its own if the two differ.
+// A decision variable takes one option of its strategy set. There is one for each graph input, one
+// for each node (or each entry of a node over lists), and a target for each result that must end in
+// a given layout. An item is a tensor in the layout that its producer gave it. A use brings an item
+// to the layout that another variable wants, in a buffer of its own if the two differ.
 //
 // Node i runs at moment i. One more moment follows the last, for outputs that move late.
 #ifndef SHARDWISE_ENGINE_PLAN_MODEL_H_
@@ -16,13 +16,13 @@
 
 #include "absl/status/statusor.h"
 #include "engine/plan/graph.h"
-#include "engine/plan/menu.h"
 #include "engine/plan/options.h"
+#include "engine/plan/strategy_set.h"
 
 namespace shardwise {
 
-// An option for each station.
-using Picks = std::vector<int>;
+// An option for each variable.
+using Assignment = std::vector<int>;
 
 // The moments from `start` up to but not `end`.
 struct Lifetime {
@@ -32,24 +32,24 @@ struct Lifetime {
   int length() const { return end - start; }
 };
 
-// A slot of a station's menu.
-struct Port {
-  int station = -1;
+// A slot of a variable's strategies.
+struct SlotRef {
+  int variable = -1;
   int slot = 0;
 };
 
-struct Station {
-  const Menu* menu = nullptr;
+struct DecisionVariable {
+  const StrategySet* set = nullptr;
   int moment = 0;
-  bool is_landing = false;
+  bool is_target = false;
   absl::InlinedVector<int, 4> uses;
   absl::InlinedVector<int, 2> items;
 };
 
 struct Item {
   int tensor = 0;
-  Port home;
-  int base_use = -1;  // For a view or a landed result, the use that it is made from.
+  SlotRef producer;
+  int base_use = -1;  // For a view or a target's result, the use that it is made from.
   Role role = Role::kNone;
   bool outlives_graph = false;
   // While its piece is counted. Memory that several items share is counted for one at a time.
@@ -58,8 +58,8 @@ struct Item {
 
 struct Use {
   int item = 0;
-  Port port;
-  // For an item that is written in place: the station's slot from which it is restored.
+  SlotRef at;
+  // For an item that is written in place: the variable's slot from which it is restored.
   int restored_slot = -1;
   bool is_pinned = false;  // The two layouts must agree.
   Lifetime buffer;
@@ -67,19 +67,19 @@ struct Use {
 
 // How a node's slot is planned.
 struct Binding {
-  Port port;
-  int use = -1;      // Of an input.
-  int landing = -1;  // Of a result: the use that moves it at once.
+  SlotRef at;
+  int use = -1;         // Of an input.
+  int target_use = -1;  // Of a result: the use that moves it at once.
 };
 
 struct Model {
   const Graph* graph = nullptr;
   double optimizer_state = 0;
   AxisSet idle_axes = 0;  // Those of one rank.
-  std::unique_ptr<Menus> menus;
+  std::unique_ptr<StrategySetPool> pool;
   // Each of these three lists is in the order of execution. The graph's inputs are the first
-  // stations and the first items.
-  std::vector<Station> stations;
+  // variables and the first items.
+  std::vector<DecisionVariable> variables;
   std::vector<Item> items;
   std::vector<Use> uses;
   std::vector<std::vector<Binding>> bindings;  // For each node and slot.
@@ -89,19 +89,17 @@ struct Model {
   // Whether it is small enough to search without short cuts, and to the very optimum.
   bool is_small() const { return moments() <= 100; }
   const TensorSpec& SpecOf(int item) const { return graph->tensors()[items[item].tensor].spec; }
-  const Column& ColumnAt(Port port) const {
-    return *stations[port.station].menu->columns[port.slot];
-  }
-  Layout LayoutAt(Port port, const Picks& picks) const {
-    return ColumnAt(port).layouts[picks[port.station]];
+  const Column& ColumnAt(SlotRef at) const { return *variables[at.variable].set->columns[at.slot]; }
+  Layout LayoutAt(SlotRef at, const Assignment& assignment) const {
+    return ColumnAt(at).layouts[assignment[at.variable]];
   }
   // Whether some rank's piece differs between the two.
   bool Differ(Layout a, Layout b) const {
     return a != b && (idle_axes == 0 || a.Without(idle_axes) != b.Without(idle_axes));
   }
   // Whether `use` needs a buffer.
-  bool Copies(const Use& use, const Picks& picks) const {
-    return Differ(LayoutAt(items[use.item].home, picks), LayoutAt(use.port, picks));
+  bool Copies(const Use& use, const Assignment& assignment) const {
+    return Differ(LayoutAt(items[use.item].producer, assignment), LayoutAt(use.at, assignment));
   }
   // What a rank holds of `item` in `layout`, and of optimizer state beside it.
   int64_t BytesOf(int item, Layout layout) const;

@@ -34,23 +34,24 @@ absl::Status CheckOptions(const PlanOptions& options) {
   return absl::OkStatus();
 }
 
-// Turns picks into a plan.
+// Turns an assignment into a plan.
 class Writer {
  public:
-  Writer(const Model& model, Prices& prices, const PlanOptions& options, const Picks& picks)
+  Writer(const Model& model, Prices& prices, const PlanOptions& options,
+         const Assignment& assignment)
       : model_(model),
         prices_(prices),
         options_(options),
-        picks_(picks),
-        sharing_(ShareReshards(model, picks, prices, options.memory_limit)),
+        assignment_(assignment),
+        sharing_(ShareReshards(model, assignment, prices, options.memory_limit)),
         profile_(Profile(model, sharing_.blocks)) {}
 
   std::optional<Totals> Total() const {
-    const std::optional<Cost> cost = prices_.OfPicks(picks_);
+    const std::optional<Cost> cost = prices_.OfAssignment(assignment_);
     if (!cost) return std::nullopt;
     Totals totals = {
         .cost = *cost, .saved = sharing_.saved, .peak_bytes = std::ranges::max(profile_)};
-    for (int s = 0; s < picks_.size(); ++s) totals.compute_seconds += SecondsOf(s);
+    for (int s = 0; s < assignment_.size(); ++s) totals.compute_seconds += SecondsOf(s);
     totals.fits = totals.peak_bytes <= options_.memory_limit.value_or(totals.peak_bytes);
     return totals;
   }
@@ -58,15 +59,15 @@ class Writer {
   absl::StatusOr<Plan> Write() const {
     Plan plan = {.totals = *Total()};
     for (const GraphInput& input : model_.graph->inputs()) {
-      plan.inputs.push_back(HomeOf(input.tensor));
+      plan.inputs.push_back(LayoutOf(input.tensor));
     }
     plan.nodes.reserve(model_.bindings.size());
     for (int node = 0; node < model_.bindings.size(); ++node) {
       ASSIGN_OR_RETURN(PlannedNode planned, WriteNode(node));
       plan.nodes.push_back(std::move(planned));
     }
-    for (int s = 0; s < picks_.size(); ++s) {
-      const int node = model_.stations[s].moment;
+    for (int s = 0; s < assignment_.size(); ++s) {
+      const int node = model_.variables[s].moment;
       if (node == plan.nodes.size()) break;
       plan.nodes[node].compute_seconds += SecondsOf(s);
       plan.nodes[node].decision.cost.seconds += SecondsOf(s);
@@ -84,9 +85,11 @@ class Writer {
   }
 
  private:
-  Layout HomeOf(int item) const { return model_.LayoutAt(model_.items[item].home, picks_); }
-  double SecondsOf(int station) const {
-    return model_.stations[station].menu->seconds[picks_[station]];
+  Layout LayoutOf(int item) const {
+    return model_.LayoutAt(model_.items[item].producer, assignment_);
+  }
+  double SecondsOf(int variable) const {
+    return model_.variables[variable].set->seconds[assignment_[variable]];
   }
 
   absl::StatusOr<PlannedNode> WriteNode(int node) const {
@@ -97,15 +100,15 @@ class Writer {
     SolveOptions solve = {.objective = options_.objective};
     solve.to.resize(call.outputs().size());
     for (int slot = 0; slot < bindings.size(); ++slot) {
-      const auto [port, use, landing] = bindings[slot];
+      const auto [at, use, target_use] = bindings[slot];
       Layout& layout = strategy.layouts.emplace_back();
       if (!call.slots()[slot]) continue;
-      layout = model_.LayoutAt(port, picks_);
+      layout = model_.LayoutAt(at, assignment_);
       strategy.rewrite =
-          model_.stations[port.station].menu->strategies[picks_[port.station]].rewrite;
-      if (use >= 0) call.SetLayout(slot, HomeOf(model_.uses[use].item));
-      if (landing >= 0)
-        solve.to[slot - inputs] = model_.LayoutAt(model_.uses[landing].port, picks_);
+          model_.variables[at.variable].set->strategies[assignment_[at.variable]].rewrite;
+      if (use >= 0) call.SetLayout(slot, LayoutOf(model_.uses[use].item));
+      if (target_use >= 0)
+        solve.to[slot - inputs] = model_.LayoutAt(model_.uses[target_use].at, assignment_);
     }
     ASSIGN_OR_RETURN(Decision decision,
                      Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve));
@@ -120,12 +123,12 @@ class Writer {
   }
 
   absl::StatusOr<PlannedOutput> WriteOutput(int item) const {
-    PlannedOutput output = {.layout = HomeOf(item)};
-    const Item& landed = model_.items[item];
-    const bool is_late = model_.stations[landed.home.station].moment == model_.moments() - 1;
-    if (!is_late || landed.base_use < 0) return output;
+    PlannedOutput output = {.layout = LayoutOf(item)};
+    const Item& placed = model_.items[item];
+    const bool is_late = model_.variables[placed.producer.variable].moment == model_.moments() - 1;
+    if (!is_late || placed.base_use < 0) return output;
     TensorSpec tensor = model_.SpecOf(item);
-    tensor.layout = HomeOf(model_.uses[landed.base_use].item);
+    tensor.layout = LayoutOf(model_.uses[placed.base_use].item);
     ASSIGN_OR_RETURN(output.reshard,
                      PlanReshard(tensor, output.layout, model_.graph->mesh(), options_.objective));
     return output;
@@ -147,7 +150,7 @@ class Writer {
   const Model& model_;
   Prices& prices_;
   const PlanOptions& options_;
-  const Picks& picks_;
+  const Assignment& assignment_;
   const Sharing sharing_;
   const std::vector<int64_t> profile_;
 };
@@ -160,9 +163,10 @@ absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,
   RETURN_IF_ERROR(CheckOptions(options));
   ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
   Prices prices(model, options.objective);
-  const std::vector<Picks> starts = {GreedyPicks(model, prices), DataParallelPicks(model, prices)};
-  ASSIGN_OR_RETURN(const Found found, SearchPicks(model, prices, options, starts, started));
-  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.picks).Write());
+  const std::vector<Assignment> starts = {GreedyAssignment(model, prices),
+                                          DataParallelAssignment(model, prices)};
+  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, started));
+  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write());
   plan.lower_bound = std::min(found.lower_bound, Measure(plan.totals.cost, options.objective));
   plan.greedy = Writer(model, prices, options, starts[0]).Total();
   plan.data_parallel = Writer(model, prices, options, starts[1]).Total();

@@ -91,24 +91,24 @@ Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
   return place->second;
 }
 
-std::optional<Cost> Prices::OfUse(const Use& use, Layout home, int option, Precision precision) {
-  const Layout wanted = model_.ColumnAt(use.port).layouts[option];
-  if (use.is_pinned) return model_.Differ(home, wanted) ? std::nullopt : std::optional(Cost());
-  Cost cost = OfMove(use.item, home, wanted, precision);
+std::optional<Cost> Prices::OfUse(const Use& use, Layout source, int option, Precision precision) {
+  const Layout wanted = model_.ColumnAt(use.at).layouts[option];
+  if (use.is_pinned) return model_.Differ(source, wanted) ? std::nullopt : std::optional(Cost());
+  Cost cost = OfMove(use.item, source, wanted, precision);
   if (use.restored_slot >= 0) {
-    const Column& written = model_.ColumnAt({use.port.station, use.restored_slot});
-    cost += OfMove(use.item, written.layouts[option], home, precision);
+    const Column& written = model_.ColumnAt({use.at.variable, use.restored_slot});
+    cost += OfMove(use.item, written.layouts[option], source, precision);
   }
   return cost;
 }
 
-std::optional<Cost> Prices::OfPicks(const Picks& picks) {
+std::optional<Cost> Prices::OfAssignment(const Assignment& assignment) {
   Cost total;
-  for (int s = 0; s < picks.size(); ++s)
-    total.seconds += model_.stations[s].menu->seconds[picks[s]];
+  for (int s = 0; s < assignment.size(); ++s)
+    total.seconds += model_.variables[s].set->seconds[assignment[s]];
   for (const Use& use : model_.uses) {
-    const Layout home = model_.LayoutAt(model_.items[use.item].home, picks);
-    const std::optional<Cost> cost = OfUse(use, home, picks[use.port.station]);
+    const Layout source = model_.LayoutAt(model_.items[use.item].producer, assignment);
+    const std::optional<Cost> cost = OfUse(use, source, assignment[use.at.variable]);
     if (!cost) return std::nullopt;
     total += *cost;
   }

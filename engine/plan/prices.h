@@ -33,12 +33,12 @@ class Prices {
   void Refine();
 
   Cost OfMove(int item, Layout from, Layout to, Precision precision = Precision::kExact);
-  // Of bringing the item from `home` to `option` of the use's station, and back if it is written.
-  // Nothing, if the use is pinned and would have to move.
-  std::optional<Cost> OfUse(const Use& use, Layout home, int option,
+  // Of bringing the item from `source` to `option` of the use's variable, and back if it is
+  // written. Nothing, if the use is pinned and would have to move.
+  std::optional<Cost> OfUse(const Use& use, Layout source, int option,
                             Precision precision = Precision::kExact);
   // Of compute and of every use, with nothing shared. Nothing, if a pinned use would have to move.
-  std::optional<Cost> OfPicks(const Picks& picks);
+  std::optional<Cost> OfAssignment(const Assignment& assignment);
 
  private:
   struct Memo;

@@ -21,7 +21,7 @@ constexpr double kGap = 0.002;
 constexpr int kFirstMoments = 100;
 
 struct Candidate {
-  Picks picks;
+  Assignment assignment;
   int64_t excess = 0;  // Of its peak over the limit, or 0.
   double cost = 0;
 };
@@ -37,18 +37,18 @@ class Search {
         watched_(model.uses.size()),
         watched_moments_(model.moments()) {}
 
-  absl::StatusOr<Found> Run(const std::vector<Picks>& starts) && {
-    for (const Station& station : model_.stations) {
-      bound_ += Measure({.seconds = std::ranges::min(station.menu->seconds)}, options_.objective);
+  absl::StatusOr<Found> Run(const std::vector<Assignment>& starts) && {
+    for (const DecisionVariable& variable : model_.variables) {
+      bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
-    for (const Picks& picks : starts) Consider(picks);
+    for (const Assignment& assignment : starts) Consider(assignment);
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
-    if (model_.is_small() || !Fits()) Watch(Picks(model_.stations.size()));
+    if (model_.is_small() || !Fits()) Watch(Assignment(model_.variables.size()));
     for (bool is_over = false; !is_over && !ShouldStop();) {
       ASSIGN_OR_RETURN(is_over, Round());
       patience_ *= 2;
     }
-    if (best_) return Found{std::move(best_->picks), bound_};
+    if (best_) return Found{std::move(best_->assignment), bound_};
     if (ShouldStop()) return Invalid("the search ended before it found any plan");
     return Invalid(
         "no plan keeps the in-place writes: a tensor is written through a view, or while one is in "
@@ -65,25 +65,27 @@ class Search {
   }
   bool Fits() const { return best_ && best_->excess == 0; }
 
-  int64_t PeakOf(const Picks& picks) const {
-    return std::ranges::max(Profile(model_, BlocksOf(model_, picks)));
+  int64_t PeakOf(const Assignment& assignment) const {
+    return std::ranges::max(Profile(model_, BlocksOf(model_, assignment)));
   }
 
-  // Keeps `picks` if they are the best so far, and says whether they fit.
-  bool Consider(const Picks& picks) {
-    const std::optional<Cost> cost = prices_.OfPicks(picks);
+  // Keeps `assignment` if it is the best so far, and says whether it fits.
+  bool Consider(const Assignment& assignment) {
+    const std::optional<Cost> cost = prices_.OfAssignment(assignment);
     if (!cost) return false;
-    const int64_t excess =
-        options_.memory_limit ? std::max<int64_t>(0, PeakOf(picks) - *options_.memory_limit) : 0;
+    const int64_t excess = options_.memory_limit
+                               ? std::max<int64_t>(0, PeakOf(assignment) - *options_.memory_limit)
+                               : 0;
     const double measure = Measure(*cost, options_.objective);
     if (!best_ || std::pair(excess, measure) <= std::pair(best_->excess, best_->cost)) {
-      best_ = {picks, excess, measure};
+      best_ = {assignment, excess, measure};
     }
     return excess == 0;
   }
 
-  bool IsUnderpriced(const Picks& picks, double believed) {
-    const std::optional<Cost> cost = prices_.estimates() ? prices_.OfPicks(picks) : std::nullopt;
+  bool IsUnderpriced(const Assignment& assignment, double believed) {
+    const std::optional<Cost> cost =
+        prices_.estimates() ? prices_.OfAssignment(assignment) : std::nullopt;
     return cost && Measure(*cost, options_.objective) > believed * (1 + 1e-7);
   }
 
@@ -93,11 +95,11 @@ class Search {
     options_.on_progress({Elapsed(), Fits() ? std::optional(best_->cost) : std::nullopt, bound_});
   }
 
-  // Watches the buffers that last, and those of the moments at which `picks` hold the most. Says
-  // whether any is new.
-  bool Watch(const Picks& picks) {
+  // Watches the buffers that last, and those of the moments at which `assignment` holds the most.
+  // Says whether any is new.
+  bool Watch(const Assignment& assignment) {
     if (!options_.memory_limit) return false;
-    const std::vector<int64_t> profile = Profile(model_, BlocksOf(model_, picks));
+    const std::vector<int64_t> profile = Profile(model_, BlocksOf(model_, assignment));
     std::vector<int> moments(profile.size());
     std::iota(moments.begin(), moments.end(), 0);
     std::erase_if(moments, [&](int moment) { return watched_moments_[moment]; });
@@ -117,16 +119,17 @@ class Search {
   // replaced. It then sets `gave_up`.
   absl::StatusOr<optimise::Result> Optimise(const Encoding& encoding, std::atomic<bool>& gave_up) {
     const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
-    std::atomic<bool> is_flattered = false;
+    std::atomic<bool> is_spurious = false;
     const auto should_stop = [&] {
-      if (is_flattered && Elapsed() > give_up_at) gave_up = true;
+      if (is_spurious && Elapsed() > give_up_at) gave_up = true;
       return gave_up || ShouldStop();
     };
     const auto on_progress = [&](const optimise::Progress& progress) {
       bound_ = std::max(bound_, encoding.BoundOf(progress.lower_bound));
       if (progress.solution != nullptr) {
-        const Picks picks = encoding.Decode(*progress.solution);
-        is_flattered = !Consider(picks) || IsUnderpriced(picks, encoding.BoundOf(*progress.cost));
+        const Assignment assignment = encoding.Decode(*progress.solution);
+        is_spurious =
+            !Consider(assignment) || IsUnderpriced(assignment, encoding.BoundOf(*progress.cost));
       }
       Report();
     };
@@ -138,7 +141,7 @@ class Search {
         .relative_gap = model_.is_small() ? 0 : kGap / 2,
         .should_stop = should_stop,
         .on_progress = on_progress};
-    if (best_) search.starts.push_back(encoding.Encode(best_->picks));
+    if (best_) search.starts.push_back(encoding.Encode(best_->assignment));
     return optimise::Optimise(encoding.problem(), search);
   }
 
@@ -149,11 +152,11 @@ class Search {
     if (!encoding) return true;
     std::atomic<bool> gave_up = false;
     ASSIGN_OR_RETURN(const optimise::Result result, Optimise(*encoding, gave_up));
-    const Picks picks = encoding->Decode(result.solution);
-    const bool fits = Consider(picks);
+    const Assignment assignment = encoding->Decode(result.solution);
+    const bool fits = Consider(assignment);
     Report();
-    const bool watches_more = !fits && PeakOf(picks) > result.peak_usage && Watch(picks);
-    const bool is_underpriced = IsUnderpriced(picks, encoding->BoundOf(result.cost));
+    const bool watches_more = !fits && PeakOf(assignment) > result.peak_usage && Watch(assignment);
+    const bool is_underpriced = IsUnderpriced(assignment, encoding->BoundOf(result.cost));
     if (is_underpriced) prices_.Refine();
     return !watches_more && !is_underpriced && !gave_up;
   }
@@ -173,9 +176,9 @@ class Search {
 
 }  // namespace
 
-absl::StatusOr<Found> SearchPicks(const Model& model, Prices& prices, const PlanOptions& options,
-                                  const std::vector<Picks>& starts,
-                                  std::chrono::steady_clock::time_point started) {
+absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
+                                     const std::vector<Assignment>& starts,
+                                     std::chrono::steady_clock::time_point started) {
   return Search(model, prices, options, started).Run(starts);
 }
 

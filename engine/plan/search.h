@@ -1,4 +1,4 @@
-// The search for a model's cheapest picks that fit.
+// The search for a model's cheapest assignment that fits.
 //
 // Most reshard buffers last a moment at which memory is plentiful. So it optimises with few of them
 // watched, checks each solution against all, and watches more if the best one overflows.
@@ -16,14 +16,14 @@
 namespace shardwise {
 
 struct Found {
-  Picks picks;  // The cheapest that fit or, failing that, those of the smallest peak.
+  Assignment assignment;  // The cheapest that fits or, failing that, that of the smallest peak.
   double lower_bound = 0;
 };
 
 // The result is never worse than any of `starts`. The time limit counts from `started`.
-absl::StatusOr<Found> SearchPicks(const Model& model, Prices& prices, const PlanOptions& options,
-                                  const std::vector<Picks>& starts,
-                                  std::chrono::steady_clock::time_point started);
+absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
+                                     const std::vector<Assignment>& starts,
+                                     std::chrono::steady_clock::time_point started);
 
 }  // namespace shardwise
 

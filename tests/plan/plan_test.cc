@@ -116,13 +116,15 @@ std::vector<Point> AllPlans(const Graph& graph) {
   const Model model = *BuildModel(Ops(), graph, options);
   Prices prices(model, options.objective);
   std::vector<Point> points;
-  for (Picks picks(model.stations.size());;) {
-    if (const std::optional<Cost> cost = prices.OfPicks(picks)) {
-      points.push_back({std::ranges::max(Profile(model, BlocksOf(model, picks))), cost->seconds});
+  for (Assignment assignment(model.variables.size());;) {
+    if (const std::optional<Cost> cost = prices.OfAssignment(assignment)) {
+      points.push_back(
+          {std::ranges::max(Profile(model, BlocksOf(model, assignment))), cost->seconds});
     }
     size_t s = 0;
-    while (s < picks.size() && ++picks[s] == model.stations[s].menu->size()) picks[s++] = 0;
-    if (s == picks.size()) return points;
+    while (s < assignment.size() && ++assignment[s] == model.variables[s].set->size())
+      assignment[s++] = 0;
+    if (s == assignment.size()) return points;
   }
 }
 

@@ -1,7 +1,7 @@
 // The best assignment and the best bound for a network, shared by the threads that search it.
 
-#ifndef SHARDWISE_ENGINE_OPTIMISE_SCOREBOARD_H_
-#define SHARDWISE_ENGINE_OPTIMISE_SCOREBOARD_H_
+#ifndef SHARDWISE_ENGINE_OPTIMISE_INCUMBENT_H_
+#define SHARDWISE_ENGINE_OPTIMISE_INCUMBENT_H_
 
 #include <atomic>
 #include <functional>
@@ -12,7 +12,7 @@
 
 namespace shardwise::optimise {
 
-class Scoreboard {
+class Incumbent {
  public:
   // Told of each improvement, one call at a time. Until an assignment fits, one that overflows
   // by less is an improvement too.
@@ -22,7 +22,7 @@ class Scoreboard {
   };
 
   // `network` must outlive this.
-  Scoreboard(const Network& network, double relative_gap, Listener listener);
+  Incumbent(const Network& network, double relative_gap, Listener listener);
 
   void Offer(const Assignment& assignment);
   void RaiseBound(double bound);
@@ -54,4 +54,4 @@ class Scoreboard {
 
 }  // namespace shardwise::optimise
 
-#endif  // SHARDWISE_ENGINE_OPTIMISE_SCOREBOARD_H_
+#endif  // SHARDWISE_ENGINE_OPTIMISE_INCUMBENT_H_

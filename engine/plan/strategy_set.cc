@@ -1,4 +1,4 @@
-#include "engine/plan/menu.h"
+#include "engine/plan/strategy_set.h"
 
 #include <algorithm>
 #include <utility>
@@ -99,7 +99,7 @@ void Extend(int rows, int axes, int changes, std::vector<int>& prefix,
 }  // namespace
 
 // Each entry has one of `rows` for each active axis. The first is all zeros.
-std::vector<std::vector<int>> Menus::RowsByAxis(int rows) const {
+std::vector<std::vector<int>> StrategySetPool::RowsByAxis(int rows) const {
   const int axes = static_cast<int>(ActiveAxes(mesh_).size());
   std::vector<std::vector<int>> all;
   std::vector<int> prefix;
@@ -107,9 +107,9 @@ std::vector<std::vector<int>> Menus::RowsByAxis(int rows) const {
   return all;
 }
 
-absl::StatusOr<const Menu*> Menus::OfCall(const Call& call,
-                                          absl::Span<const Column* const> arrivals,
-                                          bool with_rewrites) {
+absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
+                                                           absl::Span<const Column* const> arrivals,
+                                                           bool with_rewrites) {
   Key key;
   for (int slot = 0; slot < arrivals.size(); ++slot) {
     const Column* column = arrivals[slot];
@@ -131,54 +131,54 @@ absl::StatusOr<const Menu*> Menus::OfCall(const Call& call,
     if (IsUseful(rows[row], call, {key.data(), arrivals.size()})) useful.push_back(row);
   }
   const std::vector<int> axes = ActiveAxes(mesh_);
-  Menu menu;
-  for (const std::vector<int>& picks : RowsByAxis(static_cast<int>(useful.size()))) {
+  StrategySet set;
+  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()))) {
     absl::InlinedVector<Choice, kMaxAxes> choices;
-    for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[picks[i]]});
+    for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});
     std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
     if (!strategy || (strategy->rewrite != nullptr && !with_rewrites)) continue;
-    ASSIGN_OR_RETURN(menu.seconds.emplace_back(),
+    ASSIGN_OR_RETURN(set.seconds.emplace_back(),
                      ComputeSeconds(registry_, call, *strategy, mesh_, device_));
-    menu.strategies.push_back(*std::move(strategy));
+    set.strategies.push_back(*std::move(strategy));
   }
-  return by_call_[std::move(key)] = Store(std::move(menu));
+  return by_call_[std::move(key)] = Store(std::move(set));
 }
 
-const Menu* Menus::OfFreeTensor(const Shape& shape) {
+const StrategySet* StrategySetPool::OfFreeTensor(const Shape& shape) {
   std::vector<Placement> placements = {Placement::Replicate()};
   for (int dim = 0; dim < shape.size(); ++dim) {
     if (shape[dim] > 1) placements.push_back(Placement::Shard(dim));
   }
   const std::vector<int> axes = ActiveAxes(mesh_);
   std::vector<Layout> layouts;
-  for (const std::vector<int>& picks : RowsByAxis(static_cast<int>(placements.size()))) {
+  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(placements.size()))) {
     Layout& layout = layouts.emplace_back();
-    for (int i = 0; i < axes.size(); ++i) layout = layout.With(axes[i], placements[picks[i]]);
+    for (int i = 0; i < axes.size(); ++i) layout = layout.With(axes[i], placements[row_of_axis[i]]);
   }
   return OfLayouts(layouts);
 }
 
-const Menu* Menus::OfLayout(Layout layout) { return OfLayouts({layout}); }
+const StrategySet* StrategySetPool::OfLayout(Layout layout) { return OfLayouts({layout}); }
 
-const Menu* Menus::OfLayouts(const std::vector<Layout>& layouts) {
-  const Menu*& known = by_layouts_[BitsOf(layouts)];
+const StrategySet* StrategySetPool::OfLayouts(const std::vector<Layout>& layouts) {
+  const StrategySet*& known = by_layouts_[BitsOf(layouts)];
   if (known != nullptr) return known;
-  Menu menu = {.seconds = std::vector<double>(layouts.size())};
-  for (const Layout layout : layouts) menu.strategies.push_back({.layouts = {layout}});
-  return known = Store(std::move(menu));
+  StrategySet set = {.seconds = std::vector<double>(layouts.size())};
+  for (const Layout layout : layouts) set.strategies.push_back({.layouts = {layout}});
+  return known = Store(std::move(set));
 }
 
-const Menu* Menus::Store(Menu menu) {
-  for (int slot = 0; slot < menu.strategies[0].layouts.size(); ++slot) {
+const StrategySet* StrategySetPool::Store(StrategySet set) {
+  for (int slot = 0; slot < set.strategies[0].layouts.size(); ++slot) {
     std::vector<Layout> layouts;
-    layouts.reserve(menu.size());
-    for (const Strategy& strategy : menu.strategies) layouts.push_back(strategy.layouts[slot]);
-    menu.columns.push_back(Intern(std::move(layouts)));
+    layouts.reserve(set.size());
+    for (const Strategy& strategy : set.strategies) layouts.push_back(strategy.layouts[slot]);
+    set.columns.push_back(Intern(std::move(layouts)));
   }
-  return &menus_.emplace_back(std::move(menu));
+  return &sets_.emplace_back(std::move(set));
 }
 
-const Column* Menus::Intern(std::vector<Layout> layouts) {
+const Column* StrategySetPool::Intern(std::vector<Layout> layouts) {
   const auto [place, is_new] = columns_.try_emplace(BitsOf(layouts));
   Column& column = place->second;
   if (!is_new) return &column;

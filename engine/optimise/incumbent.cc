@@ -1,4 +1,4 @@
-#include "engine/optimise/scoreboard.h"
+#include "engine/optimise/incumbent.h"
 
 #include <algorithm>
 #include <cmath>
@@ -18,13 +18,13 @@ double CostCeiling(const Network& network) {
 
 }  // namespace
 
-Scoreboard::Scoreboard(const Network& network, double relative_gap, Listener listener)
+Incumbent::Incumbent(const Network& network, double relative_gap, Listener listener)
     : network_(network),
       relative_gap_(relative_gap),
       listener_(std::move(listener)),
       to_beat_(CostCeiling(network)) {}
 
-void Scoreboard::Offer(const Assignment& assignment) {
+void Incumbent::Offer(const Assignment& assignment) {
   const double cost = network_.Cost(assignment);
   if (cost >= to_beat_) return;
   double overflow = 0;
@@ -41,7 +41,7 @@ void Scoreboard::Offer(const Assignment& assignment) {
   CheckGap();
 }
 
-void Scoreboard::RaiseBound(double bound) {
+void Incumbent::RaiseBound(double bound) {
   const std::scoped_lock lock(mutex_);
   bound = std::min(std::ceil(bound), to_beat_.load());  // Costs are integers.
   if (bound <= bound_) return;
@@ -50,12 +50,12 @@ void Scoreboard::RaiseBound(double bound) {
   CheckGap();
 }
 
-std::optional<Assignment> Scoreboard::best() const {
+std::optional<Assignment> Incumbent::best() const {
   const std::scoped_lock lock(mutex_);
   return best_;
 }
 
-void Scoreboard::CheckGap() {
+void Incumbent::CheckGap() {
   if (to_beat_ - bound_ <= (best_.has_value() ? relative_gap_ * bound_ : 0)) closed_ = true;
 }
 
