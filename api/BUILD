@@ -1,4 +1,4 @@
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//tools/bazel:above_api"])
 
 cc_library(
     name = "engine",
@@ -27,54 +27,81 @@ cc_library(
 )
 
 cc_library(
-    name = "answers",
-    srcs = ["answers.cc"],
-    hdrs = ["answers.h"],
+    name = "rules",
+    hdrs = ["rules.h"],
     deps = [
         ":engine",
-        "//engine/json",
-        "//engine/wire",
-        "@deps//:abseil",
+        "//engine/base",
+        "//engine/op",
     ],
 )
 
 cc_library(
-    name = "explanations",
-    srcs = ["explanations.cc"],
-    hdrs = ["explanations.h"],
+    name = "layouts",
+    hdrs = ["layouts.h"],
     deps = [
-        ":answers",
+        "//engine/base",
+        "//engine/interop",
+        "//engine/layout",
+        "//engine/reshard",
+    ],
+)
+
+cc_library(
+    name = "questions",
+    srcs = [
+        "questions.cc",
+        "settings.cc",
+    ] + glob(["render/*.cc"]),
+    hdrs = [
+        "questions.h",
+        "settings.h",
+    ] + glob(["render/*.h"]),
+    deps = [
+        ":engine",
+        "//engine/description",
         "//engine/explain",
-        "//engine/json",
-        "//engine/wire",
-        "@deps//:abseil",
-    ],
-)
-
-cc_library(
-    name = "plans",
-    srcs = ["plans.cc"],
-    hdrs = ["plans.h"],
-    deps = [
-        ":answers",
-        "//engine/json",
-        "//engine/optimise",
+        "//engine/json:unicode",
         "//engine/plan",
-        "//engine/wire",
         "@deps//:abseil",
     ],
 )
 
 cc_library(
-    name = "proofs",
-    srcs = ["proofs.cc"],
-    hdrs = ["proofs.h"],
+    name = "validation",
+    srcs = ["validation.cc"],
+    hdrs = ["validation.h"],
     deps = [
-        ":answers",
-        ":plans",
         ":prover",
-        "//engine/json",
+        ":questions",
         "//engine/plan:simulate",
+        "//engine/sim",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "options",
+    srcs = ["options.cc"],
+    hdrs = ["options.h"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":questions",
+        ":validation",
+        "@deps//:abseil",
+    ],
+)
+
+cc_library(
+    name = "json",
+    srcs = glob(["json/*.cc"]),
+    hdrs = glob(["json/*.h"]),
+    visibility = ["//:__subpackages__"],
+    deps = [
+        ":options",
+        ":questions",
+        ":validation",
+        "//engine/json",
         "//engine/wire",
         "@deps//:abseil",
     ],
@@ -87,10 +114,13 @@ cc_library(
 
 cc_library(
     name = "service",
-    srcs = ["service.cc"],
+    srcs = [
+        "commands.cc",
+        "service.cc",
+    ],
     hdrs = ["service.h"],
     deps = [
-        ":proofs",
+        ":json",
         "//engine/json",
         "//engine/rulefile",
         "@deps//:abseil",

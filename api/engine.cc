@@ -59,6 +59,8 @@ absl::Status Engine::SetRule(std::string_view op, RuleFn rule) {
   return registry_.SetRule(*overloads[0], Guarded(std::move(rule)));
 }
 
+void Engine::ClearCache() const { cache_->Clear(); }
+
 absl::StatusOr<std::vector<Strategy>> Engine::Candidates(const Request& request,
                                                          const Mesh& mesh) const {
   ASSIGN_OR_RETURN(const Call call, registry_.Bind(request));
@@ -69,6 +71,11 @@ absl::StatusOr<std::shared_ptr<const Decision>> Engine::Solve(const Request& req
                                                               const Mesh& mesh,
                                                               const SolveOptions& options) const {
   return cache_->Solve(registry_, request, mesh, options);
+}
+
+absl::StatusOr<std::shared_ptr<const Decision>> Engine::SolveBound(
+    Call&& call, const Mesh& mesh, const SolveOptions& options) const {
+  return cache_->Solve(std::move(call), mesh, options);
 }
 
 absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& mesh,

@@ -1,5 +1,5 @@
-// The front door: the built-in rules, your own beside them, and the questions that they answer.
-// It links no kernels; see prover.h for those.
+// The built-in rules, your own beside them, and the questions that a framework asks for each op.
+// questions.h has the others. It links no kernels; see validation.h for those.
 #ifndef SHARDWISE_API_ENGINE_H_
 #define SHARDWISE_API_ENGINE_H_
 
@@ -34,6 +34,8 @@ class Engine {
   absl::Status Register(OpDef op);
   // Gives an op that exists another rule, and with it the forms derived from it.
   absl::Status SetRule(std::string_view op, RuleFn rule);
+  // Those two do this too. It is for a rule that reads more than its call, when that has changed.
+  void ClearCache() const;
 
   const Registry& registry() const { return registry_; }
 
@@ -43,6 +45,9 @@ class Engine {
   // The cheapest strategy on the whole mesh. Asking again allocates nothing.
   absl::StatusOr<std::shared_ptr<const Decision>> Solve(const Request& request, const Mesh& mesh,
                                                         const SolveOptions& options = {}) const;
+  // The same for a call that registry() has bound.
+  absl::StatusOr<std::shared_ptr<const Decision>> SolveBound(
+      Call&& call, const Mesh& mesh, const SolveOptions& options = {}) const;
 
   // What `rank` runs between the decision's reshards. It has no steps outside the mesh.
   absl::StatusOr<Program> ProgramOf(const Decision& decision, const Mesh& mesh, int64_t rank) const;

@@ -1,4 +1,4 @@
-// The front door for proving rules: an engine's ops, their reference kernels, and a simulated mesh.
+// Proving rules: an engine's ops, their reference kernels, and a simulated mesh.
 #ifndef SHARDWISE_API_PROVER_H_
 #define SHARDWISE_API_PROVER_H_
 

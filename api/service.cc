@@ -1,96 +1,14 @@
 #include "api/service.h"
 
 #include <algorithm>
-#include <array>
-#include <type_traits>
 #include <utility>
 
-#include "api/proofs.h"
 #include "engine/base/status.h"
-#include "engine/base/text.h"
 #include "engine/json/reader.h"
 #include "engine/rulefile/rule_file.h"
 
 namespace shardwise {
 namespace {
-
-constexpr std::array<std::string_view, 7> kCommands = {"ops",      "strategies", "solve", "reshard",
-                                                       "validate", "discover",   "plan"};
-constexpr std::array<std::string_view, 9> kOptionKeys = {
-    "objective",    "strict",          "no_rule",    "rank",   "seed",
-    "memory_limit", "optimizer_state", "time_limit", "threads"};
-
-struct AskOptions {
-  SolveOptions solve;
-  PlanSettings plan;  // Its rank and seed serve every command.
-};
-
-// Leaves `number` as it is if `json` is not given.
-template <typename Number>
-absl::Status ReadAmount(Json json, Number& number) {
-  if (!json.is_given()) return absl::OkStatus();
-  if constexpr (std::is_floating_point_v<Number>) {
-    ASSIGN_OR_RETURN(number, json.Float());
-  } else {
-    ASSIGN_OR_RETURN(number, json.Int());
-  }
-  return *json.Float() >= 0 ? absl::OkStatus() : json.Expected("a number that is not negative");
-}
-
-absl::StatusOr<AskOptions> ReadOptions(std::string text) {
-  constexpr int64_t kMostThreads = 1024;
-  AskOptions asked;
-  if (text.empty()) return asked;
-  JsonDocument document;
-  RETURN_IF_ERROR(JsonReader::ReadOne(TextInput::FromBytes(std::move(text)), document));
-  ASSIGN_OR_RETURN(const auto members, document.root().Members(kOptionKeys));
-  const auto [objective, strict, no_rule, rank, seed, memory, state, seconds, threads] = members;
-  PlanOptions& search = asked.plan.options;
-  ASSIGN_OR_RETURN(const int unit,
-                   objective.is_given() ? objective.OneOf({"seconds", "bytes"}) : 0);
-  search.objective = asked.solve.objective = unit == 0 ? Objective::kSeconds : Objective::kBytes;
-  ASSIGN_OR_RETURN(asked.solve.strict, strict.is_given() ? strict.Bool() : false);
-  ASSIGN_OR_RETURN(asked.solve.no_rule, no_rule.is_given() ? no_rule.Bool() : false);
-  asked.plan.strict = asked.solve.strict;
-  RETURN_IF_ERROR(ReadAmount(rank, asked.plan.rank));
-  RETURN_IF_ERROR(ReadAmount(seed, search.seed));
-  RETURN_IF_ERROR(ReadAmount(memory, search.memory_limit));
-  RETURN_IF_ERROR(ReadAmount(state, search.optimizer_state));
-  RETURN_IF_ERROR(ReadAmount(seconds, search.time_limit_seconds));
-  int64_t count = 1;
-  RETURN_IF_ERROR(ReadAmount(threads, count));
-  if (count < 1 || count > kMostThreads)
-    return threads.Expected(absl::StrCat("1 to ", kMostThreads));
-  search.threads = static_cast<int>(count);
-  return asked;
-}
-
-template <typename Answer>
-absl::StatusOr<std::string> TextOf(Json description, const absl::StatusOr<Answer>& answer) {
-  if (!answer.ok()) return answer.status();
-  std::string text;
-  WriteAnswer(description, *answer, text);
-  return text;
-}
-
-std::string OpsText(const Registry& registry) {
-  std::string text;
-  JsonWriter out(text);
-  out.List(registry.ops(), [&](const Op* op) {
-    WriteMembers(*op, out.BeginObject());
-    out.EndObject();
-  });
-  return text;
-}
-
-absl::StatusOr<std::string> Prove(const Prover& prover, std::string_view command, Json description,
-                                  const AskOptions& options) {
-  const uint64_t seed = options.plan.options.seed;
-  if (command == "discover") return TextOf(description, AnswerDiscover(prover, description, seed));
-  return TextOf(description, DescribesGraph(description)
-                                 ? AnswerValidateGraph(prover, description, options.plan)
-                                 : AnswerValidate(prover, description, options.solve, seed));
-}
 
 std::string UniqueName(const Schema& schema) {
   return absl::StrCat(schema.space, schema.space.empty() ? "" : ".", schema.name, ".",
@@ -132,8 +50,8 @@ KernelFn SparingForms(KernelFn kernel, const Schema& replaced, Runtime runtime) 
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Service>> Service::Create() {
-  ASSIGN_OR_RETURN(Engine engine, Engine::Create({.cache_capacity = 0}));
+absl::StatusOr<std::unique_ptr<Service>> Service::Create(const EngineOptions& options) {
+  ASSIGN_OR_RETURN(Engine engine, Engine::Create(options));
   return std::unique_ptr<Service>(new Service(std::move(engine)));
 }
 
@@ -182,28 +100,6 @@ absl::Status Service::Define(std::string entry, const OpCallbacks& callbacks) {
   JsonDocument document;
   RETURN_IF_ERROR(JsonReader::ReadOne(TextInput::FromBytes(std::move(entry)), document));
   return Add(document.root(), callbacks);
-}
-
-absl::StatusOr<std::string> Service::Ask(std::string_view command, std::string description,
-                                         std::string options, const KernelFn& kernel) const {
-  if (std::find(kCommands.begin(), kCommands.end(), command) == kCommands.end()) {
-    return Invalid("unknown command ", Quoted(command), DidYouMean(command, kCommands));
-  }
-  ASSIGN_OR_RETURN(const AskOptions asked, Within("options", ReadOptions(std::move(options))));
-  if (command == "ops") return OpsText(engine_.registry());
-  JsonDocument document;
-  RETURN_IF_ERROR(JsonReader::ReadOne(TextInput::FromBytes(std::move(description)), document));
-  const Json json = document.root();
-  if (command == "strategies") return TextOf(json, AnswerStrategies(engine_, json));
-  if (command == "solve")
-    return TextOf(json, AnswerSolve(engine_, json, asked.solve, asked.plan.rank));
-  if (command == "plan") return TextOf(json, AnswerPlan(engine_, json, asked.plan));
-  if (command == "reshard") return TextOf(json, AnswerReshard(json, asked.solve.objective));
-  if (!kernel) return Prove(prover(), command, json, asked);
-  ASSIGN_OR_RETURN(const CallDescription read, ReadCallDescription(engine_.registry(), json));
-  Prover with_kernel = prover();
-  RETURN_IF_ERROR(with_kernel.AddKernel(read.call.op(), kernel));
-  return Prove(with_kernel, command, json, asked);
 }
 
 }  // namespace shardwise

@@ -13,6 +13,7 @@
 #include "api/prover.h"
 #include "engine/json/document.h"
 #include "engine/json/input.h"
+#include "engine/plan/options.h"
 #include "engine/rulefile/callbacks.h"
 
 namespace shardwise {
@@ -24,10 +25,17 @@ struct OpCallbacks {
   KernelFn kernel;
 };
 
+// The settings of a question that are code. Each may be null, and is for the abilities that have
+// it.
+struct AskCallbacks {
+  KernelFn kernel;
+  ProgressFn on_progress;
+};
+
 // Const methods may run on several threads at once.
 class Service {
  public:
-  static absl::StatusOr<std::unique_ptr<Service>> Create();
+  static absl::StatusOr<std::unique_ptr<Service>> Create(const EngineOptions& options = {});
 
   const Engine& engine() const { return engine_; }
   // The first use registers the kernels.
@@ -38,10 +46,10 @@ class Service {
   // Adds the op of one entry of a rule file. A callback stands in for the key of its name.
   absl::Status Define(std::string entry, const OpCallbacks& callbacks);
 
-  // The JSON answer to a command, as shardwise_ask in shardwise.h gives it. A `kernel` stands in
-  // for that of the description's op.
+  // The JSON answer to a command, as shardwise_ask in shardwise.h gives it.
   absl::StatusOr<std::string> Ask(std::string_view command, std::string description,
-                                  std::string options = {}, const KernelFn& kernel = {}) const;
+                                  std::string options = {},
+                                  const AskCallbacks& callbacks = {}) const;
 
  private:
   explicit Service(Engine engine) : engine_(std::move(engine)) {}

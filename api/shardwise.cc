@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <new>
 #include <string>
@@ -44,6 +45,7 @@ shardwise_status Deliver(char** message, Work work) noexcept {
       *message = strdup(text.c_str());
       if (*message == nullptr) return SHARDWISE_OUT_OF_MEMORY;
     }
+    if (absl::IsCancelled(outcome.status())) return SHARDWISE_CANCELLED;
     return outcome.ok() ? SHARDWISE_OK : SHARDWISE_BAD_INPUT;
   } catch (const std::bad_alloc&) {
     return SHARDWISE_OUT_OF_MEMORY;
@@ -63,9 +65,11 @@ Message Outcome(int code, shardwise_reply& reply) {
 
 TextCallback Adapt(shardwise_text_callback callback, void* context) {
   if (callback == nullptr) return nullptr;
-  return [callback, context](const std::string& call) {
+  return [callback, context](const Call& call, const std::string& more) {
+    std::string question = CallText(call);
+    if (!more.empty()) question.replace(question.size() - 1, 1, "," + more.substr(1));
     shardwise_reply reply;
-    return Outcome(callback(context, call.c_str(), &reply), reply);
+    return Outcome(callback(context, question.c_str(), &reply), reply);
   };
 }
 
@@ -92,6 +96,18 @@ KernelFn Adapt(shardwise_kernel kernel, void* context) {
     if (const Message outcome = Outcome(code, reply); !outcome.ok()) {
       Refuse(std::string(outcome.status().message()));
     }
+  };
+}
+
+ProgressFn Adapt(shardwise_progress_callback callback, void* context) {
+  if (callback == nullptr) return nullptr;
+  return [callback, context](const PlanProgress& now) {
+    const shardwise_progress progress = {now.elapsed_seconds,
+                                         now.cost.value_or(std::numeric_limits<double>::infinity()),
+                                         now.lower_bound};
+    const int wish = callback(context, &progress);
+    if (wish == SHARDWISE_CONTINUE) return PlanControl::kContinue;
+    return wish == SHARDWISE_STOP ? PlanControl::kStop : PlanControl::kCancel;
   };
 }
 
@@ -130,10 +146,23 @@ void shardwise_destroy(shardwise_engine* engine) { delete engine; }
 
 shardwise_status shardwise_ask(const shardwise_engine* engine, const char* command,
                                const char* description, const char* options, char** message) {
+  return shardwise_ask_with_progress(engine, command, description, options, nullptr, nullptr,
+                                     message);
+}
+
+shardwise_status shardwise_ask_with_progress(const shardwise_engine* engine, const char* command,
+                                             const char* description, const char* options,
+                                             shardwise_progress_callback on_progress, void* context,
+                                             char** message) {
   return Deliver(message, [&]() -> Message {
     if (engine == nullptr) return Invalid("the engine is NULL");
-    return engine->service->Ask(OrEmpty(command), OrEmpty(description), OrEmpty(options));
+    return engine->service->Ask(OrEmpty(command), OrEmpty(description), OrEmpty(options),
+                                {.on_progress = Adapt(on_progress, context)});
   });
+}
+
+void shardwise_clear_cache(const shardwise_engine* engine) {
+  if (engine != nullptr) engine->service->engine().ClearCache();
 }
 
 shardwise_status shardwise_load_rules(shardwise_engine* engine, const char* rules, char** message) {

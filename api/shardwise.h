@@ -1,8 +1,8 @@
 /* The C interface of shardwise. Questions and answers are UTF-8 JSON, as in docs/json.md.
  *
  * A function that returns a status sets `*message`, unless `message` is NULL, to a string for
- * shardwise_free or to NULL. Nothing throws, and engines share no state. shardwise_ask may run on
- * several threads at once, while no other function runs on that engine. */
+ * shardwise_free or to NULL. Nothing throws, and engines share no state. The functions that take a
+ * const engine may run on several threads at once, while no other function runs on that engine. */
 #ifndef SHARDWISE_API_SHARDWISE_H_
 #define SHARDWISE_API_SHARDWISE_H_
 
@@ -21,7 +21,8 @@ extern "C" {
 typedef enum shardwise_status {
   SHARDWISE_OK = 0,
   SHARDWISE_BAD_INPUT = 2,
-  SHARDWISE_OUT_OF_MEMORY = 3
+  SHARDWISE_OUT_OF_MEMORY = 3,
+  SHARDWISE_CANCELLED = 4 /* Only if a progress callback asks for it. */
 } shardwise_status;
 
 typedef struct shardwise_engine shardwise_engine;
@@ -36,12 +37,40 @@ void shardwise_free(char* message);
 shardwise_status shardwise_create(int abi_version, shardwise_engine** engine, char** message);
 void shardwise_destroy(shardwise_engine* engine);
 
-/* `command` is "strategies", "solve", "reshard", "validate", "discover", "plan", or "ops", which
- * needs no description. `options` is NULL, or an object with any of "objective", "strict",
- * "no_rule", "rank", "seed", "memory_limit", "optimizer_state", "time_limit" and "threads". The
- * message is the answer, or else the error as plain text. A check that fails is an answer too. */
+/* `command` is "strategies", "solve", "reshard", "explain", "show", "validate", "discover" or
+ * "plan"; or "ops" or "validate_all", which need no description. `options` is NULL, or an object
+ * of the program's options, as {"memory_limit": "80GB"}; docs/embedding.md lists them. The message
+ * is the answer, or else the error as plain text. A check that fails is an answer too. */
 shardwise_status shardwise_ask(const shardwise_engine* engine, const char* command,
                                const char* description, const char* options, char** message);
+
+/* How the search for a plan goes. Costs are in the objective's unit. */
+typedef struct shardwise_progress {
+  double elapsed_seconds;
+  double cost; /* Of the best plan that fits; infinite until there is one. */
+  double lower_bound;
+} shardwise_progress;
+
+typedef enum shardwise_control {
+  SHARDWISE_CONTINUE = 0,
+  SHARDWISE_STOP = 1,  /* End the search, and answer with the best plan so far. */
+  SHARDWISE_CANCEL = 2 /* Give no answer, and return SHARDWISE_CANCELLED at once. */
+} shardwise_control;
+
+/* It returns a shardwise_control; any other number cancels. It is called on the thread that asked:
+ * at the start, when a plan first fits, at the end, and in between about twenty times a second. */
+typedef int (*shardwise_progress_callback)(void* context, const shardwise_progress* progress);
+
+/* As shardwise_ask. `on_progress`, which may be NULL, hears of the search that "plan" makes, and
+ * "validate" on a graph. */
+shardwise_status shardwise_ask_with_progress(const shardwise_engine* engine, const char* command,
+                                             const char* description, const char* options,
+                                             shardwise_progress_callback on_progress, void* context,
+                                             char** message);
+
+/* An engine remembers what "solve" and "show" decided, until ops are added or this is called. So
+ * call it when a rule's callback would now reply otherwise to the same call. */
+void shardwise_clear_cache(const shardwise_engine* engine);
 
 /* Adds the ops of a rule file, given as text. See docs/rule-files.md. */
 shardwise_status shardwise_load_rules(shardwise_engine* engine, const char* rules, char** message);

@@ -18,10 +18,7 @@ cc_library(
 # Apart from the program, so that it can be fuzzed.
 cc_library(
     name = "one_line",
-    srcs = [
-        "flags.cc",
-        "one_line.cc",
-    ],
+    srcs = ["one_line.cc"],
     hdrs = [
         "flags.h",
         "one_line.h",
@@ -54,15 +51,15 @@ cc_library(
     deps = [
         ":command_line",
         ":one_line",
-        "//api:answers",
-        "//api:engine",
-        "//api:explanations",
-        "//api:plans",
-        "//api:proofs",
-        "//api:prover",
+        "//api:json",
+        "//api:options",
+        "//api:questions",
         "//api:service",
+        "//api:validation",
         "//api:version",
         "//engine/json",
+        "//engine/optimise",
+        "//engine/plan",
         "//engine/wire",
         "@deps//:abseil",
     ],
@@ -70,7 +67,7 @@ cc_library(
 
 cc_binary(
     name = "shardwise",
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_cli"],
     deps = [
         ":program",
         "@deps//:own_runtime",

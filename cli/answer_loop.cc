@@ -5,6 +5,7 @@
 
 #include "cli/files.h"
 #include "cli/one_line.h"
+#include "cli/overwrite.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/reader.h"
@@ -85,6 +86,7 @@ absl::StatusOr<Exit> ForEachDescription(const Arguments& arguments, Context& con
   if (arguments.Has(kMesh)) {
     loop.Read(OneLineInput(arguments));
   } else {
+    RETURN_IF_ERROR(CheckNothingIsOverwritten(arguments, arguments.operands));
     // Whoever feeds us through a pipe may be waiting for the answers so far.
     const auto flush = [&context] { context.out().Flush(); };
     for (const std::string& path : arguments.operands) loop.Read(TextInput::Open(path, flush));

@@ -6,10 +6,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "api/answers.h"
+#include "api/json/answers.h"
+#include "api/json/questions.h"
 #include "cli/command.h"
 #include "cli/context.h"
 #include "cli/flags.h"
+#include "cli/settings.h"
 
 namespace shardwise::cli {
 
@@ -25,7 +27,7 @@ absl::StatusOr<Exit> ForEachDescription(const Arguments& arguments, Context& con
 template <typename Answer>
 absl::StatusOr<Exit> AnswerEach(const Arguments& arguments, Context& context,
                                 absl::FunctionRef<absl::StatusOr<Answer>(Json)> ask,
-                                void (*print)(Json description, const Answer&, Output&),
+                                void (*print)(Json description, const Answer&, Printer&),
                                 bool (*holds)(const Answer&) = nullptr) {
   Output& out = context.out();
   const bool as_json = arguments.Has(kJson);

@@ -17,17 +17,28 @@ class Context;
 // The program's exit status. The worse of two is the greater.
 enum class Exit : uint8_t { kFine = 0, kCheckFailed = 1, kBadInput = 2 };
 
+// What a command does with the file that a flag names.
+enum class Access : uint8_t { kNone, kReads, kWrites };
+
 struct Flag {
   std::string_view name;   // "--rank".
   std::string_view value;  // "N", or empty for a switch.
   std::string_view help;
   bool may_repeat = false;
+  Access access = Access::kNone;
+};
+
+struct NamedFile {
+  std::string_view flag;
+  Access access = Access::kNone;
+  std::string path;
 };
 
 // What follows the command's name.
 struct Arguments {
   std::vector<std::string> operands;
   std::map<std::string_view, std::vector<std::string>> flags;  // Those given, with their values.
+  std::vector<NamedFile> files;                                // The values that name files.
 
   bool Has(const Flag& flag) const { return flags.contains(flag.name); }
   // For a flag that was given.

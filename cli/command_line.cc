@@ -66,6 +66,9 @@ absl::StatusOr<Arguments> Collect(const Command& command, const CLI::App& parser
       return Invalid(flag.name, " is given twice");
     }
     arguments.flags[flag.name] = option.results();
+    if (flag.access == Access::kNone) continue;
+    for (const std::string& path : option.results())
+      arguments.files.push_back({flag.name, flag.access, path});
   }
   for (const std::string& operand : arguments.operands) {
     if (!LooksLikeFlag(operand)) continue;

@@ -17,7 +17,8 @@ struct Streams {
   // Prints an error, after the answers that came before it.
   void Complain(const absl::Status& error) {
     out.Flush();
-    err.Text("error: ", Style::kBad).Line(error.message()).Flush();
+    err.Text("error: ", Style::kBad).Line(error.message());
+    err.Flush();
   }
 };
 

@@ -1,7 +1,6 @@
 // shardwise discover
 #include <utility>
 
-#include "api/proofs.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
 #include "cli/display.h"
@@ -13,7 +12,7 @@ namespace {
 
 constexpr Flag kAsRules = {"--as-rules", "", "Print the valid strategies as a rule file"};
 
-void Print(Json description, const DiscoverAnswer& answer, Output& out) {
+void Print(Json description, const DiscoverAnswer& answer, Printer& out) {
   const Discovery& found = answer.discovery;
   PrintTitle(description, answer.call.op().name, answer.mesh, out);
   if (!found.not_checked.empty()) {
@@ -33,7 +32,7 @@ void Print(Json description, const DiscoverAnswer& answer, Output& out) {
                                found.seed));
 }
 
-void PrintRuleFile(Json description, const DiscoverAnswer& answer, Output& out) {
+void PrintRuleFile(Json description, const DiscoverAnswer& answer, Printer& out) {
   if (!answer.discovery.not_checked.empty()) return Print(description, answer, out);
   out.buffer() += RuleFileText(answer.call, answer.discovery.valid);
 }
@@ -43,14 +42,14 @@ bool Holds(const DiscoverAnswer& answer) {
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
-  ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
+  ASSIGN_OR_RETURN(const auto settings, ReadSettings<DiscoverSettings>(arguments));
   const bool as_rules = arguments.Has(kAsRules);
   if (as_rules && arguments.Has(kJson)) return Invalid("give --json or --as-rules, not both");
   bool is_first = true;
   const auto ask = [&](Json json) -> absl::StatusOr<DiscoverAnswer> {
     if (as_rules && !std::exchange(is_first, false))
       return json.Error("--as-rules writes the file for one call, and this is another");
-    ASSIGN_OR_RETURN(DiscoverAnswer answer, AnswerDiscover(context.prover(), json, seed));
+    ASSIGN_OR_RETURN(DiscoverAnswer answer, AnswerDiscover(context.prover(), json, settings));
     if (!as_rules || answer.call.entries().empty()) return answer;
     return json.Error(absl::StrCat(answer.call.op().name, " takes its rule from ",
                                    answer.call.op().origin().name,
@@ -66,7 +65,7 @@ Command DiscoverCommand() {
   return {.name = "discover",
           .summary = "Find a call's strategies by running it, and hold its rule to them",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT..."},
-          .flags = {kJson, kMesh, kSeed, kAsRules},
+          .flags = WithFlagsOf<DiscoverSettings>({kJson, kMesh, kAsRules}),
           .examples = {"call.json", "mul --mesh 2 'f32[4,6]' -3.0"},
           .run = Run};
 }

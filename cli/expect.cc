@@ -9,10 +9,13 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "api/proofs.h"
+#include "api/json/answers.h"
+#include "api/json/questions.h"
 #include "engine/base/status.h"
 #include "engine/wire/decode.h"
+#include "engine/wire/description.h"
 #include "engine/wire/encode.h"
+#include "engine/wire/graph.h"
 
 namespace shardwise::cli {
 namespace {
@@ -45,17 +48,17 @@ struct Findings {
 absl::StatusOr<Findings> SolveForBytes(Json description, const Engine& engine) {
   Findings findings;
   if (DescribesReshard(description)) {
-    ASSIGN_OR_RETURN(const ReshardAnswer answer, AnswerReshard(description, Objective::kBytes));
+    ASSIGN_OR_RETURN(const ReshardAnswer answer,
+                     AnswerReshard(description, {.objective = Objective::kBytes}));
     findings.bytes = answer.plan.cost.bytes;
   } else if (DescribesGraph(description)) {
-    ASSIGN_OR_RETURN(
-        const PlanAnswer answer,
-        AnswerPlan(engine, description, {.options = {.objective = Objective::kBytes}}));
+    ASSIGN_OR_RETURN(const PlanAnswer answer,
+                     AnswerPlan(engine, description, {.objective = Objective::kBytes}));
     findings.bytes = answer.plan.totals.cost.bytes;
   } else {
     ASSIGN_OR_RETURN(findings.solved,
                      AnswerSolve(engine, description, {.objective = Objective::kBytes}));
-    findings.bytes = findings.solved->decision.cost.bytes;
+    findings.bytes = findings.solved->decision->cost.bytes;
   }
   return findings;
 }
@@ -68,7 +71,7 @@ absl::StatusOr<Findings> Examine(const JsonDocument& document, uint64_t seed, Co
     ASSIGN_OR_RETURN(findings, SolveForBytes(document.root(), context.engine()));
   }
   ASSIGN_OR_RETURN(ValidateAnswer validated,
-                   AnswerValidate(context.prover(), document.root(), {}, seed));
+                   AnswerValidate(context.prover(), document.root(), {.seed = seed}));
   findings.report = std::move(validated.report);
   return findings;
 }
@@ -81,7 +84,7 @@ class Comparison {
   absl::StatusOr<std::vector<Difference>> Run(const Engine& engine, Json description) {
     if (findings_.solved) {
       RETURN_IF_ERROR(CompareCandidates(engine, description));
-      RETURN_IF_ERROR(CompareDecision(findings_.solved->decision, findings_.solved->mesh.axes()));
+      RETURN_IF_ERROR(CompareDecision(*findings_.solved->decision, findings_.solved->mesh.axes()));
     }
     RETURN_IF_ERROR(CompareBytes());
     RETURN_IF_ERROR(CompareVerdict());
@@ -232,7 +235,7 @@ absl::StatusOr<std::string> RecordExpectation(Json description, const Engine& en
   return Written([&](JsonWriter& out) {
     out.BeginObject();
     if (findings.solved) {
-      const Decision& decision = findings.solved->decision;
+      const Decision& decision = *findings.solved->decision;
       const int axes = findings.solved->mesh.axes();
       WriteInputs(decision, axes, out.Key("inputs"));
       WriteOutputs(decision, axes, out.Key("outputs"));

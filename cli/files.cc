@@ -39,7 +39,8 @@ bool WriteAll(int file, std::string_view bytes) {
   return true;
 }
 
-absl::Status ReplaceFile(const std::string& path, std::string_view bytes) {
+absl::Status ReplaceFile(const std::string& path, std::string_view bytes,
+                         absl::FunctionRef<absl::Status()> last_check) {
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -53,14 +54,10 @@ absl::Status ReplaceFile(const std::string& path, std::string_view bytes) {
   const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
   if (file >= 0 && exists) fchmod(file, old.st_mode & ALLPERMS);
   absl::Status status = WriteAndClose(file, bytes, path);
+  if (status.ok()) status = last_check();
   if (status.ok() && rename(draft.c_str(), target.c_str()) != 0) status = FileError(path, "write");
   if (!status.ok() && file >= 0) unlink(draft.c_str());
   return status;
-}
-
-bool IsSameFile(const std::string& a, const std::string& b) {
-  std::error_code missing;
-  return fs::equivalent(a, b, missing);
 }
 
 bool IsJsonName(std::string_view path) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace shardwise::cli {
@@ -13,11 +14,11 @@ namespace shardwise::cli {
 // False, with errno set, if not all of `bytes` could be written.
 bool WriteAll(int file, std::string_view bytes);
 
-// Creates the file or replaces it, but only once the new one is whole.
-absl::Status ReplaceFile(const std::string& path, std::string_view bytes);
-
-// Whether both paths lead to one file that exists.
-bool IsSameFile(const std::string& a, const std::string& b);
+// Creates the file or replaces it, but only once the new one is whole, and only if `last_check`
+// then finds no fault.
+absl::Status ReplaceFile(
+    const std::string& path, std::string_view bytes,
+    absl::FunctionRef<absl::Status()> last_check = [] { return absl::OkStatus(); });
 
 // Whether the name ends in .json or .jsonl, gzipped or not.
 bool IsJsonName(std::string_view path);

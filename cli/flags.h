@@ -1,13 +1,8 @@
-// The flags that several commands take.
+// The flags that several commands take, other than their abilities' options.
 #ifndef SHARDWISE_CLI_FLAGS_H_
 #define SHARDWISE_CLI_FLAGS_H_
 
-#include <cstdint>
-#include <optional>
-
-#include "absl/status/statusor.h"
 #include "cli/command.h"
-#include "engine/solve/solve.h"
 
 namespace shardwise::cli {
 
@@ -17,19 +12,8 @@ inline constexpr Flag kMesh = {"--mesh", "MESH",
 inline constexpr Flag kTo = {"--to", "PLACEMENTS",
                              "With --mesh: where a result must end up; once for each result",
                              /*may_repeat=*/true};
-inline constexpr Flag kObjective = {"--objective", "UNIT",
-                                    "What to minimise: seconds (the default) or bytes"};
-inline constexpr Flag kStrict = {"--strict", "", "Refuse an op that has no rule"};
-inline constexpr Flag kNoRule = {"--no-rule", "", "Take the fallback even if the op has a rule"};
-inline constexpr Flag kRank = {"--rank", "N", "Add that rank's shapes, offsets and local program"};
-inline constexpr Flag kSeed = {"--seed", "N", "The seed of the simulated data (default 0)"};
-
-// From kObjective, kStrict and kNoRule.
-absl::StatusOr<SolveOptions> ReadSolveOptions(const Arguments& arguments);
-
-// A flag's value as an integer that is not negative, or nothing if it was not given.
-absl::StatusOr<std::optional<int64_t>> ReadNumber(const Arguments& arguments, const Flag& flag);
-absl::StatusOr<uint64_t> ReadSeed(const Arguments& arguments);
+inline constexpr Flag kRules = {"--rules", "FILE", "Add or override the ops of a rule file",
+                                /*may_repeat=*/true, Access::kReads};
 
 }  // namespace shardwise::cli
 

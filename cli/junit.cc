@@ -1,9 +1,12 @@
 #include "cli/junit.h"
 
 #include "absl/strings/str_cat.h"
-#include "cli/display.h"
+#include "api/render/printer.h"
 
 namespace shardwise::cli {
+
+using render::MarkupText;
+
 void JunitReport::Add(std::string_view file, std::string_view name,
                       absl::Span<const std::string> problems) {
   ++count_;

@@ -12,14 +12,13 @@
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/files.h"
+#include "cli/flags.h"
+#include "cli/overwrite.h"
 #include "engine/base/status.h"
 #include "engine/json/input.h"
 
 namespace shardwise::cli {
 namespace {
-
-constexpr Flag kRules = {"--rules", "FILE", "Add or override the ops of a rule file",
-                         /*may_repeat=*/true};
 
 absl::Status LoadRules(const Arguments& arguments, Service& service) {
   if (!arguments.Has(kRules)) return absl::OkStatus();
@@ -41,7 +40,9 @@ absl::StatusOr<Exit> Run(int argc, const char* const* argv, Streams& streams) {
     streams.out.buffer() = invocation.text;
     return Exit::kFine;
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Create());
+  RETURN_IF_ERROR(CheckNothingIsOverwritten(invocation.arguments));
+  // A file seldom asks the same question twice.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Service> service, Service::Create({.cache_capacity = 0}));
   RETURN_IF_ERROR(LoadRules(invocation.arguments, *service));
   Context context(*service, streams);
   return invocation.command->run(invocation.arguments, context);

@@ -1,14 +1,14 @@
 // shardwise ops
-#include <algorithm>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "api/answers.h"
+#include "api/json/answers.h"
 #include "cli/commands.h"
 #include "cli/context.h"
 #include "cli/display.h"
 #include "cli/flags.h"
+#include "cli/settings.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/samples.h"
@@ -20,7 +20,7 @@ namespace {
 
 constexpr int kSampleRanks = 2;
 
-void PrintList(absl::Span<const Op* const> ops, Output& out) {
+void PrintList(absl::Span<const Op* const> ops, Printer& out) {
   Table table({"name", "aliases"});
   for (const Op* op : ops)
     table.Add({{op->name, Style::kStrong}, {absl::StrJoin(op->aliases, ", ")}});
@@ -29,7 +29,7 @@ void PrintList(absl::Span<const Op* const> ops, Output& out) {
 }
 
 // An argument to a line.
-void PrintDescription(const Call& call, Output& out) {
+void PrintDescription(const Call& call, Printer& out) {
   const auto json = [&out] { return JsonWriter(out.buffer(), JsonWriter::Spacing::kForPeople); };
   out.Line("  {").Text("    \"op\": ");
   json().String(call.op().name);
@@ -44,7 +44,7 @@ void PrintDescription(const Call& call, Output& out) {
   out.Line("    }").Line("  }");
 }
 
-absl::Status PrintOp(const Op& op, Output& out) {
+absl::Status PrintOp(const Op& op, Printer& out) {
   out.Line(op.name, Style::kStrong);
   Table facts;
   facts.Add({{"schema", Style::kFaint}, {ToString(op.schema)}});
@@ -66,16 +66,8 @@ absl::Status PrintOp(const Op& op, Output& out) {
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
-  const Registry& registry = context.engine().registry();
-  std::vector<const Op*> ops;
-  for (const std::string& name : arguments.operands) {
-    ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, registry.Find(name));
-    ops.insert(ops.end(), overloads.begin(), overloads.end());
-  }
-  if (arguments.operands.empty()) {
-    ops.assign(registry.ops().begin(), registry.ops().end());
-    std::ranges::sort(ops, {}, &Op::name);
-  }
+  ASSIGN_OR_RETURN(const auto settings, ReadSettings<OpsSettings>(arguments));
+  ASSIGN_OR_RETURN(const OpsAnswer ops, AnswerOps(context.engine(), settings));
   Output& out = context.out();
   if (arguments.Has(kJson)) {
     for (const Op* op : ops) {
@@ -96,7 +88,7 @@ Command OpsCommand() {
   return {.name = "ops",
           .summary = "List the ops, or show one's schema, aliases and rule",
           .usages = {"[OPTIONS] [NAME...]"},
-          .flags = {kJson},
+          .flags = WithFlagsOf<OpsSettings>({kJson}),
           .examples = {"--json", "mm"},
           .run = Run};
 }

@@ -2,25 +2,20 @@
 #ifndef SHARDWISE_CLI_OUTPUT_H_
 #define SHARDWISE_CLI_OUTPUT_H_
 
-#include <cstdint>
-#include <string>
 #include <string_view>
+
+#include "api/render/printer.h"
 
 namespace shardwise::cli {
 
-enum class Style : uint8_t { kPlain, kStrong, kFaint, kGood, kBad, kWarning, kSplit, kPartial };
+using render::Printer;
+using render::Style;
 
 // Buffered. It has colour only on a terminal, and never under NO_COLOR.
-class Output {
+class Output : public Printer {
  public:
   explicit Output(int file);
 
-  // Control characters in `text` are spelled out, newlines too, so any text is safe here.
-  Output& Text(std::string_view text, Style style = Style::kPlain);
-  // The same, and ends the line.
-  Output& Line(std::string_view text = {}, Style style = Style::kPlain);
-  // For text that is known to be safe, such as a JsonWriter's.
-  std::string& buffer() { return buffer_; }
   // On a terminal, shows `text` in place of the unfinished line.
   void Progress(std::string_view text);
 
@@ -29,10 +24,10 @@ class Output {
   int error() const { return error_; }
 
  private:
+  void OnLineEnd() override;
+
   int file_;
   bool is_terminal_;
-  bool has_colour_;
-  std::string buffer_;
   int error_ = 0;
 };
 

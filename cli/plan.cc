@@ -1,20 +1,18 @@
 // shardwise plan
-#include <algorithm>
-#include <chrono>
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_join.h"
-#include "api/plans.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
+#include "cli/contest.h"
 #include "cli/display.h"
 #include "cli/files.h"
-#include "cli/plan_flags.h"
 #include "cli/plan_page.h"
 #include "cli/plan_summary.h"
+#include "cli/search.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/plan/export.h"
 #include "engine/wire/iopddl.h"
 
 namespace shardwise::cli {
@@ -22,22 +20,23 @@ namespace {
 
 constexpr Flag kOtherMesh = {kMesh.name, kMesh.value,
                              "Replace the graph's mesh with one of as many axes, such as 2,4"};
-constexpr Flag kSearchSeed = {kSeed.name, kSeed.value, "The seed of the search (default 0)"};
-constexpr Flag kHtml = {"--html", "FILE", "Also write the plan as a page"};
+constexpr Flag kHtml = {"--html", "FILE", "Also write the plan as a page", /*may_repeat=*/false,
+                        Access::kWrites};
 constexpr Flag kWriteProblem = {"--write-iopddl", "FILE",
-                                "Also write the graph's problem in the contest's format"};
+                                "Also write the graph's problem in the contest's format",
+                                /*may_repeat=*/false, Access::kWrites};
 constexpr Flag kIopddl = {"--iopddl", "", "Read a problem of the ASPLOS 2025 contest, not a graph"};
 
-void PrintSection(const Section& section, Output& out) {
+void PrintSection(const Section& section, Printer& out) {
   if (section.rows.empty()) return;
   Table table(section.headings);
   for (const Table::Row& row : section.rows) table.Add(row);
   table.Print(out.Line().Line(section.title, Style::kStrong));
 }
 
-void Print(Json description, const PlanAnswer& answer, Output& out) {
+void Print(Json description, const PlanAnswer& answer, Printer& out) {
   const PlanSummary summary = Summarise(answer);
-  PrintTitle(description, Counted(answer.plan.nodes.size(), "node"), answer.graph().mesh(), out);
+  PrintTitle(description, Counted(answer.plan.nodes.size(), "node"), answer.graph.mesh(), out);
   for (const Cell& sentence : summary.sentences) out.Text("  ").Line(sentence.text, sentence.style);
   if (!answer.plan.totals.fits) PrintSection(summary.peak, out);
   PrintSection(summary.comparison, out);
@@ -64,30 +63,19 @@ absl::Status WriteFiles(Json description, const PlanAnswer& answer, const Argume
   }
   if (!arguments.Has(kWriteProblem)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const optimise::Problem problem,
-                   ProblemOf(registry, answer.graph(), answer.question.options));
+                   ProblemOf(registry, answer.graph, answer.options));
   return ReplaceFile(arguments.Value(kWriteProblem), ProblemText(problem));
-}
-
-absl::Status CheckFileFlags(const Arguments& arguments) {
-  if (arguments.Has(kRank) && !arguments.Has(kJson)) return Invalid(kRank.name, " needs --json");
-  for (const Flag& flag : {kHtml, kWriteProblem}) {
-    for (const std::string& graph : arguments.operands) {
-      if (!arguments.Has(flag) || !IsSameFile(graph, arguments.Value(flag))) continue;
-      return Invalid(flag.name, " would overwrite the graph ", Quoted(graph));
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Exit> PlanGraphs(const Arguments& arguments, PlanSettings settings,
                                 Context& context) {
-  RETURN_IF_ERROR(CheckFileFlags(arguments));
-  ASSIGN_OR_RETURN(settings.rank, ReadNumber(arguments, kRank));
+  if (settings.rank && !arguments.Has(kJson)) return Invalid("--rank needs --json");
+  ASSIGN_OR_RETURN(const std::optional<Mesh> mesh, ReadOtherMesh(arguments));
   int graphs = 0;
   absl::Status written;  // A file that cannot be written does not cost the user the plan.
   const auto search = [&](Json json) {
-    const Attendant attendant(settings.options, context.err());
-    return AnswerPlan(context.engine(), json, settings);
+    const InteractiveSearch interactive(settings, context.err());
+    return AnswerPlan(context.engine(), json, settings, mesh);
   };
   const auto ask = [&](Json json) -> absl::StatusOr<PlanAnswer> {
     if (++graphs > 1 && (arguments.Has(kHtml) || arguments.Has(kWriteProblem))) {
@@ -103,67 +91,14 @@ absl::StatusOr<Exit> PlanGraphs(const Arguments& arguments, PlanSettings setting
   return outcome;
 }
 
-absl::StatusOr<optimise::Result> SolveProblem(const std::string& path, PlanOptions options,
-                                              Output& err) {
-  const auto started = std::chrono::steady_clock::now();
-  ASSIGN_OR_RETURN(TextInput input, TextInput::Open(path));
-  ASSIGN_OR_RETURN(const optimise::Problem problem, ReadProblem(std::move(input)));
-  const double loading =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
-  const Attendant attendant(options, err);
-  const auto report = [&](const optimise::Progress& progress) {
-    PlanProgress shown = {.elapsed_seconds = loading + progress.elapsed_seconds,
-                          .lower_bound = static_cast<double>(progress.lower_bound)};
-    if (progress.cost) shown.cost = static_cast<double>(*progress.cost);
-    options.on_progress(shown);
-  };
-  return Optimise(problem,
-                  {.time_limit_seconds = std::max(0., options.time_limit_seconds - loading),
-                   .threads = options.threads,
-                   .seed = options.seed,
-                   .should_stop = [&] { return options.stop->load(); },
-                   .on_progress = report});
-}
-
-void PrintSolution(const optimise::Result& result, Output& out) {
-  if (result.feasible) {
-    const std::string gap =
-        GapText(static_cast<double>(result.cost), static_cast<double>(result.lower_bound));
-    out.Line(absl::StrCat("The solution costs ", result.cost, ", ", gap, "."), Style::kGood);
-  } else {
-    out.Line(absl::StrCat("No feasible solution was found. The smallest peak found is ",
-                          result.peak_usage, "."),
-             Style::kBad);
-  }
-  out.Line(absl::StrCat("[", absl::StrJoin(result.solution, ", "), "]"));
-}
-
-absl::StatusOr<Exit> PlanProblem(const Arguments& arguments, const PlanOptions& options,
-                                 Context& context) {
-  for (const Flag& flag : {kMesh, kObjective, kMemoryLimit, kOptimizerState, kDeviceFlops,
-                           kDeviceBandwidth, kStrict, kRank, kHtml, kWriteProblem}) {
-    if (arguments.Has(flag)) return Invalid(flag.name, " does not go with ", kIopddl.name);
-  }
-  if (arguments.operands.size() > 1) return Invalid(kIopddl.name, " takes one FILE");
-  const absl::StatusOr<optimise::Result> result =
-      SolveProblem(arguments.operands[0], options, context.err());
-  Output& out = context.out();
-  if (arguments.Has(kJson)) {
-    result.ok() ? WriteProblemAnswer(*result, out.buffer())
-                : WriteAnswer(Json(), result.status(), out.buffer());
-    out.Line();
-  } else if (result.ok()) {
-    PrintSolution(*result, out);
-  }
-  RETURN_IF_ERROR(result.status());
-  return result->feasible ? Exit::kFine : Exit::kCheckFailed;
-}
-
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   if (arguments.operands.empty()) return Invalid("a FILE is needed, or - for standard input");
-  ASSIGN_OR_RETURN(PlanSettings settings, ReadPlanSettings(arguments));
-  if (arguments.Has(kIopddl)) return PlanProblem(arguments, settings.options, context);
-  return PlanGraphs(arguments, std::move(settings), context);
+  ASSIGN_OR_RETURN(PlanSettings settings, ReadSettings(arguments, DefaultPlanSettings()));
+  if (!arguments.Has(kIopddl)) return PlanGraphs(arguments, std::move(settings), context);
+  RETURN_IF_ERROR(CheckGoesWith(
+      arguments, kIopddl, {kJson.name, "--seed", "--time-limit", "--work-limit", "--threads"}));
+  if (arguments.operands.size() > 1) return Invalid(kIopddl.name, " takes one FILE");
+  return SolveContestProblem(arguments, std::move(settings), context);
 }
 
 }  // namespace
@@ -172,8 +107,7 @@ Command PlanCommand() {
   return {.name = "plan",
           .summary = "Find the cheapest placements for a whole graph, under a memory limit",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --iopddl FILE"},
-          .flags = WithPlanFlags({kJson, kHtml, kRank, kOtherMesh, kObjective, kStrict, kIopddl,
-                                  kWriteProblem, kSearchSeed}),
+          .flags = WithFlagsOf<PlanSettings>({kJson, kHtml, kOtherMesh, kIopddl, kWriteProblem}),
           .examples = {"model.json.gz --memory-limit 80GB --optimizer-state 12 --html plan.html",
                        "model.json --mesh 2,4 --json --rank 0",
                        "--iopddl problem.json.gz --time-limit 60"},

@@ -187,13 +187,13 @@ class Chart {
 std::string PlanPage(std::string_view title, const PlanAnswer& answer) {
   const PlanSummary summary = Summarise(answer);
   const std::string subject = absl::StrCat(Counted(answer.plan.nodes.size(), "node"), " on mesh ",
-                                           MeshText(answer.graph().mesh()));
+                                           MeshText(answer.graph.mesh()));
   std::string html =
       absl::StrCat(kHead, "<title>", MarkupText(title), "</title>\n",
                    Element("h1", {std::string(title)}), Element("p", {subject, Style::kFaint}));
   for (const Cell& sentence : summary.sentences) html += Element("p", sentence);
   return absl::StrCat(html, Tiles(answer.plan.totals), SectionHtml(summary.comparison),
-                      Chart(answer.plan, answer.question.options.memory_limit).Html(),
+                      Chart(answer.plan, answer.options.memory_limit).Html(),
                       SectionHtml(summary.peak), SectionHtml(summary.collectives),
                       SectionHtml(summary.reshards), SectionHtml(summary.inputs), "</html>\n");
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/plans.h"
+#include "api/questions.h"
 
 namespace shardwise::cli {
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "cli/display.h"
 #include "cli/name_fold.h"
 #include "engine/base/text.h"
 #include "engine/plan/roofline.h"
@@ -74,7 +73,7 @@ std::vector<Table::Row> RowsOf(const std::vector<Group>& groups, bool with_names
 
 std::vector<Cell> Sentences(const PlanAnswer& answer) {
   const Plan& plan = answer.plan;
-  const PlanOptions& options = answer.question.options;
+  const PlanOptions& options = answer.options;
   const Totals& totals = plan.totals;
   std::vector<Cell> sentences;
   if (totals.fits) {
@@ -216,9 +215,9 @@ Section Peak(const Graph& graph, const Plan& plan) {
 }  // namespace
 
 PlanSummary Summarise(const PlanAnswer& answer) {
-  const Graph& graph = answer.graph();
+  const Graph& graph = answer.graph;
   const Plan& plan = answer.plan;
-  const Objective objective = answer.question.options.objective;
+  const Objective objective = answer.options.objective;
   return {.sentences = Sentences(answer),
           .comparison = Comparison(plan),
           .inputs = Inputs(graph, plan),

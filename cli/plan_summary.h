@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "api/plans.h"
-#include "cli/table.h"
+#include "api/questions.h"
+#include "cli/display.h"
 
 namespace shardwise::cli {
 

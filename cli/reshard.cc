@@ -7,18 +7,18 @@
 namespace shardwise::cli {
 namespace {
 
-void Print(Json description, const ReshardAnswer& answer, Output& out) {
+void Print(Json description, const ReshardAnswer& answer, Printer& out) {
   const Mesh& mesh = answer.description.mesh;
   PrintTitle(description, ToString(answer.description.tensor), mesh, out);
-  Table steps = StepsTable();
+  Table steps = render::StepsTable();
   AddSteps(answer.plan, mesh, steps);
   if (!answer.plan.steps.empty()) steps.Print(out.Line());
   PrintCost(answer.plan.cost, answer.plan.exact, out.Line());
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
-  ASSIGN_OR_RETURN(const SolveOptions options, ReadSolveOptions(arguments));
-  const auto ask = [&](Json json) { return AnswerReshard(json, options.objective); };
+  ASSIGN_OR_RETURN(const auto settings, ReadSettings<ReshardSettings>(arguments));
+  const auto ask = [&](Json json) { return AnswerReshard(json, settings); };
   return AnswerEach<ReshardAnswer>(arguments, context, ask, Print);
 }
 
@@ -28,10 +28,8 @@ Command ReshardCommand() {
   return {.name = "reshard",
           .summary = "Find the cheapest collectives between two placements of a tensor",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS"},
-          .flags = {kJson,
-                    kMesh,
-                    {kTo.name, kTo.value, "With --mesh: where the tensor must end up"},
-                    kObjective},
+          .flags = WithFlagsOf<ReshardSettings>(
+              {kJson, kMesh, {kTo.name, kTo.value, "With --mesh: where the tensor must end up"}}),
           .examples = {"reshard.json", "--mesh dp=2,tp=4 'bf16[4096,1024]@P,S(1)' --to 'S(0),R'"},
           .run = Run};
 }

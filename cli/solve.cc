@@ -1,23 +1,22 @@
 // shardwise solve
+#include "api/render/decision.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
-#include "cli/decision.h"
 #include "cli/display.h"
 #include "engine/base/status.h"
 
 namespace shardwise::cli {
 namespace {
 
-void Print(Json description, const SolveAnswer& answer, Output& out) {
-  PrintTitle(description, answer.decision.call.op().name, answer.mesh, out);
-  PrintDecision(answer.decision, answer.mesh, out);
-  if (answer.local) PrintLocal(*answer.local, answer.decision.call, out.Line());
+void Print(Json description, const SolveAnswer& answer, Printer& out) {
+  PrintTitle(description, answer.decision->call.op().name, answer.mesh, out);
+  PrintDecision(*answer.decision, answer.mesh, out);
+  if (answer.local) PrintLocal(*answer.local, answer.decision->call, out.Line());
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
-  ASSIGN_OR_RETURN(const SolveOptions options, ReadSolveOptions(arguments));
-  ASSIGN_OR_RETURN(const std::optional<int64_t> rank, ReadNumber(arguments, kRank));
-  const auto ask = [&](Json json) { return AnswerSolve(context.engine(), json, options, rank); };
+  ASSIGN_OR_RETURN(const auto settings, ReadSettings<SolveSettings>(arguments));
+  const auto ask = [&](Json json) { return AnswerSolve(context.engine(), json, settings); };
   return AnswerEach<SolveAnswer>(arguments, context, ask, Print);
 }
 
@@ -27,7 +26,7 @@ Command SolveCommand() {
   return {.name = "solve",
           .summary = "Find the strategy that reshards least",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT..."},
-          .flags = {kJson, kMesh, kTo, kObjective, kStrict, kNoRule, kRank},
+          .flags = WithFlagsOf<SolveSettings>({kJson, kMesh, kTo}),
           .examples = {"call.json --objective bytes --rank 3",
                        "mm --mesh dp=2,tp=4 'bf16[4096,1024]@S(0),R' 'bf16[1024,8192]@R,S(1)'"},
           .run = Run};

@@ -5,13 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "api/answers.h"
+#include "api/json/answers.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/expect.h"
 #include "cli/files.h"
 #include "cli/flags.h"
 #include "cli/junit.h"
+#include "cli/overwrite.h"
+#include "cli/settings.h"
 #include "cli/update.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
@@ -20,7 +22,13 @@ namespace shardwise::cli {
 namespace {
 
 constexpr Flag kUpdate = {"--update", "", "Record an expectation in each case that has none"};
-constexpr Flag kJunit = {"--junit", "FILE", "Also write the results there, as JUnit XML"};
+constexpr Flag kJunit = {"--junit", "FILE", "Also write the results there, as JUnit XML",
+                         /*may_repeat=*/false, Access::kWrites};
+
+using Listing = absl::StatusOr<std::vector<std::string>>;
+
+// A case is simulated as discover's call is: the seed is all that can be chosen.
+using TestSettings = DiscoverSettings;
 
 struct CaseResult {
   std::string file;
@@ -41,7 +49,7 @@ void WriteMembers(const CaseResult& result, JsonWriter& out) {
   });
 }
 
-void PrintFailure(const CaseResult& result, Output& out) {
+void PrintFailure(const CaseResult& result, Printer& out) {
   out.Text("FAILED", Style::kBad).Text(" ").Text(result.place);
   out.Line(result.id.empty() ? "" : " " + result.id, Style::kStrong);
   if (!result.differences.ok()) {
@@ -70,8 +78,7 @@ class TestRun {
   TestRun(const Arguments& arguments, uint64_t seed, Context& context)
       : arguments_(arguments), seed_(seed), context_(context) {}
 
-  void TestPath(const std::string& path) {
-    const absl::StatusOr<std::vector<std::string>> files = JsonFilesAt(path);
+  void TestPath(const std::string& path, const Listing& files) {
     if (!files.ok()) return Count(Json(), {path, path, "", files.status()});
     for (const std::string& file : *files) {
       const absl::Status status = arguments_.Has(kUpdate) ? UpdateFile(file) : TestFile(file);
@@ -162,9 +169,14 @@ absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
                    "; give it a name such as report.xml");
   }
   if (arguments.operands.empty()) return Invalid("a PATH is needed: a file of cases, or a folder");
-  ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
-  TestRun run(arguments, seed, context);
-  for (const std::string& path : arguments.operands) run.TestPath(path);
+  ASSIGN_OR_RETURN(const auto settings, ReadSettings<TestSettings>(arguments));
+  std::vector<Listing> listings;
+  for (const std::string& path : arguments.operands) {
+    const Listing& files = listings.emplace_back(JsonFilesAt(path));
+    if (files.ok()) RETURN_IF_ERROR(CheckNothingIsOverwritten(arguments, *files));
+  }
+  TestRun run(arguments, settings.seed, context);
+  for (size_t i = 0; i < listings.size(); ++i) run.TestPath(arguments.operands[i], listings[i]);
   return run.Finish();
 }
 
@@ -174,7 +186,7 @@ Command TestCommand() {
   return {.name = "test",
           .summary = "Check each description in files or folders against its 'expect'",
           .usages = {"[OPTIONS] PATH..."},
-          .flags = {kJson, kSeed, kUpdate, kJunit},
+          .flags = WithFlagsOf<TestSettings>({kJson, kUpdate, kJunit}),
           .examples = {"testdata --junit report.xml", "--update cases.jsonl"},
           .run = Run};
 }

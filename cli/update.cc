@@ -44,7 +44,12 @@ void Update::Add(JsonReader::Ending ending, std::string_view expect) {
 absl::Status Update::Save() const {
   if (added_ == 0) return absl::OkStatus();
   if (!is_plain_) return Invalid(path_, ": --update writes only UTF-8 that is not compressed");
-  return ReplaceFile(path_, new_ + old_.substr(copied_));
+  return ReplaceFile(path_, new_ + old_.substr(copied_), [this] {
+    // A time stamp may be too coarse to tell.
+    const absl::StatusOr<Update> now = Of(path_);
+    if (now.ok() && now->is_plain_ && now->old_ == old_) return absl::OkStatus();
+    return Invalid(path_, ": the file changed while its cases ran, so --update left it as it is");
+  });
 }
 
 }  // namespace shardwise::cli

@@ -23,7 +23,7 @@ class Update {
   void Add(JsonReader::Ending ending, std::string_view expect);
   int added() const { return added_; }
 
-  // Replaces the file, if anything was added.
+  // Replaces the file if anything was added, unless it no longer holds what was read.
   absl::Status Save() const;
 
  private:

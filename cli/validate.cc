@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <vector>
 
-#include "api/proofs.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/files.h"
-#include "cli/plan_flags.h"
+#include "cli/search.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/wire/graph.h"
 
 namespace shardwise::cli {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 constexpr Flag kAll = {"--all", "", "Prove every op, or those named, on its sample calls"};
 constexpr size_t kMostFailuresShown = 10;
 
-void PrintReport(const Report& report, Output& out) {
+void PrintReport(const Report& report, Printer& out) {
   const std::string checks =
       absl::StrCat(Counted(report.checked, "check"), " with seed ", report.seed);
   out.Text("  ");
@@ -37,7 +37,7 @@ void PrintReport(const Report& report, Output& out) {
   PrintShrunk(report.shrunk, out);
 }
 
-void Print(Json description, const ValidateAnswer& answer, Output& out) {
+void Print(Json description, const ValidateAnswer& answer, Printer& out) {
   PrintTitle(description, answer.subject(), answer.mesh, out);
   PrintReport(answer.report, out);
 }
@@ -45,7 +45,7 @@ void Print(Json description, const ValidateAnswer& answer, Output& out) {
 bool Holds(const ValidateAnswer& answer) { return answer.report.verdict == Verdict::kOk; }
 
 // The ops that are not proven, and then the totals.
-void PrintAll(const std::vector<OpReport>& reports, uint64_t seed, Output& out) {
+void PrintAll(const std::vector<OpReport>& reports, uint64_t seed, Printer& out) {
   int64_t checks = 0;
   for (const auto& [op, report] : reports) {
     checks += report.checked;
@@ -60,47 +60,45 @@ void PrintAll(const std::vector<OpReport>& reports, uint64_t seed, Output& out) 
            count(Verdict::kOk) == reports.size() ? Style::kGood : Style::kBad);
 }
 
-absl::StatusOr<Exit> RunAll(const Arguments& arguments, uint64_t seed, Context& context) {
-  for (const Flag& flag : WithPlanFlags({kMesh, kTo, kObjective, kStrict, kNoRule})) {
-    if (arguments.Has(flag)) return Invalid(flag.name, " does not go with --all");
-  }
-  const auto progress = [&](const OpReport& finished, int done, int total) {
+absl::StatusOr<Exit> RunAll(const Arguments& arguments, Context& context) {
+  RETURN_IF_ERROR(CheckGoesWith(arguments, kAll, {kJson.name, "--seed"}));
+  ASSIGN_OR_RETURN(auto settings, ReadSettings<ValidateAllOptions>(arguments));
+  settings.progress = [&](const OpReport& finished, int done, int total) {
     context.err().Progress(done < total ? absl::StrCat(done, "/", total, " ", finished.op->name)
                                         : "");
   };
-  ASSIGN_OR_RETURN(const std::vector<OpReport> reports,
-                   context.prover().ValidateAll(
-                       {.ops = arguments.operands, .seed = seed, .progress = progress}));
+  ASSIGN_OR_RETURN(const std::vector<OpReport> reports, context.prover().ValidateAll(settings));
   if (arguments.Has(kJson)) {
     for (const OpReport& report : reports) {
       WriteAnswer(Json(), report, context.out().buffer());
       context.out().Line();
     }
   } else {
-    PrintAll(reports, seed, context.out());
+    PrintAll(reports, settings.seed, context.out());
   }
   const auto is_ok = [](const OpReport& r) { return r.report.verdict == Verdict::kOk; };
   return std::ranges::all_of(reports, is_ok) ? Exit::kFine : Exit::kCheckFailed;
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
-  ASSIGN_OR_RETURN(const uint64_t seed, ReadSeed(arguments));
-  if (arguments.Has(kAll)) return RunAll(arguments, seed, context);
-  ASSIGN_OR_RETURN(const SolveOptions options, ReadSolveOptions(arguments));
+  if (arguments.Has(kAll)) return RunAll(arguments, context);
+  ASSIGN_OR_RETURN(auto settings,
+                   ReadSettings(arguments, ValidateSettings{.plan = DefaultPlanSettings()}));
+  ASSIGN_OR_RETURN(const std::optional<Mesh> mesh, ReadOtherMesh(arguments));
   const bool has_file = !arguments.operands.empty() &&
                         (arguments.operands[0] == "-" || IsJsonName(arguments.operands[0]));
-  const std::vector<Flag> for_graphs = has_file ? WithPlanFlags({kMesh}) : WithPlanFlags({});
-  ASSIGN_OR_RETURN(PlanSettings settings, ReadPlanSettings(arguments));
+  std::vector<Flag> for_graphs = WithFlagsOf(GraphOptionsOf(settings.plan));
+  if (has_file) for_graphs.push_back(kMesh);
   const auto ask = [&](Json json) -> absl::StatusOr<ValidateAnswer> {
     if (DescribesGraph(json)) {
-      if (options.no_rule) return json.Error(kNoRule.name, " does not go with a graph");
-      const Attendant attendant(settings.options, context.err());
-      return AnswerValidateGraph(context.prover(), json, settings);
+      if (settings.no_rule) return json.Error("--no-rule does not go with a graph");
+      const InteractiveSearch search(settings.plan, context.err());
+      return AnswerValidate(context.prover(), json, settings, mesh);
     }
     for (const Flag& flag : for_graphs) {
       if (arguments.Has(flag)) return json.Error(flag.name, " is for a graph, and this is none");
     }
-    return AnswerValidate(context.prover(), json, options, seed);
+    return AnswerValidate(context.prover(), json, settings);
   };
   return AnswerEach<ValidateAnswer>(has_file ? WithoutMesh(arguments) : arguments, context, ask,
                                     Print, Holds);
@@ -114,7 +112,7 @@ Command ValidateCommand() {
               "Prove a call's strategies, a claim, a reshard or a graph's plan on a simulated mesh",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT...",
                      "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS", "[OPTIONS] --all [OP...]"},
-          .flags = WithPlanFlags({kJson, kMesh, kTo, kSeed, kAll, kObjective, kStrict, kNoRule}),
+          .flags = WithFlagsOf<ValidateSettings>({kJson, kMesh, kTo, kAll}),
           .examples = {"call.json --seed 7", "sum --mesh 2,3 'f32[5,6]@S(0),S(1)' '[-1]'",
                        "graph.json --memory-limit 2MB", "--all mm add"},
           .run = Run};

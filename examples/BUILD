@@ -42,8 +42,16 @@ cc_test(
     name = "convert_layout",
     srcs = ["convert_layout.cc"],
     deps = [
-        "//engine/interop",
-        "//engine/reshard",
+        "//api:layouts",
+    ],
+)
+
+cc_test(
+    name = "plan_graph",
+    srcs = ["plan_graph.cc"],
+    deps = [
+        ":or_exit",
+        "//api:questions",
     ],
 )
 

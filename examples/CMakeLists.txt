@@ -11,5 +11,8 @@ target_link_libraries(c_client shardwise::c)
 add_executable(convert_layout convert_layout.cc)
 target_link_libraries(convert_layout shardwise::engine)
 
+add_executable(plan_graph plan_graph.cc)
+target_link_libraries(plan_graph shardwise::engine)
+
 add_executable(custom_op custom_op.cc)
 target_link_libraries(custom_op shardwise::prover)

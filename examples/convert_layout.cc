@@ -3,24 +3,23 @@
 #include <string>
 #include <vector>
 
-#include "engine/base/status.h"
-#include "engine/interop/interop.h"
-#include "engine/reshard/reshard.h"
+#include "api/layouts.h"
 
 namespace shardwise {
 namespace {
 
 absl::StatusOr<std::string> DescribeMove() {
-  ASSIGN_OR_RETURN(const Mesh mesh, Mesh::Create({.shape = {2, 4}, .names = {"dp", "tp"}}));
+  SHARDWISE_ASSIGN_OR_RETURN(const Mesh mesh,
+                             Mesh::Create({.shape = {2, 4}, .names = {"dp", "tp"}}));
   const DimsMapping paddle = {.dims = {{1}, {-1}}, .partial = {{0, Reduce::kSum}}};
   const PartitionSpec jax = {.dims = {std::vector<std::string>{"tp", "dp"}}};
 
   TensorSpec tensor = {.shape = {64, 32}};
-  ASSIGN_OR_RETURN(tensor.layout, FromDimsMapping(paddle, tensor.shape, mesh));
-  ASSIGN_OR_RETURN(const Layout wanted, FromPartitionSpec(jax, tensor.shape, mesh));
-  ASSIGN_OR_RETURN(const ReshardPlan plan, PlanReshard(tensor, wanted, mesh));
+  SHARDWISE_ASSIGN_OR_RETURN(tensor.layout, FromDimsMapping(paddle, tensor.shape, mesh));
+  SHARDWISE_ASSIGN_OR_RETURN(const Layout wanted, FromPartitionSpec(jax, tensor.shape, mesh));
+  SHARDWISE_ASSIGN_OR_RETURN(const ReshardPlan plan, PlanReshard(tensor, wanted, mesh));
   tensor.layout = wanted;
-  ASSIGN_OR_RETURN(const std::string placements, ToDTensorPlacements(tensor, mesh));
+  SHARDWISE_ASSIGN_OR_RETURN(const std::string placements, ToDTensorPlacements(tensor, mesh));
   return absl::StrCat(plan.cost.bytes, " bytes to ", placements);
 }
 

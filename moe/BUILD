@@ -7,7 +7,7 @@ cc_library(
         exclude = ["*kernels.cc"],
     ) + ["tokens.h"],
     hdrs = ["ops.h"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_moe"],
     deps = [
         "//engine/op",
         "@deps//:abseil",
@@ -18,7 +18,7 @@ cc_library(
     name = "kernels",
     srcs = glob(["*kernels.cc"]),
     hdrs = ["kernels.h"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_moe"],
     deps = [
         "//engine/kernel",
         "@deps//:abseil",

@@ -1,6 +1,10 @@
 cc_binary(
     name = "shardwise/_native.so",
-    srcs = ["native.cc"],
+    srcs = [
+        "convert.cc",
+        "convert.h",
+        "native.cc",
+    ],
     copts = ["-fvisibility=hidden"],
     linkopts = ["-Wl,--version-script=$(location native.lds)"],
     linkshared = True,
@@ -8,6 +12,9 @@ cc_binary(
         "native.lds",
         "//api:service",
         "//api:version",
+        "//engine/kernel",
+        "//engine/op",
+        "//engine/wire",
         "@deps//:nanobind",
         "@deps//:own_runtime",
     ],

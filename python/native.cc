@@ -1,17 +1,25 @@
-// shardwise._native: the service, with JSON as text and tensors as bytes. _native.pyi has its
+// shardwise._native: the service, with descriptions and answers as JSON text. _native.pyi has its
 // types.
-#include <cstring>
+//
+// The GIL is the only lock, so a fork leaves none held. A short question keeps it. A long one lets
+// it go and keeps its service alive, which is then never changed: ops are added to a new one.
 #include <exception>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "api/service.h"
 #include "api/version.h"
 #include "engine/base/status.h"
 #include "nanobind/nanobind.h"
+#include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/string_view.h"
+#include "python/convert.h"
 
 namespace shardwise {
 namespace {
@@ -33,93 +41,153 @@ T ValueOrRaise(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-nb::list BytesOf(const SlotData& tensors) {
-  nb::list all;
-  for (const std::optional<Tensor>& tensor : tensors) {
-    all.append(tensor ? nb::object(nb::bytearray(tensor->values().data(),
-                                                 tensor->elements() * sizeof(double)))
-                      : nb::none());
-  }
-  return all;
-}
-
-void Fill(SlotData& tensors, const nb::list& all) {
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!tensors[i]) continue;
-    const auto bytes = nb::cast<nb::bytearray>(all[i]);
-    if (bytes.size() != tensors[i]->elements() * sizeof(double))
-      Refuse("the kernel resized a tensor");
-    if (bytes.size() > 0) std::memcpy(tensors[i]->values().data(), bytes.data(), bytes.size());
-  }
-}
-
-class Native {
+// A question that this thread is in the middle of. A callback may ask another.
+class OpenQuestion {
  public:
-  Native() : service_(ValueOrRaise(Service::Create())) {}
+  explicit OpenQuestion(const void* engine)
+      : engine_(engine), outer_(std::exchange(innermost, this)) {}
+  OpenQuestion(const OpenQuestion&) = delete;
+  OpenQuestion& operator=(const OpenQuestion&) = delete;
+  ~OpenQuestion() { innermost = outer_; }
 
-  std::string Ask(std::string_view command, std::string description, std::string options,
-                  nb::handle kernel) {
-    auto answer =
-        service_->Ask(command, std::move(description), std::move(options), KernelOf(kernel));
-    PassOnInterruption();
-    return ValueOrRaise(std::move(answer));
+  static bool IsAnyOf(const void* engine) {
+    const OpenQuestion* question = innermost;
+    while (question != nullptr && question->engine_ != engine) question = question->outer_;
+    return question != nullptr;
   }
 
-  void LoadRules(const nb::bytes& file, std::string name) {
-    RaiseIfError(
-        service_->LoadRules(TextInput::FromBytes({file.c_str(), file.size()}, std::move(name))));
-  }
-
-  // The caller keeps the callables alive, so that Python's collector can see who holds them.
-  void Define(std::string entry, nb::handle outputs, nb::handle rule, nb::handle kernel) {
-    const absl::Status status =
-        service_->Define(std::move(entry), {TextOf(outputs), TextOf(rule), KernelOf(kernel)});
-    PassOnInterruption();
-    RaiseIfError(status);
-  }
-
- private:
-  // An exception becomes the callback's error. One such as KeyboardInterrupt also fails every later
-  // callback, and is raised again when the engine has returned.
+  // Runs Python code, on any thread. An exception becomes an error. One that is no `expected`, such
+  // as KeyboardInterrupt, also fails this thread's later callbacks, and PassOn raises it again.
   template <typename Work>
-  absl::Status Guard(Work work) {
-    if (interruption_) return Invalid("interrupted");
+  static absl::Status Run(Work work, nb::handle expected = PyExc_Exception) {
+    if (innermost != nullptr && innermost->interruption_) return Invalid("interrupted");
+    const nb::gil_scoped_acquire gil;
     try {
       work();
       return absl::OkStatus();
     } catch (const nb::python_error& error) {
-      if (!error.matches(PyExc_Exception)) interruption_ = std::current_exception();
+      if (innermost != nullptr && !(expected.is_valid() && error.matches(expected))) {
+        innermost->interruption_ = std::current_exception();
+      }
       return Invalid(nb::type_name(error.type()).c_str(), ": ", nb::str(error.value()).c_str());
     }
   }
 
-  void PassOnInterruption() {
-    if (interruption_) std::rethrow_exception(std::exchange(interruption_, nullptr));
+  void PassOn() const {
+    if (interruption_) std::rethrow_exception(interruption_);
   }
 
-  TextCallback TextOf(nb::handle callable) {
-    if (callable.is_none()) return nullptr;
-    return [this, callable](const std::string& call) -> absl::StatusOr<std::string> {
-      std::string answer;
-      RETURN_IF_ERROR(Guard([&] { answer = nb::str(callable(call)).c_str(); }));
-      return answer;
-    };
-  }
+ private:
+  static inline thread_local OpenQuestion* innermost = nullptr;
 
-  KernelFn KernelOf(nb::handle callable) {
-    if (callable.is_none()) return nullptr;
-    return [this, callable](const Call& call, Tensors& tensors) {
+  const void* engine_;
+  OpenQuestion* outer_;
+  std::exception_ptr interruption_;
+};
+
+// These three borrow the callable. Its owner is in Python, where the collector can see it.
+
+TextCallback TextOf(nb::handle callable) {
+  if (callable.is_none()) return nullptr;
+  return [callable](const Call& call, const std::string& more) -> absl::StatusOr<std::string> {
+    std::string answer;
+    RETURN_IF_ERROR(
+        OpenQuestion::Run([&] { answer = nb::str(callable(ToPython(call), more)).c_str(); }));
+    return answer;
+  };
+}
+
+KernelFn KernelOf(nb::handle callable) {
+  if (callable.is_none()) return nullptr;
+  return [callable](const Call& call, Tensors& tensors) {
+    const absl::Status status = OpenQuestion::Run([&] {
       const nb::list inputs = BytesOf(tensors.inputs());
       const nb::list outputs = BytesOf(tensors.outputs());
-      const absl::Status status = Guard([&] { callable(CallText(call), inputs, outputs); });
-      if (!status.ok()) Refuse(std::string(status.message()));
+      callable(ToPython(call), inputs, outputs);
       Fill(tensors.inputs(), inputs);
       Fill(tensors.outputs(), outputs);
+    });
+    if (!status.ok()) Refuse(std::string(status.message()));
+  };
+}
+
+// Whatever it raises, or a signal's handler does, reaches the caller as it is.
+ProgressFn ProgressOf(nb::handle callable) {
+  if (callable.is_none()) return nullptr;
+  return [callable](const PlanProgress& now) {
+    bool stops = false;
+    const auto report = [&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      stops = nb::cast<bool>(callable(now.elapsed_seconds, now.cost, now.lower_bound));
     };
+    if (!OpenQuestion::Run(report, /*expected=*/{}).ok()) return PlanControl::kCancel;
+    return stops ? PlanControl::kStop : PlanControl::kContinue;
+  };
+}
+
+class Native {
+ public:
+  // For the commands that search or simulate. None of them uses the cache, which has locks.
+  std::string AskAtLength(std::string_view command, std::string description, std::string options,
+                          nb::handle kernel, nb::handle on_progress) {
+    const OpenQuestion question(this);
+    const std::shared_ptr<const Service> service = Current();
+    service->prover();  // A fork must not find it half made.
+    const AskCallbacks callbacks = {KernelOf(kernel), ProgressOf(on_progress)};
+    absl::StatusOr<std::string> answer;
+    {
+      const nb::gil_scoped_release others_may_run;
+      answer = service->Ask(command, std::move(description), std::move(options), callbacks);
+    }
+    question.PassOn();
+    return ValueOrRaise(std::move(answer));
   }
 
-  std::unique_ptr<Service> service_;
-  std::exception_ptr interruption_;
+  // For the other commands. Getting the GIL back from a busy thread takes longer than most do.
+  std::string Ask(std::string_view command, std::string description, std::string options) {
+    const OpenQuestion question(this);
+    const std::shared_ptr<const Service> service = Current();
+    auto answer = service->Ask(command, std::move(description), std::move(options));
+    question.PassOn();
+    return ValueOrRaise(std::move(answer));
+  }
+
+  void LoadRules(const nb::bytes& file, const std::string& name) {
+    Apply([text = std::string(file.c_str(), file.size()), name](Service& service) {
+      return service.LoadRules(TextInput::FromBytes(text, name));
+    });
+  }
+
+  void Define(const std::string& entry, nb::handle outputs, nb::handle rule, nb::handle kernel) {
+    const OpCallbacks callbacks = {TextOf(outputs), TextOf(rule), KernelOf(kernel)};
+    Apply([entry, callbacks](Service& service) { return service.Define(entry, callbacks); });
+  }
+
+  void ClearCache() { Current()->engine().ClearCache(); }
+
+ private:
+  // It runs no Python code, so no other thread sees it half done.
+  using Change = std::function<absl::Status(Service&)>;
+
+  const std::shared_ptr<Service>& Current() {
+    if (service_ != nullptr) return service_;
+    service_ = ValueOrRaise(Service::Create());
+    // One that failed has been reported, and may have added some of its ops.
+    for (const Change& change : changes_) change(*service_).IgnoreError();
+    return service_;
+  }
+
+  void Apply(Change change) {
+    if (OpenQuestion::IsAnyOf(this)) {
+      throw Error("a rule or a kernel cannot add ops to the engine that is running it");
+    }
+    if (service_.use_count() > 1) service_ = nullptr;
+    Service& service = *Current();
+    RaiseIfError(changes_.emplace_back(std::move(change))(service));
+  }
+
+  std::shared_ptr<Service> service_;  // Made when it is first needed.
+  std::vector<Change> changes_;
 };
 
 }  // namespace
@@ -130,8 +198,10 @@ void DefineModule(nb::module_& module) {
   module.attr("VERSION") = kVersion;
   nb::class_<Native>(module, "Service")
       .def(nb::init<>())
-      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description"), nb::arg("options"),
-           nb::arg("kernel").none())
+      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description"), nb::arg("options"))
+      .def("ask_at_length", &Native::AskAtLength, nb::arg("command"), nb::arg("description"),
+           nb::arg("options"), nb::arg("kernel").none(), nb::arg("on_progress").none())
+      .def("clear_cache", &Native::ClearCache)
       .def("load_rules", &Native::LoadRules, nb::arg("file"), nb::arg("name"))
       .def("define", &Native::Define, nb::arg("entry"), nb::arg("outputs").none(),
            nb::arg("rule").none(), nb::arg("kernel").none());

@@ -14,7 +14,7 @@ cc_library(
         ["**/*.h"],
         exclude = KERNEL_HEADERS,
     ),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_rules"],
     deps = [
         "//engine/op",
         "@deps//:abseil",
@@ -25,7 +25,7 @@ cc_library(
     name = "kernels",
     srcs = glob(KERNEL_SOURCES),
     hdrs = glob(KERNEL_HEADERS),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_rules"],
     deps = [
         ":rules",
         "//engine/kernel",

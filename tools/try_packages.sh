@@ -52,6 +52,7 @@ use_tarball() {
   build/c_client
   build/convert_layout
   build/custom_op
+  build/plan_graph
 
   export PKG_CONFIG_PATH="$PWD/prefix/lib/pkgconfig"
   cc examples/c_client.c $(pkg-config --cflags --libs shardwise) -o c_client
@@ -134,7 +135,7 @@ END
 cc_test(
     name = "convert_layout",
     srcs = ["convert_layout.cc"],
-    deps = ["@shardwise//engine/interop", "@shardwise//engine/reshard"],
+    deps = ["@shardwise//api:layouts"],
 )
 END
   trap 'bazel clean --expunge' EXIT

@@ -10,6 +10,6 @@ cc_library(
         "status.h",
         "text.h",
     ],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/base"],
     deps = ["@deps//:abseil"],
 )

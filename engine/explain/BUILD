@@ -2,7 +2,7 @@ cc_library(
     name = "explain",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/explain"],
     deps = [
         "//engine/base",
         "//engine/layout",

@@ -2,7 +2,7 @@ cc_library(
     name = "interop",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/interop"],
     deps = [
         "//engine/base",
         "//engine/layout",

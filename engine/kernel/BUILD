@@ -2,7 +2,7 @@ cc_library(
     name = "kernel",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/kernel"],
     deps = [
         "//engine/base",
         "//engine/layout",

@@ -2,7 +2,7 @@ cc_library(
     name = "layout",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/layout"],
     deps = [
         "//engine/base",
         "@deps//:abseil",

@@ -2,7 +2,7 @@ cc_library(
     name = "op",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/op"],
     deps = [
         "//engine/base",
         "//engine/layout",

@@ -19,6 +19,6 @@ cc_library(
     # At -O2, GCC leaves the loops over cost tables scalar.
     copts = ["-O3"],
     linkopts = ["-pthread"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/optimise"],
     deps = ["@deps//:abseil"],
 )

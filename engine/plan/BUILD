@@ -1,6 +1,6 @@
 # Plans whole graphs. The simulation is a target of its own, so that an embedder links no kernels.
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//tools/bazel:above_engine/plan"])
 
 cc_library(
     name = "plan",

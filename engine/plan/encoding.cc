@@ -37,8 +37,13 @@ int AuxiliaryOption(int layout_index, bool copies) { return 2 * layout_index + c
 
 class Encoder {
  public:
-  Encoder(const Model& model, Prices& prices, Encoding& encoding)
-      : model_(model), prices_(prices), encoding_(encoding), problem_(encoding.problem_) {}
+  Encoder(const Model& model, Prices& prices, const std::function<bool()>& should_stop,
+          Encoding& encoding)
+      : model_(model),
+        prices_(prices),
+        should_stop_(should_stop),
+        encoding_(encoding),
+        problem_(encoding.problem_) {}
 
   // The variable's items are counted by its node, and any further ones by duplicates of that.
   void AddVariable(int index) {
@@ -161,13 +166,14 @@ class Encoder {
     const int columns = static_cast<int>(problem_.nodes[to].costs.size());
     std::vector<int64_t>& costs = problem_.tables.emplace_back();
     costs.reserve(static_cast<size_t>(rows) * columns);
-    for (int row = 0; row < rows; ++row) {
+    for (int row = 0; row < rows && !should_stop_(); ++row) {
       for (int column = 0; column < columns; ++column) costs.push_back(cost(row, column));
     }
   }
 
   const Model& model_;
   Prices& prices_;
+  const std::function<bool()>& should_stop_;
   Encoding& encoding_;
   optimise::Problem& problem_;
   std::map<TableKey, int> tables_;
@@ -181,7 +187,7 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
   Encoding encoding(model, prices.objective());
   encoding.unit_ = ChooseUnit(model, prices.objective());
   encoding.problem_.usage_limit = memory_limit;
-  Encoder encoder(model, prices, encoding);
+  Encoder encoder(model, prices, should_stop, encoding);
   for (int variable = 0; variable < model.variables.size(); ++variable) {
     encoder.AddVariable(variable);
     for (const int use : model.variables[variable].uses) {
@@ -193,6 +199,7 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
       }
     }
   }
+  if (should_stop()) return std::nullopt;  // The last table may be cut short.
   return encoding;
 }
 

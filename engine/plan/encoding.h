@@ -22,7 +22,8 @@ namespace shardwise {
 
 class Encoding {
  public:
-  // `watched` has a flag for each use. Nothing, if `should_stop` said so first.
+  // `watched` has a flag for each use. Nothing, if `should_stop` said so, which it then
+  // always must.
   static std::optional<Encoding> Create(const Model& model, Prices& prices,
                                         std::optional<int64_t> memory_limit,
                                         const std::vector<bool>& watched,

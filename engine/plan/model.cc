@@ -12,6 +12,29 @@
 namespace shardwise {
 namespace {
 
+absl::Status CheckOptions(const PlanOptions& options) {
+  for (const auto& [name, rate] :
+       {std::pair("flops", options.device.flops),
+        std::pair("memory bandwidth", options.device.memory_bandwidth)}) {
+    if (!std::isfinite(rate) || rate < 1) {
+      return Invalid("the device's ", name, ": expected a finite number, 1 or more, found ", rate);
+    }
+  }
+  if (!std::isfinite(options.optimizer_state) || options.optimizer_state < 0) {
+    return Invalid("optimizer state: expected 0 bytes or more, found ", options.optimizer_state);
+  }
+  if (options.memory_limit.value_or(0) < 0) {
+    return Invalid("memory limit: expected 0 bytes or more, found ", *options.memory_limit);
+  }
+  if (std::isnan(options.time_limit_seconds) || options.time_limit_seconds < 0) {
+    return Invalid("time limit: expected 0 seconds or more, found ", options.time_limit_seconds);
+  }
+  if (options.work_limit.value_or(0) < 0) {
+    return Invalid("work limit: expected 0 steps or more, found ", *options.work_limit);
+  }
+  return absl::OkStatus();
+}
+
 // A sweep of the optimiser takes about nodes times options squared steps, and this many at most.
 int MostOptions(const Graph& graph) {
   constexpr double kSteps = 1e8;
@@ -26,8 +49,9 @@ int Append(std::vector<T>& list, T entry) {
 
 class Builder {
  public:
-  Builder(const Graph& graph, Model& model)
+  Builder(const Graph& graph, SearchMonitor& monitor, Model& model)
       : graph_(graph),
+        monitor_(monitor),
         model_(model),
         item_of_(graph.tensors().size(), -1),
         early_output_(graph.tensors().size(), -1) {}
@@ -101,6 +125,7 @@ class Builder {
 
   // `part` is `call` itself, or one of its entries.
   absl::StatusOr<int> AddCall(const Call& part, const Call& call) {
+    RETURN_IF_ERROR(monitor_.Check());
     absl::InlinedVector<const Column*, 8> arrivals;
     for (const Slot& input : part.inputs()) {
       const int tensor = !input ? -1 : part.is_entry() ? call.inputs()[input->id]->id : input->id;
@@ -171,6 +196,7 @@ class Builder {
   }
 
   const Graph& graph_;
+  SearchMonitor& monitor_;
   Model& model_;
   int moment_ = 0;
   std::vector<int> item_of_;       // For each tensor.
@@ -224,7 +250,8 @@ int64_t Model::StateBytesOf(int item, Layout layout) const {
 }
 
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options) {
+                                 const PlanOptions& options, SearchMonitor& monitor) {
+  RETURN_IF_ERROR(CheckOptions(options));
   const Mesh& mesh = graph.mesh();
   Model model = {.graph = &graph,
                  .optimizer_state = options.optimizer_state,
@@ -233,7 +260,9 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
   }
-  RETURN_IF_ERROR(Builder(graph, model).Run());
+  const absl::Status built = Builder(graph, monitor, model).Run();
+  RETURN_IF_ERROR(monitor.Check());  // It is no fault of the node that was in hand.
+  RETURN_IF_ERROR(built);
   RETURN_IF_ERROR(CheckTotalBytes(model));
   SetLifetimes(model);
   if (!model.is_small()) PinPlainViews(model);

@@ -16,6 +16,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/plan/graph.h"
+#include "engine/plan/monitor.h"
 #include "engine/plan/options.h"
 #include "engine/plan/strategy_set.h"
 
@@ -106,9 +107,9 @@ struct Model {
   int64_t StateBytesOf(int item, Layout layout) const;
 };
 
-// The arguments must outlive the model.
+// Refuses options that are out of range. The arguments must outlive the model.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options);
+                                 const PlanOptions& options, SearchMonitor& monitor);
 
 }  // namespace shardwise
 

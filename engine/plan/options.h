@@ -2,7 +2,6 @@
 #ifndef SHARDWISE_ENGINE_PLAN_OPTIONS_H_
 #define SHARDWISE_ENGINE_PLAN_OPTIONS_H_
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -24,6 +23,19 @@ struct PlanProgress {
   double lower_bound = 0;
 };
 
+// What a progress callback asks for. Of its answers, the last in this list stands.
+enum class PlanControl : uint8_t {
+  kContinue,
+  kStop,    // End the search, and give the best plan so far.
+  kCancel,  // Give no plan, but a Cancelled error, at once.
+};
+
+// It is called on the thread that asked for the plan: at the start, when a plan first fits, at the
+// end, and in between about twenty times a second. What it throws cancels, and becomes the error.
+using ProgressFn = std::function<PlanControl(const PlanProgress&)>;
+
+inline constexpr double kDefaultTimeLimit = 10;
+
 struct PlanOptions {
   Objective objective = Objective::kSeconds;
   Device device;
@@ -31,13 +43,12 @@ struct PlanOptions {
   // Bytes kept for each element of a parameter, and placed as it is.
   double optimizer_state = 0;
 
-  double time_limit_seconds = 10;  // May be infinite.
+  double time_limit_seconds = kDefaultTimeLimit;  // May be infinite.
+  // Steps of the search. On one thread, a search that this ends depends on nothing but the seed.
+  std::optional<int64_t> work_limit;
   int threads = 1;
   uint64_t seed = 0;
-  // The search ends soon after this turns true. A signal handler may set it.
-  const std::atomic<bool>* stop = nullptr;
-  // Called when the cost or the bound improves: from any of the threads, but one call at a time.
-  std::function<void(const PlanProgress&)> on_progress;
+  ProgressFn on_progress;
 };
 
 // `cost` in the objective's unit.

@@ -1,38 +1,15 @@
 #include "engine/plan/plan.h"
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/plan/baselines.h"
-#include "engine/plan/encoding.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/search.h"
 
 namespace shardwise {
 namespace {
-
-absl::Status CheckOptions(const PlanOptions& options) {
-  for (const auto& [name, rate] :
-       {std::pair("flops", options.device.flops),
-        std::pair("memory bandwidth", options.device.memory_bandwidth)}) {
-    if (!std::isfinite(rate) || rate < 1) {
-      return Invalid("the device's ", name, ": expected a finite number, 1 or more, found ", rate);
-    }
-  }
-  if (!std::isfinite(options.optimizer_state) || options.optimizer_state < 0) {
-    return Invalid("optimizer state: expected 0 bytes or more, found ", options.optimizer_state);
-  }
-  if (options.memory_limit.value_or(0) < 0) {
-    return Invalid("memory limit: expected 0 bytes or more, found ", *options.memory_limit);
-  }
-  if (std::isnan(options.time_limit_seconds) || options.time_limit_seconds < 0) {
-    return Invalid("time limit: expected 0 seconds or more, found ", options.time_limit_seconds);
-  }
-  return absl::OkStatus();
-}
 
 // Turns an assignment into a plan.
 class Writer {
@@ -56,13 +33,14 @@ class Writer {
     return totals;
   }
 
-  absl::StatusOr<Plan> Write() const {
+  absl::StatusOr<Plan> Write(SearchMonitor& monitor) const {
     Plan plan = {.totals = *Total()};
     for (const GraphInput& input : model_.graph->inputs()) {
       plan.inputs.push_back(LayoutOf(input.tensor));
     }
     plan.nodes.reserve(model_.bindings.size());
     for (int node = 0; node < model_.bindings.size(); ++node) {
+      RETURN_IF_ERROR(monitor.Check());
       ASSIGN_OR_RETURN(PlannedNode planned, WriteNode(node));
       plan.nodes.push_back(std::move(planned));
     }
@@ -159,29 +137,20 @@ class Writer {
 
 absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,
                                const PlanOptions& options) {
-  const auto started = std::chrono::steady_clock::now();
-  RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
-  Prices prices(model, options.objective);
+  SearchMonitor monitor(options);
+  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options, monitor));
+  Prices prices(model, options.objective, monitor);
   const std::vector<Assignment> starts = {GreedyAssignment(model, prices),
                                           DataParallelAssignment(model, prices)};
-  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, started));
-  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write());
+  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
+  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write(monitor));
   plan.lower_bound = std::min(found.lower_bound, Measure(plan.totals.cost, options.objective));
   plan.greedy = Writer(model, prices, options, starts[0]).Total();
   plan.data_parallel = Writer(model, prices, options, starts[1]).Total();
+  const double cost = Measure(plan.totals.cost, options.objective);
+  monitor.Record(plan.totals.fits ? std::optional(cost) : std::nullopt, plan.lower_bound);
+  RETURN_IF_ERROR(monitor.Finish());
   return plan;
-}
-
-absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Graph& graph,
-                                            const PlanOptions& options) {
-  RETURN_IF_ERROR(CheckOptions(options));
-  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options));
-  Prices prices(model, options.objective);
-  while (prices.estimates()) prices.Refine();
-  const std::vector<bool> all(model.uses.size(), true);
-  return Encoding::Create(model, prices, options.memory_limit, all, [] { return false; })
-      ->problem();
 }
 
 }  // namespace shardwise

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "engine/optimise/problem.h"
 #include "engine/plan/graph.h"
 #include "engine/plan/options.h"
 #include "engine/solve/solve.h"
@@ -83,11 +82,6 @@ struct Plan {
 // `graph` must have been built with `registry`.
 absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,
                                const PlanOptions& options = {});
-
-// The whole problem that PlanGraph solves, for another solver. Its costs are in proportion to the
-// objective.
-absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Graph& graph,
-                                            const PlanOptions& options = {});
 
 }  // namespace shardwise
 

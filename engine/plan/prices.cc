@@ -33,9 +33,10 @@ struct Prices::Memo {
   Costs estimates;
 };
 
-Prices::Prices(const Model& model, Objective objective)
+Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor)
     : model_(model),
       objective_(objective),
+      monitor_(monitor),
       memo_(std::make_unique<Memo>(model.graph->mesh(), objective)) {
   absl::flat_hash_map<std::pair<Shape, int>, int> kinds;
   for (int item = 0; item < model.items.size(); ++item) {
@@ -59,7 +60,7 @@ Cost Prices::Estimate(int item, Layout from, Layout to) {
   const std::tuple key(kinds_[item], from.bits(), to.bits());
   if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
   const auto [place, is_new] = memo_->estimates.try_emplace(key);
-  if (!is_new) return place->second;
+  if (!is_new || monitor_.IsCancelled()) return place->second;
   const CostModel& costs = memo_->costs;
   const LayoutGraph layouts(model_.SpecOf(item), costs);
   const Layout start = costs.ActivePart(from);
@@ -82,7 +83,7 @@ Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
   if (from == to) return {};
   if (precision == Precision::kAtLeast && estimates()) return Estimate(item, from, to);
   const auto [place, is_new] = memo_->moves.try_emplace({kinds_[item], from.bits(), to.bits()});
-  if (is_new) {
+  if (is_new && !monitor_.IsCancelled()) {
     TensorSpec tensor = model_.SpecOf(item);
     tensor.layout = from;
     // The graph has checked the tensor, and its layouts come from there or from a rule.

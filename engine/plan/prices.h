@@ -20,8 +20,9 @@ enum class Precision : uint8_t {
 // For one thread at a time.
 class Prices {
  public:
-  // `model` must outlive it.
-  Prices(const Model& model, Objective objective);
+  // The references must outlive it. Once `monitor` is cancelled a new reshard costs nothing, which
+  // brings every loop over prices to a quick end.
+  Prices(const Model& model, Objective objective, SearchMonitor& monitor);
   ~Prices();
 
   Objective objective() const { return objective_; }
@@ -47,6 +48,7 @@ class Prices {
 
   const Model& model_;
   const Objective objective_;
+  SearchMonitor& monitor_;
   std::vector<int> kinds_;
   std::unique_ptr<Memo> memo_;
 };

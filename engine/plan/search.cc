@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -28,12 +29,11 @@ struct Candidate {
 
 class Search {
  public:
-  Search(const Model& model, Prices& prices, const PlanOptions& options,
-         std::chrono::steady_clock::time_point started)
+  Search(const Model& model, Prices& prices, const PlanOptions& options, SearchMonitor& monitor)
       : model_(model),
         prices_(prices),
         options_(options),
-        started_(started),
+        monitor_(monitor),
         watched_(model.uses.size()),
         watched_moments_(model.moments()) {}
 
@@ -42,12 +42,14 @@ class Search {
       bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
     for (const Assignment& assignment : starts) Consider(assignment);
+    Record();
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
     if (model_.is_small() || !Fits()) Watch(Assignment(model_.variables.size()));
     for (bool is_over = false; !is_over && !ShouldStop();) {
       ASSIGN_OR_RETURN(is_over, Round());
       patience_ *= 2;
     }
+    RETURN_IF_ERROR(monitor_.Check());
     if (best_) return Found{std::move(best_->assignment), bound_};
     if (ShouldStop()) return Invalid("the search ended before it found any plan");
     return Invalid(
@@ -56,13 +58,7 @@ class Search {
   }
 
  private:
-  double Elapsed() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
-  }
-  double TimeLeft() const { return std::max(0.0, options_.time_limit_seconds - Elapsed()); }
-  bool ShouldStop() const {
-    return is_close_ || (options_.stop != nullptr && *options_.stop) || TimeLeft() == 0;
-  }
+  bool ShouldStop() const { return is_close_ || monitor_.ShouldStop(); }
   bool Fits() const { return best_ && best_->excess == 0; }
 
   int64_t PeakOf(const Assignment& assignment) const {
@@ -91,9 +87,10 @@ class Search {
 
   void Report() {
     is_close_ = !model_.is_small() && Fits() && best_->cost <= (1 + kGap) * bound_;
-    if (!options_.on_progress) return;
-    options_.on_progress({Elapsed(), Fits() ? std::optional(best_->cost) : std::nullopt, bound_});
+    Record();
   }
+
+  void Record() { monitor_.Record(Fits() ? std::optional(best_->cost) : std::nullopt, bound_); }
 
   // Watches the buffers that last, and those of the moments at which `assignment` holds the most.
   // Says whether any is new.
@@ -118,10 +115,10 @@ class Search {
   // Ends early once the best solution owes its place to the relaxation, and has had a while to be
   // replaced. It then sets `gave_up`.
   absl::StatusOr<optimise::Result> Optimise(const Encoding& encoding, std::atomic<bool>& gave_up) {
-    const double give_up_at = Elapsed() + std::min(TimeLeft() / 4, patience_);
+    const double give_up_at = monitor_.Spent() + std::min(monitor_.Left() / 4, patience_);
     std::atomic<bool> is_spurious = false;
     const auto should_stop = [&] {
-      if (is_spurious && Elapsed() > give_up_at) gave_up = true;
+      if (is_spurious && monitor_.Spent() > give_up_at) gave_up = true;
       return gave_up || ShouldStop();
     };
     const auto on_progress = [&](const optimise::Progress& progress) {
@@ -134,7 +131,7 @@ class Search {
       Report();
     };
     optimise::Options search = {
-        .time_limit_seconds = TimeLeft(),
+        .time_limit_seconds = std::numeric_limits<double>::infinity(),
         // On one thread, ties fall the same way on every run.
         .threads = model_.is_small() ? std::min(options_.threads, 1) : options_.threads,
         .seed = options_.seed,
@@ -164,7 +161,7 @@ class Search {
   const Model& model_;
   Prices& prices_;
   const PlanOptions& options_;
-  const std::chrono::steady_clock::time_point started_;
+  SearchMonitor& monitor_;
   std::vector<bool> watched_;
   std::vector<bool> watched_moments_;
   size_t moments_to_watch_ = kFirstMoments;
@@ -178,8 +175,8 @@ class Search {
 
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
                                      const std::vector<Assignment>& starts,
-                                     std::chrono::steady_clock::time_point started) {
-  return Search(model, prices, options, started).Run(starts);
+                                     SearchMonitor& monitor) {
+  return Search(model, prices, options, monitor).Run(starts);
 }
 
 }  // namespace shardwise

@@ -6,7 +6,6 @@
 #ifndef SHARDWISE_ENGINE_PLAN_SEARCH_H_
 #define SHARDWISE_ENGINE_PLAN_SEARCH_H_
 
-#include <chrono>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,10 +19,9 @@ struct Found {
   double lower_bound = 0;
 };
 
-// The result is never worse than any of `starts`. The time limit counts from `started`.
+// The result is never worse than any of `starts`.
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
-                                     const std::vector<Assignment>& starts,
-                                     std::chrono::steady_clock::time_point started);
+                                     const std::vector<Assignment>& starts, SearchMonitor& monitor);
 
 }  // namespace shardwise
 

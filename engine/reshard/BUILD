@@ -2,7 +2,7 @@ cc_library(
     name = "reshard",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/reshard"],
     deps = [
         "//engine/base",
         "//engine/layout",

@@ -2,7 +2,7 @@ cc_library(
     name = "rulefile",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/rulefile"],
     deps = [
         "//engine/json",
         "//engine/op",

@@ -16,7 +16,7 @@ namespace {
 // Reads the callback's answer as the one member of an object, so that errors have a path.
 absl::StatusOr<Json> Consult(const TextCallback& callback, const Call& call, std::string_view key,
                              JsonDocument& document) {
-  ASSIGN_OR_RETURN(const std::string answer, callback(CallText(call)));
+  ASSIGN_OR_RETURN(const std::string answer, callback(call, /*more=*/""));
   RETURN_IF_ERROR(JsonReader::ReadOne(
       TextInput::FromBytes(absl::StrCat("{\"", key, "\":", answer, "\n}")), document));
   return document.root().Find(key);

@@ -1,4 +1,4 @@
-// Shape inference and rules written in another language, which hears and answers in JSON.
+// Shape inference and rules written in another language, which answers in JSON.
 #ifndef SHARDWISE_ENGINE_RULEFILE_CALLBACKS_H_
 #define SHARDWISE_ENGINE_RULEFILE_CALLBACKS_H_
 
@@ -14,8 +14,10 @@ namespace shardwise {
 // no placements, and no outputs before they are inferred. A derived form has its op's schema.
 std::string CallText(const Call& call);
 
-// It is given CallText.
-using TextCallback = std::function<absl::StatusOr<std::string>(const std::string& call)>;
+// It answers in JSON. `more` is empty, or a JSON object with the rest of the question. A language
+// that cannot take a Call is given CallText, with the members of `more` added.
+using TextCallback =
+    std::function<absl::StatusOr<std::string>(const Call& call, const std::string& more)>;
 
 // The callback answers with what a rule file has under "outputs", and under "rule". For the
 // first it may give a rule instead, whose factors then imply the results.

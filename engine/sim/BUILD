@@ -3,7 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     linkopts = ["-pthread"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/sim"],
     deps = [
         "//engine/base",
         "//engine/kernel",

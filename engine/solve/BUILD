@@ -2,7 +2,7 @@ cc_library(
     name = "solve",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/solve"],
     deps = [
         "//engine/base",
         "//engine/layout",

@@ -18,11 +18,8 @@ constexpr int kMostDecisions = 1 << 20;
 // A decision's memory goes with its key's length, so a share's keys are bounded too.
 constexpr size_t kWordsPerDecision = 64;
 
-absl::StatusOr<std::shared_ptr<const Decision>> SolveAfresh(const Registry& registry,
-                                                            const Request& request,
-                                                            const Mesh& mesh,
+absl::StatusOr<std::shared_ptr<const Decision>> SolveAfresh(Call&& call, const Mesh& mesh,
                                                             const SolveOptions& options) {
-  ASSIGN_OR_RETURN(Call call, registry.Bind(request));
   ASSIGN_OR_RETURN(Decision decision, Solve(std::move(call), mesh, options));
   return std::make_shared<const Decision>(std::move(decision));
 }
@@ -88,14 +85,15 @@ DecisionCache::Share& DecisionCache::OwnShare() {
   return shares_[std::hash<std::thread::id>()(self) % kShares];
 }
 
-absl::StatusOr<std::shared_ptr<const Decision>> DecisionCache::Solve(const Registry& registry,
-                                                                     const Request& request,
-                                                                     const Mesh& mesh,
-                                                                     const SolveOptions& options) {
-  if (shares_.empty()) return SolveAfresh(registry, request, mesh, options);
+template <typename Question, typename Miss>
+absl::StatusOr<std::shared_ptr<const Decision>> DecisionCache::LookUp(const Question& question,
+                                                                      const Mesh& mesh,
+                                                                      const SolveOptions& options,
+                                                                      Miss miss) {
+  if (shares_.empty()) return miss();
   Share& share = OwnShare();
   std::unique_lock lock(share.mutex);
-  share.scratch.Write(request, mesh, options);
+  share.scratch.Write(question, mesh, options);
   const uint64_t hash = share.scratch.Hash();
   const absl::Span<const uint64_t> key = share.scratch.words();
   if (const Share::Entry& hit = share.Find(hash, key); hit.decision != nullptr) return hit.decision;
@@ -103,12 +101,28 @@ absl::StatusOr<std::shared_ptr<const Decision>> DecisionCache::Solve(const Regis
   Share::Entry entry = {hash, {key.begin(), key.end()}};
   // A user's rule may be slow, or ask this engine a question of its own.
   lock.unlock();
-  ASSIGN_OR_RETURN(std::shared_ptr<const Decision> decision,
-                   SolveAfresh(registry, request, mesh, options));
+  ASSIGN_OR_RETURN(std::shared_ptr<const Decision> decision, miss());
   entry.decision = decision;
   lock.lock();
   share.Insert(std::move(entry), capacity_);
   return decision;
+}
+
+absl::StatusOr<std::shared_ptr<const Decision>> DecisionCache::Solve(const Registry& registry,
+                                                                     const Request& request,
+                                                                     const Mesh& mesh,
+                                                                     const SolveOptions& options) {
+  return LookUp(request, mesh, options, [&]() -> absl::StatusOr<std::shared_ptr<const Decision>> {
+    ASSIGN_OR_RETURN(Call call, registry.Bind(request));
+    return SolveAfresh(std::move(call), mesh, options);
+  });
+}
+
+absl::StatusOr<std::shared_ptr<const Decision>> DecisionCache::Solve(Call&& call, const Mesh& mesh,
+                                                                     const SolveOptions& options) {
+  const auto miss = [&] { return SolveAfresh(std::move(call), mesh, options); };
+  // An entry's rows depend on the call that it is part of.
+  return call.is_entry() ? miss() : LookUp(call, mesh, options, miss);
 }
 
 void DecisionCache::Clear() {

@@ -23,6 +23,9 @@ class DecisionCache {
   absl::StatusOr<std::shared_ptr<const Decision>> Solve(const Registry& registry,
                                                         const Request& request, const Mesh& mesh,
                                                         const SolveOptions& options);
+  // For a call that is bound already. Its op must outlive the cache.
+  absl::StatusOr<std::shared_ptr<const Decision>> Solve(Call&& call, const Mesh& mesh,
+                                                        const SolveOptions& options);
 
   void Clear();
 
@@ -30,6 +33,9 @@ class DecisionCache {
   class Share;
 
   Share& OwnShare();
+  template <typename Question, typename Miss>
+  absl::StatusOr<std::shared_ptr<const Decision>> LookUp(const Question& question, const Mesh& mesh,
+                                                         const SolveOptions& options, Miss miss);
 
   int capacity_;
   std::vector<Share> shares_;

@@ -93,6 +93,13 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
   }
 }
 
+void CacheKey::Write(const Call& call, const Mesh& mesh, const SolveOptions& options) {
+  const Request request = call.ToRequest();
+  Write(request, mesh, options);
+  // An op that no registry holds is made anew for each call, and its schema says all about it.
+  *Extend(1) = request.schema.empty() ? reinterpret_cast<uintptr_t>(&call.op()) : 0;
+}
+
 uint64_t CacheKey::Hash() const {
   return absl::HashOf(
       std::string_view(reinterpret_cast<const char*>(buffer_.data()), size_ * sizeof(uint64_t)));

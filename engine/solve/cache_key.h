@@ -15,6 +15,8 @@ namespace shardwise {
 class CacheKey {
  public:
   void Write(const Request& request, const Mesh& mesh, const SolveOptions& options);
+  // It never equals the key of a request, which may bind to another overload.
+  void Write(const Call& call, const Mesh& mesh, const SolveOptions& options);
 
   absl::Span<const uint64_t> words() const { return {buffer_.data(), size_}; }
   uint64_t Hash() const;

@@ -156,4 +156,9 @@ std::string TensorName(const Call& call, int slot) {
   return call.SlotName(slot);
 }
 
+std::string VariableName(const Call& call, int variable) {
+  const int inputs = static_cast<int>(call.inputs().size());
+  return variable < inputs ? call.SlotName(variable) : absl::StrCat("%", variable - inputs);
+}
+
 }  // namespace shardwise

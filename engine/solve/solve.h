@@ -65,6 +65,9 @@ absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
 // The name that a decision's reshard goes by: for a result written in place, its argument's.
 std::string TensorName(const Call& call, int slot);
 
+// The name of a variable of one of `call`'s programs: an input's own, or "%0", "%1" and so on.
+std::string VariableName(const Call& call, int variable);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_SOLVE_SOLVE_H_

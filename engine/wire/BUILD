@@ -2,9 +2,10 @@ cc_library(
     name = "wire",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_engine/wire"],
     deps = [
         "//engine/base",
+        "//engine/description",
         "//engine/interop",
         "//engine/json",
         "//engine/layout",

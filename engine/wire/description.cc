@@ -47,8 +47,7 @@ bool DescribesReshard(Json json) {
   return !json.Find("op").exists() && json.Find("tensor").exists();
 }
 
-absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Json json,
-                                                    SolveOptions options) {
+absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Json json) {
   if (DescribesReshard(json)) return json.Error("expected an op's description, found a reshard's");
   if (DescribesGraph(json)) return json.Error("expected an op's description, found a graph");
   ASSIGN_OR_RETURN(const auto members, json.Members(kCallKeys));
@@ -62,33 +61,37 @@ absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Js
   const auto read_tensor = [&](Json tensor) { return ReadTensor(tensor, mesh, hints); };
   ASSIGN_OR_RETURN(Call call,
                    ReadCall(registry, {op, args, kwargs, schema}, read_tensor, std::move(results)));
+  Targets targets;
   if (to.is_given()) {
-    ASSIGN_OR_RETURN(options.to, ReadTargets(to, call.outputs(), mesh.axes()));
+    ASSIGN_OR_RETURN(targets, ReadTargets(to, call.outputs(), mesh.axes()));
   }
+  InPlace written = InPlace::kKeep;
   if (inplace.is_given()) {
     ASSIGN_OR_RETURN(const int choice, inplace.OneOf({"keep", "follow"}));
-    options.inplace = choice == 0 ? InPlace::kKeep : InPlace::kFollow;
+    written = choice == 0 ? InPlace::kKeep : InPlace::kFollow;
   }
   std::optional<Strategy> claim;
   if (strategy.is_given()) {
     ASSIGN_OR_RETURN(claim, ReadStrategy(strategy, call, mesh.axes(), Reading::kExact));
   }
-  return CallDescription{std::move(mesh), std::move(call), std::move(options), std::move(claim),
-                         std::move(hints)};
+  return CallDescription{std::move(mesh), std::move(call),  std::move(targets),
+                         written,         std::move(claim), std::move(hints)};
 }
 
-absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json) {
+absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json, WithoutTarget without_target) {
   if (json.Find("op").exists())
     return json.Error("expected a reshard's description, found an op's");
   ASSIGN_OR_RETURN(const auto members, json.Members(kReshardKeys));
   const auto [mesh, tensor, to, expect, id, note, source] = members;
   if (!mesh.exists()) return json.Missing("mesh");
   if (!tensor.exists()) return json.Missing("tensor");
-  if (!to.exists()) return json.Missing("to");
+  if (!to.exists() && without_target == WithoutTarget::kRefuse) return json.Missing("to");
   ReshardDescription reshard;
   ASSIGN_OR_RETURN(reshard.mesh, ReadMesh(mesh));
   ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh, reshard.hints));
-  ASSIGN_OR_RETURN(reshard.to, ReadLayout(to, reshard.mesh.axes(), reshard.tensor.dims()));
+  ASSIGN_OR_RETURN(reshard.to, to.exists()
+                                   ? ReadLayout(to, reshard.mesh.axes(), reshard.tensor.dims())
+                                   : reshard.tensor.layout);
   return reshard;
 }
 

@@ -181,9 +181,4 @@ std::string_view FullName(const Op& op) {
   return op.schema.space.empty() || op.aliases.empty() ? op.name : op.aliases.front();
 }
 
-std::string VariableName(const Call& call, int variable) {
-  const int inputs = static_cast<int>(call.inputs().size());
-  return variable < inputs ? call.SlotName(variable) : absl::StrCat("%", variable - inputs);
-}
-
 }  // namespace shardwise

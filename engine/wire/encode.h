@@ -47,9 +47,6 @@ void WriteProgramMembers(const Program& program, const Call& call, JsonWriter& o
 // The name that a framework calls the op by, or else the registry's.
 std::string_view FullName(const Op& op);
 
-// The name of a variable of one of `call`'s programs: an input's own, or "%0", "%1" and so on.
-std::string VariableName(const Call& call, int variable);
-
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_WIRE_ENCODE_H_

@@ -2,25 +2,14 @@
 #ifndef SHARDWISE_ENGINE_WIRE_GRAPH_H_
 #define SHARDWISE_ENGINE_WIRE_GRAPH_H_
 
-#include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/description/description.h"
 #include "engine/json/document.h"
-#include "engine/op/domain.h"
 #include "engine/op/registry.h"
-#include "engine/plan/graph.h"
-#include "engine/plan/options.h"
 
 namespace shardwise {
-
-struct GraphDescription {
-  Graph graph;
-  std::optional<int64_t> memory_limit;
-  Device device;
-  std::vector<Domain> hints;  // Each input's `range` or `value`.
-};
 
 // Whether it has `nodes` and no `op`.
 bool DescribesGraph(Json json);

@@ -3,6 +3,7 @@
 The functions are the methods of one shared `Engine`. docs/python.md is the manual.
 """
 
+from shardwise._answers import Drawing, Explanation, Progress
 from shardwise._call import Call, TensorSpec
 from shardwise._engine import Engine
 from shardwise._native import VERSION as __version__
@@ -11,21 +12,28 @@ from shardwise._rule import Row, Strategies
 
 __all__ = [
     "Call",
+    "Drawing",
     "Engine",
     "Error",
+    "Explanation",
+    "Progress",
     "Row",
     "Strategies",
     "TensorSpec",
     "__version__",
+    "clear_cache",
     "discover",
+    "explain",
     "load_rules",
     "ops",
     "plan",
     "reshard",
     "rule",
+    "show",
     "solve",
     "strategies",
     "validate",
+    "validate_all",
 ]
 
 _shared = Engine()
@@ -34,8 +42,12 @@ ops = _shared.ops
 strategies = _shared.strategies
 solve = _shared.solve
 reshard = _shared.reshard
+explain = _shared.explain
+show = _shared.show
 validate = _shared.validate
+validate_all = _shared.validate_all
 discover = _shared.discover
 plan = _shared.plan
 load_rules = _shared.load_rules
 rule = _shared.rule
+clear_cache = _shared.clear_cache

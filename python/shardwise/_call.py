@@ -2,9 +2,8 @@
 
 import ast
 import functools
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +29,10 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Call:
-    """`call["x"]` is an argument: a `TensorSpec`, a number, a string, a list or None."""
+    """`call["x"]` is an argument: a `TensorSpec`, a number, a string, a list or None.
+
+    An out form, such as add.out, has the arguments of the op that it comes from.
+    """
 
     op: str
     schema: str
@@ -76,22 +78,19 @@ def signature_of(schema: str) -> Signature:
     return Signature(arguments, aliases)
 
 
-def _read_value(value: Any, is_text: bool = False) -> Any:
-    if isinstance(value, list):
-        return [_read_value(entry, is_text) for entry in value]
-    if isinstance(value, dict):
-        return TensorSpec(tuple(value["shape"]), value["dtype"])
-    return float(value) if not is_text and value in ("inf", "-inf", "nan") else value
+def remembering[T](function: Callable[[Call], T], most: int = 1024) -> Callable[[Call], T]:
+    """`function` with a cache. A call holds lists, and 1, 1.0 and True differ in one."""
+    known: dict[str, T] = {}
 
+    def remembered(call: Call) -> T:
+        key = repr(call)
+        if (answer := known.get(key)) is None:
+            if len(known) >= most:
+                known.clear()
+            answer = known[key] = function(call)
+        return answer
 
-def read_call(text: str) -> Call:
-    """An out form, such as add.out, has the arguments of the op that it comes from."""
-    call = json.loads(text)
-    args = {
-        name: _read_value(call["args"][name], parameter.type == "str")
-        for name, parameter in signature_of(call["schema"]).arguments.items()
-    }
-    return Call(call["op"], call["schema"], args, tuple(_read_value(call["outputs"])))
+    return remembered
 
 
 def flatten(value: Any) -> list[Any]:

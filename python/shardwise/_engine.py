@@ -4,12 +4,12 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 from shardwise import _native
+from shardwise._answers import Drawing, Explanation, Progress
 from shardwise._call import Call
 from shardwise._json import dumps
 from shardwise._kernel import Kernel
@@ -19,6 +19,19 @@ from shardwise._rule import Outputs, Rule, outputs_callback, rule_callback
 type Description = Mapping[str, Any]
 type Answer = dict[str, Any]
 type Objective = Literal["seconds", "bytes"]
+type OnProgress = Callable[[Progress], object]
+
+
+class SearchOptions(TypedDict, total=False):
+    """How a graph is planned. They are the options of docs/planning.md."""
+
+    memory_limit: float | str | None
+    optimizer_state: float
+    device_flops: float
+    device_bandwidth: float
+    time_limit: float
+    work_limit: int
+    threads: int
 
 
 class Engine:
@@ -28,13 +41,12 @@ class Engine:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._open_questions = 0
+        self._service = _native.Service()
         self._callbacks: list[object] = []  # The native service only borrows them.
 
-    def ops(self) -> list[Answer]:
-        """The name, aliases and schema of each op."""
-        return sorted(self._ask("ops", {}), key=lambda op: op["name"])
+    def ops(self, *names: str) -> list[Answer]:
+        """The name, aliases and schema of each op, or of those that have these names."""
+        return list(self._ask("ops", {}, {"names": names}))
 
     def strategies(self, description: Description) -> Answer:
         """The placements that are right for a call on the mesh's first axis."""
@@ -57,6 +69,32 @@ class Engine:
         """The cheapest collectives between two placements of a tensor."""
         return dict(self._ask("reshard", description, {"objective": objective}))
 
+    def explain(
+        self,
+        description: Description,
+        *,
+        objective: Objective = "seconds",
+        strict: bool = False,
+        no_rule: bool = False,
+        rank: int | None = None,
+    ) -> Explanation:
+        """Why a strategy won, or the steps of a reshard: a dict that prints for people."""
+        options = {"objective": objective, "strict": strict, "no_rule": no_rule, "rank": rank}
+        return Explanation(self._ask("explain", description, {**options, "render": True}))
+
+    def show(
+        self,
+        description: Description,
+        *,
+        objective: Objective = "seconds",
+        strict: bool = False,
+        no_rule: bool = False,
+    ) -> Drawing:
+        """Which rank holds which piece: for a call, a reshard, or a tensor with no `to`."""
+        options = {"objective": objective, "strict": strict, "no_rule": no_rule}
+        answer = self._ask("show", description, options)
+        return Drawing(answer["text"], answer["html"])
+
     def validate(
         self,
         description: Description,
@@ -66,13 +104,19 @@ class Engine:
         strict: bool = False,
         no_rule: bool = False,
         seed: int = 0,
+        on_progress: OnProgress | None = None,
+        **search: Unpack[SearchOptions],
     ) -> Answer:
-        """Proves a call's strategies and solved plan, a claim or a reshard on a simulated mesh.
+        """Proves a call's strategies and solved plan, a claim, a reshard or a graph's plan.
 
-        A `kernel` runs in place of the op's own.
+        A `kernel` runs in place of the op's own. `on_progress` and `search` are those of `plan`.
         """
         options = {"objective": objective, "strict": strict, "no_rule": no_rule, "seed": seed}
-        return self._prove("validate", description, options, kernel)
+        return self._prove("validate", description, options | _checked(search), kernel, on_progress)
+
+    def validate_all(self, *names: str, seed: int = 0) -> list[Answer]:
+        """Proves every op, or those that have these names, on its sample calls."""
+        return list(self._ask_at_length("validate_all", {}, {"names": names, "seed": seed}))
 
     def discover(
         self, description: Description, *, kernel: Callable[..., Any] | None = None, seed: int = 0
@@ -85,23 +129,24 @@ class Engine:
         graph: Description,
         *,
         objective: Objective = "seconds",
-        memory_limit: float | None = None,
-        optimizer_state: float = 0,
-        time_limit: float = 10,
-        threads: int = 1,
         seed: int = 0,
         strict: bool = False,
         rank: int | None = None,
+        on_progress: OnProgress | None = None,
+        **search: Unpack[SearchOptions],
     ) -> Answer:
-        """Chooses a graph's strategies together. See docs/planning.md, and look at `fits`."""
-        limits = {"memory_limit": memory_limit, "optimizer_state": optimizer_state}
-        search = {
-            "objective": objective,
-            "time_limit": time_limit,
-            "threads": threads,
-            "seed": seed,
-        }
-        return dict(self._ask("plan", graph, {**limits, **search, "strict": strict, "rank": rank}))
+        """Chooses a graph's strategies together. See docs/planning.md, and look at `fits`.
+
+        If `on_progress` returns True, the search ends with the best plan so far. If it raises, or
+        on Ctrl-C, so does this.
+        """
+        options = {"objective": objective, "seed": seed, "strict": strict, "rank": rank}
+        options |= _checked(search)
+        return dict(self._ask_at_length("plan", graph, options, on_progress=on_progress))
+
+    def clear_cache(self) -> None:
+        """Forgets past decisions, as adding an op does. It is for a rule that has state."""
+        self._service.clear_cache()
 
     def load_rules(self, path: str | os.PathLike[str]) -> None:
         """Adds the ops of a rule file, up to the first that is at fault."""
@@ -109,8 +154,7 @@ class Engine:
             file = Path(path).read_bytes()
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from error
-        with self._changing() as service:
-            service.load_rules(file, os.fsencode(path).decode(errors="replace"))
+        self._service.load_rules(file, os.fsencode(path).decode(errors="replace"))
 
     def rule[R: Rule](
         self,
@@ -147,41 +191,29 @@ class Engine:
         def register(rule: R) -> R:
             infer = outputs_callback(outputs, rule, own_kernel) if infers else None
             callbacks = (infer, rule_callback(rule), own_kernel)
-            with self._changing() as service:
-                self._callbacks.append(callbacks)
-                service.define(dumps(entry), *callbacks)
+            self._callbacks.append(callbacks)
+            self._service.define(dumps(entry), *callbacks)
             return rule
 
         return register
 
-    @cached_property
-    def _service(self) -> _native.Service:
-        return _native.Service()
-
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[_native.Service]:
-        with self._lock:
-            if self._open_questions:
-                raise Error("a rule or a kernel cannot add ops to the engine that is running it")
-            yield self._service
-
     def _knows(self, name: str) -> bool:
         return any(name == op["name"] or name in op["aliases"] for op in self.ops())
 
-    def _ask(
+    def _ask(self, command: str, description: object, options: Description | None = None) -> Any:
+        return json.loads(self._service.ask(command, dumps(description), dumps(options or {})))
+
+    def _ask_at_length(
         self,
         command: str,
         description: object,
-        options: Description | None = None,
+        options: Description,
         kernel: Kernel | None = None,
+        on_progress: OnProgress | None = None,
     ) -> Any:
-        with self._lock:
-            self._open_questions += 1
-            try:
-                text = self._service.ask(command, dumps(description), dumps(options or {}), kernel)
-            finally:
-                self._open_questions -= 1
-        return json.loads(text)
+        """Other threads run meanwhile."""
+        question = (command, dumps(description), dumps(options))
+        return json.loads(self._service.ask_at_length(*question, kernel, _reporter(on_progress)))
 
     def _prove(
         self,
@@ -189,18 +221,19 @@ class Engine:
         description: Description,
         options: Description,
         kernel: Callable[..., Any] | None,
+        on_progress: OnProgress | None = None,
     ) -> Answer:
         if kernel is None:
-            return dict(self._ask(command, description, options))
+            return dict(self._ask_at_length(command, description, options, None, on_progress))
         adapted = Kernel.of(kernel)
         # Stated outputs say nothing of a piece's shape, which discovery must know.
         if self._is_ad_hoc(description) and (
             command == "discover" or not description.get("outputs")
         ):
             scratch, name = _engine_for(description["schema"], adapted)
-            answer = scratch._ask(command, {**description, "op": name}, options)
+            answer = scratch._ask_at_length(command, {**description, "op": name}, options)
             return {**answer, "op": description["op"]}
-        return dict(self._ask(command, description, options, adapted))
+        return dict(self._ask_at_length(command, description, options, adapted))
 
     def _is_ad_hoc(self, description: object) -> bool:
         """Whether it is a call that only its own schema explains."""
@@ -212,6 +245,21 @@ class Engine:
             self.strategies({**description, "schema": None})
             return False
         return True
+
+
+def _checked(search: SearchOptions) -> dict[str, Any]:
+    for name in search.keys() - SearchOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{name}'")
+    return dict(search)
+
+
+def _reporter(on_progress: OnProgress | None) -> Callable[..., bool] | None:
+    """What a search calls. Only then can the main thread see a signal, so it always has one."""
+    if on_progress is None:
+        return (lambda *_: False) if threading.current_thread() is threading.main_thread() else None
+    if not callable(on_progress):
+        raise Error(f"on_progress: expected a callable, found {on_progress!r}")
+    return lambda *progress: bool(on_progress(Progress(*progress)))
 
 
 def _engine_for(schema: str, kernel: Kernel) -> tuple[Engine, str]:

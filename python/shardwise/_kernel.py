@@ -1,6 +1,5 @@
 """A NumPy or PyTorch callable as the simulator's kernel."""
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -8,16 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from shardwise._arrays import Arrays, arrays_for, is_float
-from shardwise._call import Call, TensorSpec, flatten, read_call, signature_of, tensors_of
+from shardwise._call import Call, TensorSpec, flatten, signature_of, tensors_of
 from shardwise._native import Error
 
 type Buffers = list[bytearray | None]
 
 # A kernel is run on real data, to learn its results' shapes, only up to this many input elements.
 MAX_PROBED_ELEMENTS = 2**22
-
-# A simulation makes the same few calls many times.
-_read_call_once = functools.lru_cache(maxsize=256)(read_call)
 
 
 class Kernel:
@@ -39,8 +35,7 @@ class Kernel:
     def of(function: Callable[..., Any]) -> "Kernel":
         return function if isinstance(function, Kernel) else Kernel(function)
 
-    def __call__(self, text: str, inputs: Buffers, outputs: Buffers) -> None:
-        call = _read_call_once(text)
+    def __call__(self, call: Call, inputs: Buffers, outputs: Buffers) -> None:
         buffers = [buffer for buffer in inputs if buffer is not None]
 
         def run(arrays: Arrays) -> None:

@@ -1,11 +1,10 @@
 """Rules written in Python. They say what the "rule" of docs/rule-files.md says."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, Self
 
-from shardwise._call import Call, TensorSpec, read_call
+from shardwise._call import Call, TensorSpec, remembering
 from shardwise._json import dumps
 from shardwise._kernel import Kernel, is_large
 from shardwise._native import Error
@@ -124,13 +123,13 @@ def _as_data(outputs: Outputs) -> object:
     return [asdict(output) if isinstance(output, TensorSpec) else output for output in outputs]
 
 
-def rule_callback(rule: Rule) -> Callable[[str], str]:
-    return lambda text: dumps(_apply(rule, read_call(text)))
+def rule_callback(rule: Rule) -> Callable[[Call, str], str]:
+    return lambda call, more: dumps(_apply(rule, call))
 
 
 def outputs_callback(
     outputs: Outputs | Callable[[Call], Outputs] | None, rule: Rule, kernel: Kernel | None
-) -> Callable[[str], str]:
+) -> Callable[[Call, str], str]:
     """Answers with `outputs`, or what the kernel returns, or the rule that implies them."""
 
     def infer(call: Call) -> object:
@@ -146,4 +145,5 @@ def outputs_callback(
             raise Error(f"without 'outputs' the kernel is run for its shapes: {error}") from error
 
     # A simulation asks about the same few pieces many times.
-    return functools.lru_cache(maxsize=1024)(lambda text: dumps(infer(read_call(text))))
+    answer = remembering(lambda call: dumps(infer(call)))
+    return lambda call, more: answer(call)

@@ -10,6 +10,18 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "questions_test",
+    srcs = ["questions_test.cc"],
+    deps = [
+        "//api:layouts",
+        "//api:questions",
+        "//api:rules",
+        "//api:validation",
+        "@deps//:catch2",
+    ],
+)
+
 sh_test(
     name = "symbols_test",
     srcs = ["symbols_test.sh"],

@@ -1,8 +1,10 @@
 // How the C++ API and the C ABI meet their callers' mistakes.
 #include <shardwise.h>
 
+#include <cmath>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "api/engine.h"
 #include "catch2/catch_test_macros.hpp"
@@ -109,6 +111,7 @@ TEST_CASE_METHOD(Client, "NULL is refused or ignored") {
   CHECK(shardwise_ask(engine, "solve", "{", nullptr, nullptr) == SHARDWISE_BAD_INPUT);
   CHECK(shardwise_define(engine, kOp, nullptr, nullptr) == SHARDWISE_OK);
   shardwise_set_reply(nullptr, "text");
+  shardwise_clear_cache(nullptr);
   shardwise_free(nullptr);
   shardwise_destroy(nullptr);
 }
@@ -157,6 +160,80 @@ TEST_CASE_METHOD(Client, "a kernel that fails proves nothing") {
   Said(shardwise_define(engine, kOp, &callbacks, &message), SHARDWISE_OK);
   CHECK_THAT(Said(shardwise_ask(engine, "validate", kCall, nullptr, &message), SHARDWISE_OK),
              ContainsSubstring("no luck") && ContainsSubstring(R"("ok":null)"));
+}
+
+TEST_CASE_METHOD(Client, "a decision is remembered until ops are added or it is told to forget") {
+  int calls = 0;
+  const shardwise_callbacks callbacks = {
+      .context = &calls,
+      .outputs = LikeX,
+      .rule = [](void* count, const char*, shardwise_reply* reply) {
+        ++*static_cast<int*>(count);
+        shardwise_set_reply(reply, R"({"pointwise": true})");
+        return 0;
+      }};
+  const auto runs_the_rule = [&] {
+    calls = 0;
+    Said(shardwise_ask(engine, "solve", kCall, nullptr, &message), SHARDWISE_OK);
+    return calls > 0;
+  };
+  Said(shardwise_define(engine, kOp, &callbacks, &message), SHARDWISE_OK);
+  CHECK(runs_the_rule());
+  CHECK_FALSE(runs_the_rule());
+  shardwise_clear_cache(engine);
+  CHECK(runs_the_rule());
+  Said(shardwise_define(engine, R"({"op": "neg", "rule": {}})", nullptr, &message), SHARDWISE_OK);
+  CHECK(runs_the_rule());
+}
+
+constexpr const char* kNeg = R"({"op": "neg", "mesh": [2], "args": [{"shape": [4]}]})";
+
+TEST_CASE_METHOD(Client, "explain and show give text and a page") {
+  const auto ask = [&](const char* command, const char* options) {
+    return Said(shardwise_ask(engine, command, kNeg, options, &message), SHARDWISE_OK);
+  };
+  CHECK_THAT(ask("explain", nullptr),
+             ContainsSubstring("runners_up") && !ContainsSubstring("html"));
+  CHECK_THAT(ask("explain", R"({"render": true})"), ContainsSubstring("Why it won"));
+  CHECK_THAT(ask("show", nullptr), ContainsSubstring("ranks 0, 1") && ContainsSubstring("<table"));
+}
+
+TEST_CASE_METHOD(Client, "options are checked, but the first nine go with any command") {
+  const auto ask = [&](const char* options, shardwise_status expected = SHARDWISE_BAD_INPUT) {
+    return Said(shardwise_ask(engine, "solve", kNeg, options, &message), expected);
+  };
+  CHECK_THAT(ask(R"({"rank": 1.0, "seed": 3, "threads": 2, "strict": null})", SHARDWISE_OK),
+             ContainsSubstring(R"("rank":1)"));
+  CHECK_THAT(ask(R"({"rnak": 1})"), ContainsSubstring("did you mean 'rank'?"));
+  CHECK_THAT(ask(R"({"work_limit": 1})"), ContainsSubstring("unknown key"));
+  CHECK_THAT(ask(R"({"rank": 1.5})"), ContainsSubstring("options: rank: expected an integer"));
+  CHECK_THAT(ask(R"({"rank": "1"})"), ContainsSubstring("options: rank: expected"));
+  CHECK_THAT(ask(R"({"strict": "false"})"), ContainsSubstring("options: strict: expected"));
+}
+
+TEST_CASE_METHOD(Client, "a progress callback hears of a search, and can stop or cancel it") {
+  constexpr const char* kGraph = R"({"mesh": [2], "inputs": [{"name": "x", "shape": [4]}],
+      "nodes": [{"op": "neg", "args": [{"ref": "x"}], "outputs": [{"name": "y"}]}]})";
+  struct Listener {
+    shardwise_control wish;
+    std::vector<double> costs;
+  };
+  const auto plan = [&](shardwise_control wish, shardwise_status expected) {
+    Listener listener = {wish};
+    const auto hear = [](void* context, const shardwise_progress* progress) -> int {
+      static_cast<Listener*>(context)->costs.push_back(progress->cost);
+      return static_cast<Listener*>(context)->wish;
+    };
+    Said(shardwise_ask_with_progress(engine, "plan", kGraph, R"({"work_limit": 100000})", hear,
+                                     &listener, &message),
+         expected);
+    return listener.costs;
+  };
+  const std::vector<double> costs = plan(SHARDWISE_CONTINUE, SHARDWISE_OK);
+  CHECK(std::isinf(costs.front()));
+  CHECK(std::isfinite(costs.back()));
+  CHECK(plan(SHARDWISE_STOP, SHARDWISE_OK).back() >= costs.back());
+  CHECK(plan(SHARDWISE_CANCEL, SHARDWISE_CANCELLED).size() == 1);
 }
 
 TEST_CASE_METHOD(Client, "engines share no ops") {

@@ -11,8 +11,7 @@ cc_library(
     ],
     deps = [
         "//api:c",
-        "//api:explanations",
-        "//api:plans",
+        "//api:json",
         "//cli:one_line",
         "//engine/json",
         "//engine/rulefile",

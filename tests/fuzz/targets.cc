@@ -10,8 +10,8 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "api/explanations.h"
-#include "api/plans.h"
+#include "api/json/answers.h"
+#include "api/json/questions.h"
 #include "api/shardwise.h"
 #include "cli/flags.h"
 #include "cli/one_line.h"
@@ -160,7 +160,7 @@ absl::Status CheckDescription(Json json) {
 
 absl::Status CheckGraph(Json json) {
   std::string text;
-  WriteAnswer(json, AnswerPlan(TheEngine(), json, {.options = {.time_limit_seconds = 0.05}}), text);
+  WriteAnswer(json, AnswerPlan(TheEngine(), json, {.time_limit = 0.05}), text);
   return CheckJson(std::move(text));
 }
 

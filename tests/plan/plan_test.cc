@@ -8,6 +8,7 @@
 #include <limits>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "api/prover.h"
@@ -31,6 +32,14 @@ const Engine& TheEngine() {
   return *engine;
 }
 const Registry& Ops() { return TheEngine().registry(); }
+
+// The clock plays no part, so a slow machine or a sanitizer gives the same plans.
+absl::StatusOr<Plan> PlanWithinBudget(const Graph& graph, PlanOptions options = {}) {
+  constexpr int64_t kAmpleWork = 1'000'000;
+  options.time_limit_seconds = kInfinity;
+  options.work_limit = options.work_limit.value_or(kAmpleWork);
+  return PlanGraph(Ops(), graph, options);
+}
 
 Graph Parse(const std::string& text) {
   JsonDocument document;
@@ -101,7 +110,7 @@ TEST_CASE("A plan costs what the cheapest of all strategies does") {
     layouts[1] = {weight};
     least = std::min(least, CheapestFrom(graph, 0, objective, layouts));
   }
-  const Plan plan = *PlanGraph(Ops(), graph, {.objective = objective, .device = kSlowDevice});
+  const Plan plan = *PlanWithinBudget(graph, {.objective = objective, .device = kSlowDevice});
   CHECK(Measure(plan.totals.cost, objective) == Catch::Approx(least).epsilon(1e-9));
   CHECK(plan.lower_bound == Catch::Approx(least).epsilon(1e-9));
 }
@@ -113,8 +122,9 @@ struct Point {
 
 std::vector<Point> AllPlans(const Graph& graph) {
   const PlanOptions options = {.device = kSlowDevice};
-  const Model model = *BuildModel(Ops(), graph, options);
-  Prices prices(model, options.objective);
+  SearchMonitor monitor(options);
+  const Model model = *BuildModel(Ops(), graph, options, monitor);
+  Prices prices(model, options.objective, monitor);
   std::vector<Point> points;
   for (Assignment assignment(model.variables.size());;) {
     if (const std::optional<Cost> cost = prices.OfAssignment(assignment)) {
@@ -137,11 +147,11 @@ TEST_CASE("Under each memory limit a plan is the cheapest that fits, or else the
   for (const Point point : points) {
     if (point.seconds >= best.seconds * (1 - 1e-6)) continue;
     CAPTURE(seed, point.peak);
-    const Plan at = *PlanGraph(Ops(), graph, {.device = kSlowDevice, .memory_limit = point.peak});
+    const Plan at = *PlanWithinBudget(graph, {.device = kSlowDevice, .memory_limit = point.peak});
     CHECK(at.totals.peak_bytes <= point.peak);
     CHECK(at.totals.cost.seconds == Catch::Approx(point.seconds));
     const Plan below =
-        *PlanGraph(Ops(), graph, {.device = kSlowDevice, .memory_limit = point.peak - 1});
+        *PlanWithinBudget(graph, {.device = kSlowDevice, .memory_limit = point.peak - 1});
     if (best.seconds == kInfinity) {
       CHECK_FALSE(below.totals.fits);
       CHECK(below.totals.peak_bytes == point.peak);
@@ -154,19 +164,56 @@ TEST_CASE("Under each memory limit a plan is the cheapest that fits, or else the
 
 TEST_CASE("A large graph is planned on several threads, within its limit and its bound") {
   const Graph graph = RandomGraph(1, 200, {2, 2});
-  const Plan free = *PlanGraph(Ops(), graph, {.time_limit_seconds = 60});
+  const Plan free = *PlanWithinBudget(graph, {.work_limit = 50'000});
   const int64_t limit = free.totals.peak_bytes * 3 / 4;
-  std::atomic<bool> stop = false;
+  std::vector<PlanProgress> reports;  // Unguarded, for only this thread may report.
+  const auto on_progress = [&, caller = std::this_thread::get_id()](const PlanProgress& now) {
+    CHECK(std::this_thread::get_id() == caller);
+    reports.push_back(now);
+    return now.cost ? PlanControl::kStop : PlanControl::kContinue;
+  };
   const Plan plan =
-      *PlanGraph(Ops(), graph,
-                 {.memory_limit = limit,
-                  .time_limit_seconds = kInfinity,
-                  .threads = 2,
-                  .stop = &stop,
-                  .on_progress = [&](const PlanProgress& now) { stop = now.cost.has_value(); }});
+      *PlanWithinBudget(graph, {.memory_limit = limit, .threads = 2, .on_progress = on_progress});
   CHECK(plan.totals.fits);
   CHECK(plan.totals.peak_bytes <= limit);
   CHECK(plan.totals.cost.seconds >= free.lower_bound);
+  CHECK_FALSE(reports.front().cost);
+  CHECK(reports.back().cost == plan.totals.cost.seconds);
+  CHECK(reports.back().lower_bound == plan.lower_bound);
+}
+
+TEST_CASE("A budget of work gives the same plan each time, and none gives a baseline") {
+  const Graph graph = RandomGraph(2, 120, {2, 2});
+  const auto plan_in = [&](int64_t steps) {
+    return *PlanWithinBudget(graph, {.device = kSlowDevice, .work_limit = steps});
+  };
+  const Plan idle = plan_in(0);
+  CHECK(idle.totals.cost.seconds ==
+        Catch::Approx(std::min(idle.greedy->cost.seconds, idle.data_parallel->cost.seconds)));
+  const Plan plan = plan_in(20'000);
+  const Plan again = plan_in(20'000);
+  CHECK(plan.totals.cost.seconds < idle.totals.cost.seconds);
+  CHECK(again.totals.cost.seconds == plan.totals.cost.seconds);
+  CHECK(again.lower_bound == plan.lower_bound);
+  CHECK(PlanWithinBudget(graph, {.work_limit = -1}).status().message() ==
+        "work limit: expected 0 steps or more, found -1");
+}
+
+TEST_CASE("The progress callback can cancel, and is then not called again") {
+  const Graph graph = RandomGraph(3, 20, {2, 2});
+  const bool waits_for_a_plan = GENERATE(false, true);
+  const bool throws = GENERATE(false, true);
+  int cancellations = 0;
+  const auto on_progress = [&](const PlanProgress& now) {
+    if (waits_for_a_plan && !now.cost) return PlanControl::kContinue;
+    ++cancellations;
+    if (throws) throw std::runtime_error("oops");
+    return PlanControl::kCancel;
+  };
+  CHECK(PlanWithinBudget(graph, {.on_progress = on_progress}).status() ==
+        (throws ? Invalid("the progress callback threw: oops")
+                : absl::CancelledError("the search was cancelled")));
+  CHECK(cancellations == 1);
 }
 
 TEST_CASE("The simulation refutes a plan that is wrong") {
@@ -176,7 +223,7 @@ TEST_CASE("The simulation refutes a plan that is wrong") {
       "inputs": [{"name": "x", "shape": [4, 4], "placements": ["S(0)"]}],
       "nodes": [{"op": "sum", "args": [{"ref": "x"}], "outputs": [{"name": "y"}]}],
       "outputs": [{"ref": "y", "placements": ["R"]}]})json");
-    Plan plan = *PlanGraph(Ops(), graph, {.objective = Objective::kBytes});
+    Plan plan = *PlanWithinBudget(graph, {.objective = Objective::kBytes});
     REQUIRE(ValidatePlan(prover.runtime(), graph, plan)->verdict == Verdict::kOk);
     Decision& sum = plan.nodes[0].decision;
     sum.reshards.clear();
@@ -188,7 +235,7 @@ TEST_CASE("The simulation refutes a plan that is wrong") {
       "inputs": [{"name": "x", "shape": [4, 4], "placements": ["S(0)"]}],
       "nodes": [{"op": "t", "args": [{"ref": "x"}], "outputs": [{"name": "view"}]},
                 {"op": "mul_", "args": [{"ref": "view"}, 2]}]})json");
-    Plan plan = *PlanGraph(Ops(), graph);
+    Plan plan = *PlanWithinBudget(graph);
     REQUIRE(ValidatePlan(prover.runtime(), graph, plan)->verdict == Verdict::kOk);
     for (PlannedNode& node : plan.nodes) {
       Call call = node.decision.call;

@@ -3,6 +3,7 @@
 import gzip
 import html.parser
 import json
+import math
 import os
 import pty
 import signal
@@ -20,12 +21,17 @@ from bench import plan_graphs, plan_highs
 PROGRAM = os.environ.get("SHARDWISE", str(ROOT / "bazel-bin/cli/shardwise"))
 
 
+# The clock and the threads play no part, so a slow machine gives the same plans.
+BUDGET = {"--work-limit": 1_000_000, "--threads": 1}
+
+
 def run(command, graph, *flags):
     source = str(graph) if isinstance(graph, Path) else "-"
     text = (
         None if isinstance(graph, Path) else graph if isinstance(graph, str) else json.dumps(graph)
     )
-    arguments = [PROGRAM, command, source, *map(str, flags)]
+    budget = [f"{flag}={value}" for flag, value in BUDGET.items() if flag not in flags]
+    arguments = [PROGRAM, command, source, *map(str, flags), *budget]
     return subprocess.run(arguments, input=text, capture_output=True, text=True, check=False)
 
 
@@ -109,7 +115,7 @@ def check_is_executable(graph, answer):
 @pytest.mark.parametrize("name", plan_graphs.NAMES)
 def test_every_node_of_a_real_graph_has_a_rule_and_gives_its_recorded_results(name):
     graph = plan_graphs.load(name)
-    answer = plan(plan_graphs.path_of(name), "--strict", "--time-limit", 1)
+    answer = plan(plan_graphs.path_of(name), "--strict", "--work-limit", 50_000)
     for given, planned in zip(graph["nodes"], answer["nodes"], strict=True):
         assert not planned["fallback"]
         for key, field in [("shape", "output_shapes"), ("dtype", "output_dtypes")]:
@@ -123,7 +129,7 @@ def test_every_node_of_a_real_graph_has_a_rule_and_gives_its_recorded_results(na
 
 def test_llama_tiny_trains_as_unsharded_under_a_limit_that_forces_sharding():
     path = plan_graphs.path_of("llama-tiny")
-    flags = ["--memory-limit", "1MB", "--optimizer-state", 8, "--time-limit", 3]
+    flags = ["--memory-limit", "1MB", "--optimizer-state", 8, "--work-limit", 100_000]
     answer = plan(path, *flags)
     assert not answer["data_parallel"]["fits"]
     assert answer["peak_bytes"] <= 10**6
@@ -134,7 +140,7 @@ def test_llama_tiny_trains_as_unsharded_under_a_limit_that_forces_sharding():
 @pytest.mark.parametrize("tensor_parallel", [False, True])
 def test_a_hand_made_plan_for_llama_is_no_cheaper(tensor_parallel):
     llama = plan_graphs.load("llama3-8b")
-    flags = ["--memory-limit", "80GB", "--time-limit", 120]
+    flags = ["--memory-limit", "80GB"]
     by_hand = plan(plan_graphs.pinned_llama(llama, tensor_parallel), *flags)
     assert plan(llama, *flags)["cost"]["seconds"] <= by_hand["cost"]["seconds"]
 
@@ -144,9 +150,9 @@ def test_a_hand_made_plan_for_llama_is_no_cheaper(tensor_parallel):
 def test_random_graphs_with_views_and_writes_run_as_unsharded(seed, mesh):
     graph = plan_graphs.random_graph(seed, 12, mesh, in_place=True)
     del graph["inputs"][0]["placements"]
-    answer = plan(graph, "--time-limit", 1)
+    answer = plan(graph, "--work-limit", 50_000)
     check_is_executable(graph, answer)
-    validate(graph, "--time-limit", 1)
+    validate(graph, "--work-limit", 50_000)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -156,11 +162,21 @@ def test_small_random_graphs_reach_the_optimum_of_highs(seed, tmp_path):
     answer = plan(graph, "--memory-limit", limit, "--write-iopddl", tmp_path / "p.json")
     assert answer["lower_bound"] == pytest.approx(answer["cost"]["seconds"], rel=1e-9)
     problem = json.loads((tmp_path / "p.json").read_text())["problem"]
-    highs = plan_highs.solve(problem, 60)
+    highs = plan_highs.solve(problem, math.inf)
     ours = plan(tmp_path / "p.json", "--iopddl")
     assert highs.is_optimal
     assert ours["cost"] == plan_highs.cost_of(problem, ours["solution"])
     assert ours["cost"] == pytest.approx(highs.cost, rel=1e-9)
+
+
+def test_a_work_limit_gives_the_same_plan_each_time_and_a_time_limit_still_holds():
+    path = plan_graphs.path_of("llama-tiny")
+    # So tight a limit leaves a gap that the search never closes.
+    flags = ["--memory-limit", "1MB", "--optimizer-state", 8]
+    first, second = (run("plan", path, "--json", *flags, "--work-limit", 50_000) for _ in range(2))
+    assert first.stdout == second.stdout
+    assert json.loads(first.stdout)["fits"]
+    assert not plan(path, *flags, "--time-limit", 0, status=1)["fits"]
 
 
 def test_a_perceptron_that_must_be_split_needs_one_all_reduce():
@@ -358,6 +374,7 @@ def test_a_bad_graph_is_refused_with_its_place(path, value, message):
         ["--memory-limit", "lots"],
         ["--memory-limit", "1e30"],
         ["--time-limit", "nan"],
+        ["--work-limit", "-1"],
         ["--threads", "0"],
         ["--mesh", "8"],
         ["--optimizer-state", "inf"],

@@ -3,8 +3,8 @@ load(":archive.bzl", "cc_archive")
 package(default_visibility = ["//tests/api:__pkg__"])
 
 ENGINE = [
-    "//api:engine",
-    "//engine/interop",
+    "//api:layouts",
+    "//api:questions",
 ]
 
 cc_archive(
@@ -15,5 +15,5 @@ cc_archive(
 cc_archive(
     name = "shardwise_prover",
     without = ENGINE,
-    deps = ["//api:prover"],
+    deps = ["//api:validation"],
 )

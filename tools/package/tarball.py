@@ -15,14 +15,13 @@ TARGETS = ["//cli:shardwise", f"//api:{SHARED}", *(f"//tools/package:{name}" for
 # As docs/embedding.md lists them. What they include comes along.
 PUBLIC_HEADERS = [
     "api/engine.h",
-    "api/prover.h",
+    "api/layouts.h",
+    "api/questions.h",
+    "api/rules.h",
+    "api/validation.h",
     "api/version.h",
-    "engine/interop/interop.h",
-    "engine/layout/layout_text.h",
-    "engine/op/domain.h",
+    # 0.1.0 listed this too, and none of the above includes it.
     "engine/op/infer.h",
-    "engine/sim/collectives.h",
-    "engine/sim/executor.h",
 ]
 
 

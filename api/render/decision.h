@@ -1,0 +1,18 @@
+// A decision, as people read it.
+#ifndef SHARDWISE_API_RENDER_DECISION_H_
+#define SHARDWISE_API_RENDER_DECISION_H_
+
+#include "api/questions.h"
+#include "api/render/printer.h"
+
+namespace shardwise::render {
+
+// Its tensors, steps and cost, below a title.
+void PrintDecision(const Decision& decision, const Mesh& mesh, Printer& out);
+
+// One rank's pieces and program.
+void PrintLocal(const LocalAnswer& local, const Call& call, Printer& out);
+
+}  // namespace shardwise::render
+
+#endif  // SHARDWISE_API_RENDER_DECISION_H_

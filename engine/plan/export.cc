@@ -1,0 +1,23 @@
+#include "engine/plan/export.h"
+
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/plan/encoding.h"
+
+namespace shardwise {
+
+absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Graph& graph,
+                                            const PlanOptions& options) {
+  SearchMonitor monitor(options);
+  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options, monitor));
+  Prices prices(model, options.objective, monitor);
+  while (prices.estimates()) prices.Refine();
+  const std::vector<bool> all(model.uses.size(), true);
+  const std::optional<Encoding> encoding = Encoding::Create(
+      model, prices, options.memory_limit, all, [&] { return monitor.IsCancelled(); });
+  RETURN_IF_ERROR(monitor.Check());
+  return encoding->problem();
+}
+
+}  // namespace shardwise

@@ -1,0 +1,76 @@
+#include "engine/plan/monitor.h"
+
+#include <algorithm>
+
+#include "engine/base/status.h"
+
+namespace shardwise {
+namespace {
+
+// Too short for a person to notice, and long beside a callback that must wait for Python's lock.
+constexpr double kSecondsBetweenReports = 0.05;
+
+// About what a step takes. It need not be right: it only scales the search's patience.
+constexpr double kSecondsPerStep = 1e-5;
+
+}  // namespace
+
+double SearchMonitor::Elapsed() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+}
+
+double SearchMonitor::Spent() const {
+  return options_.work_limit ? static_cast<double>(steps_) * kSecondsPerStep : Elapsed();
+}
+
+double SearchMonitor::Left() const {
+  const double limit = options_.work_limit
+                           ? static_cast<double>(*options_.work_limit) * kSecondsPerStep
+                           : options_.time_limit_seconds;
+  return std::max(0.0, limit - Spent());
+}
+
+void SearchMonitor::Poll(double now) {
+  if (!options_.on_progress || now < report_at_ || std::this_thread::get_id() != caller_ ||
+      control_ == PlanControl::kCancel) {
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  const PlanProgress progress = {now, progress_.cost, progress_.lower_bound};
+  report_at_ = now + kSecondsBetweenReports;
+  lock.unlock();
+  const absl::StatusOr<PlanControl> wish =
+      Contained("the progress callback",
+                [&]() -> absl::StatusOr<PlanControl> { return options_.on_progress(progress); });
+  control_ = std::max(control_.load(), wish.value_or(PlanControl::kCancel));
+  if (control_ != PlanControl::kCancel) return;
+  cancellation_ = wish.ok() ? absl::CancelledError("the search was cancelled") : wish.status();
+}
+
+bool SearchMonitor::ShouldStop() {
+  const double now = Elapsed();
+  Poll(now);
+  return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds ||
+         (options_.work_limit && ++steps_ > *options_.work_limit);
+}
+
+bool SearchMonitor::IsCancelled() {
+  if (options_.on_progress) Poll(Elapsed());
+  return control_ == PlanControl::kCancel;
+}
+
+absl::Status SearchMonitor::Check() { return IsCancelled() ? cancellation_ : absl::OkStatus(); }
+
+absl::Status SearchMonitor::Finish() {
+  report_at_ = 0;
+  return Check();
+}
+
+void SearchMonitor::Record(std::optional<double> cost, double lower_bound) {
+  const std::scoped_lock lock(mutex_);
+  // A caller may be waiting for any plan that fits.
+  if (cost && !progress_.cost) report_at_ = 0;
+  progress_ = {.cost = cost, .lower_bound = lower_bound};
+}
+
+}  // namespace shardwise

@@ -1,0 +1,57 @@
+// Says when the planning of one graph must end, and tells the caller how it goes.
+#ifndef SHARDWISE_ENGINE_PLAN_MONITOR_H_
+#define SHARDWISE_ENGINE_PLAN_MONITOR_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "engine/plan/options.h"
+
+namespace shardwise {
+
+// Any thread may use it. It calls PlanOptions::on_progress only on the thread that made it, and
+// only from within the methods that poll.
+class SearchMonitor {
+ public:
+  // The clock starts now. `options` must outlive it.
+  explicit SearchMonitor(const PlanOptions& options) : options_(options) {}
+
+  // Polls, and counts a step of work. Once true it stays true.
+  bool ShouldStop();
+  // Polls. Once it is true no result is wanted, so work may end with any.
+  bool IsCancelled();
+  // Polls, and gives the error that ends cancelled work. For the thread that made it.
+  absl::Status Check();
+  // The same, but it reports whether or not a report is due.
+  absl::Status Finish();
+
+  void Record(std::optional<double> cost, double lower_bound);
+
+  // Seconds for a search to schedule itself by. Under a work limit they are reckoned from the
+  // steps, so that the clock decides nothing.
+  double Spent() const;
+  double Left() const;
+
+ private:
+  double Elapsed() const;
+  void Poll(double now);
+
+  const PlanOptions& options_;
+  const std::thread::id caller_ = std::this_thread::get_id();
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::atomic<int64_t> steps_ = 0;
+  std::atomic<double> report_at_ = 0;
+  std::atomic<PlanControl> control_ = PlanControl::kContinue;
+  absl::Status cancellation_;
+  std::mutex mutex_;
+  PlanProgress progress_;  // Under mutex_.
+};
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_MONITOR_H_
