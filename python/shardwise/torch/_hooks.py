@@ -1,13 +1,10 @@
-"""Every use of DTensor's private interface. Importing this refuses an untested PyTorch."""
+"""The plug-in's every use of DTensor's private interface. It refuses an untested PyTorch."""
 
 # ruff: noqa: E402 (the version is checked before the private modules are imported)
 
-import copy
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from types import FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -23,23 +20,17 @@ if torch.__version__.partition("+")[0] not in TESTED_VERSIONS:
 from torch._logging._internal import LazyString
 from torch.distributed._functional_collectives import _are_we_tracing
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate
+from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import (
     OpInfo,
-    OpSchema,
-    OpSpec,
-    OpStrategy,
     OutputSharding,
     RuntimeSchemaInfo,
 )
 from torch.distributed.tensor._redistribute import redistribute_local_tensor
-from torch.distributed.tensor._sharding_prop import ShardingPropagator, _select_min_cost_strategy
 from torch.distributed.tensor._utils import ExplicitRedistributionContext
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torch.distributed.tensor.placement_types import _StridedShard
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 Op = torch._ops.OpOverload
 Spec = DTensorSpec
@@ -260,108 +251,3 @@ def is_strided_view(miss: Miss, answer: object) -> bool:
 def clear_cache() -> None:
     """A `Miss` that calls this must answer with a result: the cache that it missed is gone."""
     _clear_sharding_prop_cache()
-
-
-# ---- Reading DTensor's own rule for a call, with no process group.
-
-
-@dataclass(frozen=True)
-class RuleRow:
-    """One choice of a rule on one axis, with the call that a rank then runs on its pieces."""
-
-    inputs: tuple[Placement, ...]
-    outputs: tuple[Placement | None, ...]
-    # The op and its arguments, where DTensor changes them. A tensor's place holds `...`.
-    local_call: tuple[Op, Any] | None = field(compare=False)
-
-
-def bypasses_rule(op: Op) -> bool:
-    """Whether DTensor runs the op through a handler of its own."""
-    return op in _HANDLED_OPS or op in _DISPATCHER._custom_op_handlers
-
-
-def record_calls(run: Callable[[], object]) -> list[tuple[Op, Any, Any]]:
-    """The ops that `run` would bring to DTensor, with their arguments as they would arrive."""
-    calls = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(
-            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            calls.append((op, *tree_map_only(torch.Tensor, torch.clone, (args, kwargs or {}))))
-            return op(*args, **(kwargs or {}))
-
-    with cast(Any, Recorder)():
-        run()
-    return calls
-
-
-def _placement_of(spec: Spec | None) -> Placement | None:
-    return None if spec is None else spec.placements[0]
-
-
-class RuleReader:
-    """Asks a copy of DTensor's propagator, as one rank of a mesh that has no process group."""
-
-    def __init__(self, op: Op, arguments: Any, ranks: int, rank: int = 0) -> None:
-        self._op = op
-        self._arguments = arguments
-        # The name keeps it apart from real meshes, and from other ranks', in DTensor's caches.
-        names = (f"shardwise_{rank}",)
-        self._mesh = DeviceMesh(
-            "cpu", torch.arange(ranks), mesh_dim_names=names, _init_backend=False, _rank=rank
-        )
-        self._seen: set[tuple[str, ...]] = set()  # Text, since a masked Partial equals no other.
-        self._found_new = False
-        self._propagator: Any = copy.copy(_PROPAGATOR)
-        meta = self._propagator._propagate_tensor_meta_non_cached(
-            self._schema(itertools.repeat(Replicate()))
-        )
-        vars(self._propagator).update(
-            _propagate_tensor_meta_non_cached=lambda schema: meta,
-            # This step would hide what the rule gives to an undefined result.
-            _create_output_spec_with_new_tensor_meta=lambda op, specs, meta: specs,
-        )
-        propagate = ShardingPropagator.propagate_op_sharding_non_cached
-        self._propagate = FunctionType(
-            propagate.__code__, {**propagate.__globals__, "_select_min_cost_strategy": self._select}
-        )
-
-    def rows_from(self, placements: Sequence[Placement]) -> Iterator[RuleRow]:
-        """The rows not met before that the rule lists for inputs so placed, and then its choice."""
-        self._found_new = True
-        while self._found_new:
-            self._found_new = False
-            schema = self._schema(iter(placements))
-            sharding = self._propagate(self._propagator, schema)
-            if sharding.needs_redistribute:
-                schema = sharding.redistribute_schema
-            arguments = (schema.args_schema, schema.kwargs_schema)
-            specs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Spec)]
-            local_call = (schema.op, tree_map_only(Spec, lambda spec: ..., arguments))
-            yield RuleRow(
-                tuple(spec.placements[0] for spec in specs),
-                tuple(map(_placement_of, tree_leaves(sharding.output_spec))),
-                local_call if sharding.use_val_from_redistribute_schema else None,
-            )
-
-    def _schema(self, placements: Iterator[Placement]) -> OpSchema:
-        def placed(tensor: torch.Tensor) -> Spec:
-            meta = TensorMeta(tensor.shape, tensor.stride(), tensor.dtype)
-            return Spec(self._mesh, (next(placements),), meta)
-
-        args, kwargs = tree_map_only(torch.Tensor, placed, self._arguments)
-        info = self._propagator.op_to_schema_info.get(self._op)
-        info = info or self._propagator.op_to_schema_info_for_single_dim_strategy.get(self._op)
-        return OpSchema(self._op, args, kwargs, info)
-
-    def _select(self, strategy: OpStrategy, schema: OpSchema | None = None) -> OpSpec:
-        # There is no schema for one entry of a list, which must agree with the others.
-        for choice in strategy.strategies if schema is not None else ():
-            specs = tree_leaves((choice.input_specs, choice.output_specs))
-            key = tuple(str(_placement_of(spec)) for spec in specs)
-            if key not in self._seen:
-                self._seen.add(key)
-                self._found_new = True
-                return choice
-        return _select_min_cost_strategy(strategy, schema)

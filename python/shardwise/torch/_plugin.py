@@ -1,8 +1,9 @@
 """Makes DTensor take its decisions from the engine."""
 
+import contextlib
 import functools
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
@@ -158,3 +159,16 @@ def decisions() -> dict[str, Counter[str]]:
     left to "dtensor"."""
     counts = _installed[0].counts if _installed else {}
     return {who: Counter(counts.get(who, ())) for who in ("engine", "dtensor")}
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Gives DTensor its own decisions back for a while. The plug-in keeps what it has decided."""
+    old = _installed[0] if _installed else None
+    uninstall()
+    try:
+        yield
+    finally:
+        if old is not None:
+            install()
+            _installed[0].counts, _installed[0]._decisions = old.counts, old._decisions
