@@ -31,11 +31,18 @@ KernelFn Guarded(KernelFn kernel) {
 Prover::Prover(const Engine& engine) : engine_(&engine) {
   AddBuiltinKernels(kernels_);
   AddMoeKernels(kernels_);
+  kernels_.VouchForAll();
 }
 
 absl::Status Prover::AddKernel(std::string_view op, KernelFn kernel) {
+  return AddKernel(op, std::move(kernel), /*lender=*/nullptr);
+}
+
+absl::Status Prover::AddKernel(std::string_view op, KernelFn kernel, const Op* lender) {
   ASSIGN_OR_RETURN(const absl::Span<const Op* const> overloads, engine_->registry().Find(op));
-  return AddKernel(*overloads[0], std::move(kernel));
+  RETURN_IF_ERROR(AddKernel(*overloads[0], std::move(kernel)));
+  if (lender != nullptr) kernels_.VouchAsFor(*overloads[0], *lender);
+  return absl::OkStatus();
 }
 
 absl::Status Prover::AddKernel(const Op& op, KernelFn kernel) {

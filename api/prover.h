@@ -21,8 +21,10 @@ class Prover {
   explicit Prover(const Engine& engine);
 
   // Gives an op of the engine a kernel, in place of any that it had; its derived forms run it too.
-  // A name with no overload stands for the first.
+  // A name with no overload stands for the first. A large call runs at full size, unless the kernel
+  // only passes its arguments on to that of a built-in `lender`.
   absl::Status AddKernel(std::string_view op, KernelFn kernel);
+  absl::Status AddKernel(std::string_view op, KernelFn kernel, const Op* lender);
 
   // The same for the op of a call, which need not be in the registry.
   absl::Status AddKernel(const Op& op, KernelFn kernel);

@@ -84,8 +84,9 @@ absl::Status Service::Add(Json json, const OpCallbacks& callbacks) {
   } else if (!kernel) {
     return json.Missing("rule");
   }
-  return kernel ? json.Locate(MutableProver().AddKernel(name, std::move(kernel)))
-                : absl::OkStatus();
+  if (!kernel) return absl::OkStatus();
+  const Op* lender = callbacks.kernel ? nullptr : entry.lender;
+  return json.Locate(MutableProver().AddKernel(name, std::move(kernel), lender));
 }
 
 absl::Status Service::LoadRules(TextInput file) {

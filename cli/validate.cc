@@ -35,6 +35,9 @@ void PrintReport(const Report& report, Printer& out) {
     out.Line(absl::StrCat("    and ", report.failures.size() - shown, " more, which --json lists"));
   }
   PrintShrunk(report.shrunk, out);
+  if (report.screened.empty()) return;
+  out.Text(absl::StrCat("  ", Counted(report.trials, "draw"), " of the data, and every kind as: "))
+      .Line(report.screened);
 }
 
 void Print(Json description, const ValidateAnswer& answer, Printer& out) {

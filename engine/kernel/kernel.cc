@@ -116,6 +116,7 @@ Tensor& Tensors::Out(int index) {
 
 void Kernels::Add(std::string_view id, KernelFn kernel) {
   by_id_.insert_or_assign(std::string(id), std::move(kernel));
+  models_.erase(std::string(id));
 }
 
 void Kernels::Add(std::initializer_list<std::string_view> ids, const KernelFn& kernel) {
@@ -158,6 +159,20 @@ std::vector<std::string_view> Kernels::ids() const {
   ids.reserve(by_id_.size());
   for (const auto& [id, kernel] : by_id_) ids.push_back(id);
   return ids;
+}
+
+void Kernels::VouchForAll() {
+  for (const auto& [id, kernel] : by_id_) models_.try_emplace(id, nullptr);
+}
+
+void Kernels::VouchAsFor(const Op& op, const Op& lender) {
+  if (const Op* model = ModelOf(lender)) models_.insert_or_assign(op.origin().id, model);
+}
+
+const Op* Kernels::ModelOf(const Op& op) const {
+  const auto found = models_.find(op.origin().id);
+  if (found == models_.end()) return nullptr;
+  return found->second != nullptr ? found->second : &op.origin();
 }
 
 absl::StatusOr<SlotData> RunKernel(const Kernels& kernels, const Call& call, SlotData& inputs,

@@ -75,10 +75,19 @@ class Kernels {
   // Those that a call of `op` runs.
   Kernels For(const Op& op) const;
 
+  // Says of the kernels so far that they treat all sizes alike, but for what their arguments say.
+  // Only then may a small call be proven in place of a large one. Add withdraws it.
+  void VouchForAll();
+  // Says that `op` runs the kernel of `lender` on the same arguments, and so has its word.
+  void VouchAsFor(const Op& op, const Op& lender);
+  // The op whose names say what `op`'s arguments mean. Null if nobody vouches for its kernel.
+  const Op* ModelOf(const Op& op) const;
+
  private:
   static void RunTarget(const Call& call, Tensors& tensors);
 
   std::map<std::string, KernelFn, std::less<>> by_id_;
+  std::map<std::string, const Op*, std::less<>> models_;  // Null for an op that is its own.
 };
 
 // Runs the call on `inputs`, and returns its outputs. An input that is written in place keeps its

@@ -109,7 +109,8 @@ double StoredAs(DType dtype, double value) {
   if (IsFloating(dtype)) return value;
   if (dtype == DType::kBool) return value != 0 ? 1 : 0;
   const double whole = std::trunc(value) + 0.0;  // Integers have no negative zero.
-  if (ByteSize(dtype) == 8 || !std::isfinite(whole)) return whole;
+  // Past 2^53 the low digits are lost, so wrapping would only hide that.
+  if (ByteSize(dtype) == 8 || !(std::abs(whole) < 0x1p53)) return whole;
   const double count = std::ldexp(1, 8 * ByteSize(dtype));
   const double lowest = IsUnsigned(dtype) ? 0 : -count / 2;
   return whole - count * std::floor((whole - lowest) / count);

@@ -19,8 +19,12 @@ bool KeepsSums(DType from, DType to) {
   return IsRoomy(from) || from == to;
 }
 
+// An integer wraps around in a narrower one. A float is taken to fit a roomy one, since converting
+// it is undefined otherwise.
 bool KeepsOrder(DType from, DType to) {
-  return !IsComplex(from) && !IsComplex(to) && (!IsInteger(to) || IsRoomy(to));
+  if (IsComplex(from) || IsComplex(to)) return false;
+  if (to == DType::kInt32 && IsInteger(from)) return from == to || ByteSize(from) < 4;
+  return !IsInteger(to) || IsRoomy(to);
 }
 
 bool KeepsValues(DType from, DType to) {

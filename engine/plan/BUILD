@@ -6,11 +6,17 @@ cc_library(
     name = "plan",
     srcs = glob(
         ["*.cc"],
-        exclude = ["simulate.cc"],
+        exclude = [
+            "input_domains.cc",
+            "simulate.cc",
+        ],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["simulate.h"],
+        exclude = [
+            "input_domains.h",
+            "simulate.h",
+        ],
     ),
     deps = [
         "//engine/base",
@@ -25,7 +31,11 @@ cc_library(
 
 cc_library(
     name = "simulate",
-    srcs = ["simulate.cc"],
+    srcs = [
+        "input_domains.cc",
+        "input_domains.h",
+        "simulate.cc",
+    ],
     hdrs = ["simulate.h"],
     deps = [
         ":plan",

@@ -4,13 +4,16 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/layout/layout_text.h"
+#include "engine/plan/input_domains.h"
 #include "engine/sim/collectives.h"
 #include "engine/sim/compare.h"
 #include "engine/sim/limits.h"
+#include "engine/sim/proof.h"
 #include "engine/sim/trials.h"
 
 namespace shardwise {
@@ -131,27 +134,6 @@ class Run {
   std::map<int, Alias> aliases_;
 };
 
-// An input without a hint holds what an op that reads it allows. Other floats are small, so that a
-// deep graph does not saturate.
-absl::StatusOr<Hints> CompleteHints(const Graph& graph, Hints hints) {
-  hints.resize(graph.inputs().size());
-  const auto lacks_hint = [&](int id) {
-    return id < hints.size() && hints[id].kind == Domain::Kind::kAny;
-  };
-  for (const GraphNode& node : graph.nodes()) {
-    ASSIGN_OR_RETURN(const std::vector<Domain> domains, Domains::Of(node.call));
-    for (int slot = 0; slot < domains.size(); ++slot) {
-      const Slot& input = node.call.inputs()[slot];
-      if (input && lacks_hint(input->id)) hints[input->id] = domains[slot];
-    }
-  }
-  for (int id = 0; id < hints.size(); ++id) {
-    if (!lacks_hint(id) || !IsFloating(graph.tensors()[id].spec.dtype)) continue;
-    hints[id] = {.kind = Domain::Kind::kRange, .low = -0.5, .high = 0.5};
-  }
-  return hints;
-}
-
 class Trier {
  public:
   Trier(Runtime runtime, const Graph& graph, const Plan& plan, Report& report)
@@ -237,15 +219,53 @@ class Trier {
   Run sharded_;
 };
 
+absl::Status RunEndToEnd(Runtime runtime, const Graph& graph, const Plan& plan,
+                         const SimOptions& options, const Hints& hints, Report& report) {
+  Random random(options.seed);
+  for (; report.trials < std::min(options.trials, kMostTrials) && report.failures.empty();
+       ++report.trials) {
+    RETURN_IF_ERROR(Trier(runtime, graph, plan, report).Try(hints, random.Next()));
+  }
+  return absl::OkStatus();
+}
+
+// The graph's own data is mild, so that it does not saturate. Each node meets hostile data alone.
+absl::Status ProveNodes(Runtime runtime, const Graph& graph, const Plan& plan, uint64_t seed,
+                        Report& report) {
+  std::set<std::string> seen;
+  for (size_t node = 0; node < plan.nodes.size(); ++node) {
+    const Call& call = plan.nodes[node].decision.call;
+    const Strategy& strategy = plan.nodes[node].decision.strategy;
+    const std::string text = absl::StrCat(call.op().name, "(", ArgumentsText(call), ") ",
+                                          ToString(strategy, call, graph.mesh()));
+    const bool is_replicated =
+        std::ranges::count(strategy.layouts, Layout()) == strategy.layouts.size();
+    if (is_replicated || !seen.insert(text).second) continue;
+    const absl::StatusOr<Proof> proof =
+        ProveSuspects(runtime, {call, {&strategy, 1}}, graph.mesh(), {.seed = seed});
+    // An op may accept only such data as the graph gives it.
+    if (IsNotChecked(proof.status())) continue;
+    RETURN_IF_ERROR(Within(NodePlace(node), proof.status()));
+    if (!proof->failures[0]) continue;
+    report.failures.push_back({.message = absl::StrCat(NodePlace(node), ": ", call.op().name, ": ",
+                                                       proof->failures[0]->message)});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RunTrials(Runtime runtime, const Graph& graph, const Plan& plan,
                        const SimOptions& options, Report& report) {
   RETURN_IF_ERROR(CheckSimulable(runtime, graph));
-  ASSIGN_OR_RETURN(const Hints hints, CompleteHints(graph, options.hints));
-  Random random(options.seed);
-  for (int trial = 0; trial < std::min(options.trials, kMostTrials); ++trial) {
-    RETURN_IF_ERROR(Trier(runtime, graph, plan, report).Try(hints, random.Next()));
-    if (!report.failures.empty()) break;
+  absl::Status status;
+  for (const Integers integers : {Integers::kAny, Integers::kZeroOrOne, Integers::kZero}) {
+    ASSIGN_OR_RETURN(const Hints hints, InputDomains(graph, options.hints, integers));
+    report = {.seed = options.seed};
+    status = RunEndToEnd(runtime, graph, plan, options, hints, report);
+    if (!IsNotChecked(status) || !report.failures.empty()) break;
   }
+  RETURN_IF_ERROR(status);
+  if (report.failures.empty())
+    RETURN_IF_ERROR(ProveNodes(runtime, graph, plan, options.seed, report));
   return report.checked > 0 || !report.failures.empty()
              ? absl::OkStatus()
              : NotChecked("the graph has no outputs, and writes to no input");

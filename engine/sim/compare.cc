@@ -1,7 +1,9 @@
 #include "engine/sim/compare.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "engine/sim/limits.h"
 #include "engine/sim/reduction.h"
 
 namespace shardwise {
@@ -17,17 +19,54 @@ IntList IndexIn(const Piece& piece, int64_t position) {
   return index;
 }
 
-// `terms` are those that were added or multiplied to give `actual`, their element `element`.
-bool IsClose(double actual, double expected, absl::Span<const Tensor* const> terms, int64_t element,
-             const Tolerance& tolerance) {
-  if (std::isinf(expected)) {
-    return tolerance.excuses_infinities && !terms.empty() && std::isnan(actual);
+// Holds the elements of one group's value to those expected.
+class Judge {
+ public:
+  // `terms` are empty if no reduction is pending.
+  Judge(const Reduction& reduction, absl::Span<const Tensor* const> terms, DType dtype,
+        const Tolerance& tolerance)
+      : reduction_(reduction), terms_(terms), dtype_(dtype), tolerance_(tolerance) {}
+
+  bool Accepts(double actual, double expected, int64_t element) const {
+    return Same(actual, expected) || (IsFloating(dtype_) && IsClose(actual, expected, element)) ||
+           IsExcused(actual, expected, element);
   }
-  double magnitude = std::abs(expected);
-  for (const Tensor* term : terms) magnitude += std::abs((*term)[element]);
-  return std::isfinite(actual) &&
-         std::abs(actual - expected) <= tolerance.relative * magnitude + tolerance.absolute;
-}
+
+ private:
+  bool IsClose(double actual, double expected, int64_t element) const {
+    double magnitude = std::abs(expected);
+    if (reduction_.is_arithmetic() && !reduction_.is_product()) {
+      for (const Tensor* term : terms_) magnitude += std::abs((*term)[element]);
+    }
+    return std::isfinite(actual) && std::isfinite(expected) &&
+           std::abs(actual - expected) <= tolerance_.relative * magnitude + tolerance_.absolute;
+  }
+
+  bool IsExcused(double actual, double expected, int64_t element) const {
+    const auto overflowed = [&](double value) {
+      return IsFloating(dtype_) ? !std::isfinite(value) : !(std::abs(value) < kMaxExactInteger);
+    };
+    const auto is_out_of_range = [&](double value) {
+      return IsFloating(dtype_) ? !std::isnormal(value) : overflowed(value);
+    };
+    const auto any = [&](const auto& holds) {
+      return holds(actual) || holds(expected) ||
+             std::ranges::any_of(terms_,
+                                 [&](const Tensor* term) { return holds((*term)[element]); });
+    };
+    if (terms_.empty())
+      return tolerance_.excuses_overflow && (overflowed(expected) || std::isnan(actual));
+    return (tolerance_.excuses_overflow && any(overflowed)) ||
+           (tolerance_.excuses_long_products && reduction_.is_product() && any(is_out_of_range)) ||
+           (tolerance_.excuses_infinities && reduction_.is_arithmetic() && std::isinf(expected) &&
+            std::isnan(actual));
+  }
+
+  const Reduction& reduction_;
+  absl::Span<const Tensor* const> terms_;
+  DType dtype_;
+  const Tolerance& tolerance_;
+};
 
 }  // namespace
 
@@ -42,15 +81,12 @@ std::optional<Difference> Compare(const DistributedTensor& actual, const Tensor&
     std::vector<const Tensor*> terms;
     if (group.size() > 1) terms = actual.PiecesAt(group);
     const Tensor value = terms.empty() ? actual.pieces[group[0]] : reduction.Fold(terms);
-    if (!reduction.is_arithmetic()) terms.clear();
+    const Judge judge(reduction, terms, spec.dtype, tolerance);
     ForEachStretch(pieces[group[0]], whole, [&](Stretch stretch) {
       for (int64_t i = 0; i < stretch.length && !difference; ++i) {
         const double got = value[stretch.from + i];
         const double wanted = expected[stretch.to + i];
-        if (Same(got, wanted) ||
-            (IsFloating(spec.dtype) && IsClose(got, wanted, terms, stretch.from + i, tolerance))) {
-          continue;
-        }
+        if (judge.Accepts(got, wanted, stretch.from + i)) continue;
         difference = {group[0], {IndexIn(whole, stretch.to + i), wanted, got}};
       }
     });

@@ -17,6 +17,10 @@ struct Tolerance {
   double absolute = 0;
   // Where the data only happened to give an infinity, terms that add up to NaN refute nothing.
   bool excuses_infinities = false;
+  // Nor does a long product, once it or one of its factors has left the range of a double.
+  bool excuses_long_products = false;
+  // On extreme data: nor does an element that should not be finite, or one whose terms are not.
+  bool excuses_overflow = false;
 };
 
 struct Difference {

@@ -47,12 +47,13 @@ int64_t CopyOverlap(const Tensor& source, const Piece& from, Tensor& target, con
   return count;
 }
 
-DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random) {
+DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random,
+                             absl::Span<const double> ties) {
   AxisSet pending = layout.partial_axes();
   // Only equal terms are sure to have an average that is an integer.
   if (!IsFloating(whole.dtype())) pending &= ~layout.AxesWith(Placement::Partial(Reduce::kAvg));
   const std::vector<Tensor> terms = Reduction(layout, pending, mesh, whole.dtype())
-                                        .Unfold(whole, mesh.GroupSize(pending), random);
+                                        .Unfold(whole, mesh.GroupSize(pending), random, ties);
   const std::vector<Piece> pieces = PiecesOf(whole.shape(), layout, mesh);
   const Piece all = WholePiece(whole.shape());
   DistributedTensor tensor = {.spec = {whole.shape(), whole.dtype(), layout}};

@@ -31,8 +31,9 @@ absl::Status CheckPieces(const DistributedTensor& tensor, const Mesh& mesh);
 int64_t CopyOverlap(const Tensor& source, const Piece& from, Tensor& target, const Piece& to);
 
 // Deals `whole` out as `layout`, which must pass CheckLayout. The terms of a pending reduction are
-// unequal, of mixed sign, with zeros and ties.
-DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random);
+// unequal, of mixed sign, with zeros, and some equal other elements or one of `ties`.
+DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random,
+                             absl::Span<const double> ties = {});
 
 // The value that `tensor` stands for. It does not check that replicas agree; Compare does.
 Tensor Assemble(const DistributedTensor& tensor, const Mesh& mesh);

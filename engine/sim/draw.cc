@@ -9,63 +9,10 @@
 
 #include "engine/base/status.h"
 #include "engine/sim/limits.h"
+#include "engine/sim/numbers.h"
 
 namespace shardwise {
 namespace {
-
-enum class Values : uint8_t { kMixed, kSmall, kWide, kPositive, kNegative, kWhole, kTies };
-
-// Which elements are true in a mask, or not zero in another tensor.
-enum class Density : uint8_t { kAll, kAllButOne, kMost, kHalf, kFew, kOne, kNone };
-
-struct Character {
-  Values values;
-  Density numbers;
-  Density mask;
-};
-
-// The most telling come first, for callers that can afford only a few.
-constexpr std::array<Character, kTrialCharacters - 1> kCharacters = {{
-    {Values::kMixed, Density::kAll, Density::kHalf},
-    {Values::kTies, Density::kAll, Density::kOne},
-    {Values::kSmall, Density::kAll, Density::kAllButOne},
-    {Values::kMixed, Density::kHalf, Density::kFew},
-    {Values::kWide, Density::kAll, Density::kHalf},
-    {Values::kPositive, Density::kAll, Density::kAll},
-    {Values::kNegative, Density::kAll, Density::kMost},
-    {Values::kWhole, Density::kOne, Density::kOne},
-    {Values::kTies, Density::kAll, Density::kHalf},
-    {Values::kPositive, Density::kAllButOne, Density::kNone},
-    {Values::kWhole, Density::kAll, Density::kAllButOne},
-}};
-
-// Floats are multiples of a power of two, so that their sums are exact in any order.
-constexpr int kGridBits = 10;
-constexpr double kLargestTie = 0x1p20;
-
-// The last character of a round gives each tensor one of the others.
-Character CharacterOf(int trial, Random& random) {
-  const size_t index = static_cast<unsigned>(trial) % kTrialCharacters;
-  return index < kCharacters.size() ? kCharacters[index] : random.Pick(kCharacters);
-}
-
-void AddScalars(const Value& value, std::vector<double>& ties) {
-  if (const auto* list = value.If<Value::List>()) {
-    for (const Value& entry : *list) AddScalars(entry, ties);
-  }
-  const std::optional<double> number = value.number();
-  if (!number || value.If<bool>() || !(std::abs(*number) <= kLargestTie)) return;
-  ties.insert(ties.end(), {*number, *number, *number - 1, *number + 1});
-}
-
-// Few values, with the op's own scalars among them, so that equality and thresholds are met.
-std::vector<double> TiesOf(const Call* call) {
-  std::vector<double> ties = {-1, 0, 0, 1};
-  for (int i = 0; call != nullptr && i < call->schema().arguments.size(); ++i) {
-    AddScalars(call->Argument(i), ties);
-  }
-  return ties;
-}
 
 // The multiples of `step` from `first` * `step` to `last` * `step`.
 struct Grid {
@@ -103,11 +50,11 @@ absl::StatusOr<Grid> GridOf(const Domain& range, DType dtype) {
 // Fills one tensor.
 class Drawer {
  public:
-  Drawer(const TensorSpec& spec, const std::vector<double>& ties, int trial, Random random)
+  Drawer(const TensorSpec& spec, const Setting& setting, Random random)
       : tensor_(spec.shape, spec.dtype),
-        ties_(ties),
+        setting_(setting),
         random_(random),
-        character_(CharacterOf(trial, random_)) {}
+        character_(CharacterOf(setting.trial, random_)) {}
 
   absl::StatusOr<Tensor> Draw(const Domain& domain) {
     if (tensor_.elements() > 0) RETURN_IF_ERROR(Fill(domain));
@@ -118,14 +65,20 @@ class Drawer {
   absl::Status Fill(const Domain& domain) {
     if (domain.kind == Domain::Kind::kValues) return FillGiven(domain.values);
     if (domain.kind == Domain::Kind::kAny || domain.kind == Domain::Kind::kNonZero) {
-      FillFreely(/*with_zeros=*/domain.kind == Domain::Kind::kAny);
+      const bool with_zeros = domain.kind == Domain::Kind::kAny;
+      FillFreely(character_, setting_, with_zeros, random_, tensor_);
       return absl::OkStatus();
     }
     if (domain.kind == Domain::Kind::kDistinct) return FillDistinct(domain);
     ASSIGN_OR_RETURN(const Grid grid, GridOf(domain, tensor_.dtype()));
-    FillFreely(/*with_zeros=*/true);
-    for (double& value : tensor_.values()) {
-      value = domain.also && random_.OneIn(4) ? *domain.also : OnGrid(grid, value);
+    FillFreely(character_, setting_, /*with_zeros=*/true, random_, tensor_);
+    const absl::Span<double> values = tensor_.values();
+    for (int64_t i = 0; i < values.size(); ++i) {
+      values[i] = domain.also && random_.OneIn(4) ? *domain.also : OnGrid(grid, values[i], i);
+    }
+    if (character_.values == Values::kSpikes && tensor_.dtype() != DType::kBool) {
+      values[random_.Below(values.size())] = grid.last * grid.step;
+      values[random_.Below(values.size())] = grid.first * grid.step;
     }
     if (domain.kind == Domain::Kind::kSorted) SortRows();
     return absl::OkStatus();
@@ -162,84 +115,43 @@ class Drawer {
     return absl::OkStatus();
   }
 
-  void FillFreely(bool with_zeros) {
-    const bool is_mask = tensor_.dtype() == DType::kBool;
-    const Density density = is_mask ? character_.mask : character_.numbers;
-    const int64_t exception = random_.Below(tensor_.elements());
-    for (int64_t i = 0; i < tensor_.elements(); ++i) {
-      if (with_zeros && !IsSet(density, i == exception)) continue;
-      const double value = is_mask ? 1 : Number();
-      tensor_[i] = value == 0 && (!with_zeros || density == Density::kOne) ? 1 : value;
-    }
-  }
-
-  bool IsSet(Density density, bool is_exception) {
-    switch (density) {
-      case Density::kAll:
-        return true;
-      case Density::kAllButOne:
-        return !is_exception;
-      case Density::kMost:
-        return !random_.OneIn(8);
-      case Density::kHalf:
-        return random_.OneIn(2);
-      case Density::kFew:
-        return random_.OneIn(8);
-      case Density::kOne:
-        return is_exception;
-      case Density::kNone:
-        break;
-    }
-    return false;
-  }
-
-  double Number() {
-    const DType dtype = tensor_.dtype();
-    if (IsFloating(dtype)) return Float();
-    // One-byte integers go far enough to wrap around.
-    const bool is_wide = character_.values == Values::kWide && ByteSize(dtype) == 1;
-    const double whole = is_wide ? random_.Between(-120, 120) : AwayFromZero(Float());
-    return StoredAs(dtype, IsUnsigned(dtype) ? std::abs(whole) : whole);
-  }
-
-  static double AwayFromZero(double value) {
-    return std::copysign(std::ceil(std::abs(value)), value);
-  }
-
-  double Float() {
-    constexpr int64_t kSteps = int64_t{1} << kGridBits;
-    const double positive = static_cast<double>(random_.Between(1, kSteps)) / kSteps;
-    const double either = random_.OneIn(2) ? positive : -positive;
-    switch (character_.values) {
-      case Values::kMixed:
-        return 4 * either;
-      case Values::kSmall:
-        return either;
-      case Values::kWide:
-        return 16 * either;
-      case Values::kPositive:
-        return 4 * positive;
-      case Values::kNegative:
-        return -4 * positive;
-      case Values::kWhole:
-        return random_.Between(-3, 3);
-      case Values::kTies:
-        break;
-    }
-    return random_.Pick(ties_);
-  }
-
   // Keeps what is special about `free`, a value drawn with no bounds, where the grid allows it.
-  double OnGrid(const Grid& grid, double free) {
-    const bool is_tie = character_.values == Values::kTies;
-    const bool is_special = is_tie || free == 0 || tensor_.dtype() == DType::kBool;
+  double OnGrid(const Grid& grid, double free, int64_t position) {
+    const Values values = character_.values;
+    const bool is_special =
+        values == Values::kTies || values == Values::kNearOne ||
+        (free == 0 && values != Values::kSpikes) || tensor_.dtype() == DType::kBool ||
+        (values == Values::kAtScalars && std::ranges::count(setting_.ties, free) > 0);
     if (is_special && grid.Spans(free)) return free;
-    const int64_t middle = std::midpoint(grid.first, grid.last);
-    if (is_tie) return random_.Pick(std::array{grid.first, middle, grid.last}) * grid.step;
-    // Indices from one half alone leave some ranks with none of their own.
-    const int64_t first = character_.values == Values::kPositive ? middle : grid.first;
-    const int64_t last = character_.values == Values::kNegative ? middle : grid.last;
-    return random_.Between(first, last) * grid.step;
+    return StepsOnGrid(grid, free, position) * grid.step;
+  }
+
+  int64_t StepsOnGrid(const Grid& grid, double free, int64_t position) {
+    const auto [first, last, step] = grid;
+    const int64_t middle = std::midpoint(first, last);
+    if (character_.numbers == Density::kOne) return free == 0 ? first : last;
+    switch (character_.values) {
+      case Values::kTies:
+        return random_.Pick(std::array{first, middle, last});
+      // Indices from one half alone leave some ranks with none of their own.
+      case Values::kPositive:
+        return random_.Between(middle, last);
+      case Values::kNegative:
+        return random_.Between(first, middle);
+      case Values::kSpikes: {
+        const int64_t margin = (last - first + 3) / 4;
+        return random_.Between(first + margin, std::max(first + margin, last - margin));
+      }
+      case Values::kRamp:
+        return first + std::llround((last - first) * RampAt(tensor_.shape(), position));
+      case Values::kNearOne:
+        if (std::abs(free) != 1) break;
+        return static_cast<int64_t>(
+            std::clamp<double>(last > 0 ? 1 / step : -1 / step, first, last));
+      default:
+        break;
+    }
+    return random_.Between(first, last);
   }
 
   void SortRows() {
@@ -250,7 +162,7 @@ class Drawer {
   }
 
   Tensor tensor_;
-  const std::vector<double>& ties_;
+  const Setting& setting_;
   Random random_;
   Character character_;
 };
@@ -258,9 +170,9 @@ class Drawer {
 // A hint that does not fit is the caller's mistake. A domain that does not is nobody's: no data is
 // legal for the call.
 absl::StatusOr<Tensor> DrawOne(const TensorSpec& spec, const Hints& hints, const Domain& domain,
-                               const std::vector<double>& ties, int trial, Random random) {
-  RETURN_IF_ERROR(CheckLoad(LoadOf(spec, /*ranks=*/1)));
-  Drawer drawer(spec, ties, trial, random);
+                               const Setting& setting, Random random) {
+  RETURN_IF_ERROR(CheckLoad(LoadOf(spec, /*ranks=*/1), kMaxRunLoad));
+  Drawer drawer(spec, setting, random);
   if (const Domain* hint = HintFor(spec, hints)) return drawer.Draw(*hint);
   absl::StatusOr<Tensor> tensor = drawer.Draw(domain);
   if (!tensor.ok()) return NotChecked("no data is legal: ", tensor.status().message());
@@ -277,14 +189,16 @@ const Domain* HintFor(const TensorSpec& tensor, const Hints& hints) {
 absl::StatusOr<SlotData> DrawInputs(const Call& call, uint64_t seed, int trial,
                                     const Hints& hints) {
   ASSIGN_OR_RETURN(const std::vector<Domain> domains, Domains::Of(call));
-  const std::vector<double> ties = TiesOf(&call);
+  const auto is_int32 = [](const Slot& slot) { return slot && slot->dtype == DType::kInt32; };
+  const Setting setting = {trial, TiesOf(&call, hints, trial),
+                           std::ranges::any_of(call.outputs(), is_int32)};
   const Random random = Random(seed).Fork(trial);
   SlotData inputs(call.inputs().size());
   for (int slot = 0; slot < inputs.size(); ++slot) {
     const Slot& spec = call.inputs()[slot];
     if (!spec) continue;
     absl::StatusOr<Tensor> tensor =
-        DrawOne(*spec, hints, domains[slot], ties, trial, random.Fork(slot));
+        DrawOne(*spec, hints, domains[slot], setting, random.Fork(slot));
     if (!tensor.ok()) {
       return Within(absl::StrCat(call.op().name, ": ", call.SlotName(slot)), tensor.status());
     }
@@ -296,7 +210,10 @@ absl::StatusOr<SlotData> DrawInputs(const Call& call, uint64_t seed, int trial,
 absl::StatusOr<Tensor> DrawTensor(const TensorSpec& tensor, uint64_t seed, int trial,
                                   const Hints& hints) {
   RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
-  return DrawOne(tensor, hints, Domain(), TiesOf(nullptr), trial, Random(seed).Fork(trial));
+  // Extreme data is for ops to stumble on.
+  const int plain = IsExtreme(trial) ? 0 : trial;
+  return DrawOne(tensor, hints, Domain(), {plain, TiesOf(nullptr, hints, plain)},
+                 Random(seed).Fork(trial));
 }
 
 Layout DrawLayout(const TensorSpec& tensor, const Mesh& mesh, Random& random) {

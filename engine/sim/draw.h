@@ -20,9 +20,9 @@ using Hints = std::vector<Domain>;
 // Null if there is none.
 const Domain* HintFor(const TensorSpec& tensor, const Hints& hints);
 
-// Successive trials differ in character: signs, scales, zeros, ties, and the density of masks.
-// This many go through every character once.
-inline constexpr int kTrialCharacters = 12;
+// Successive trials differ in character: signs, scales, zeros, ties, outliers, and the density of
+// masks. A round of this many goes through every character once.
+inline constexpr int kTrialCharacters = 21;
 
 // A whole value for each input of `call`. The same arguments give the same data. It fails if a
 // hint or a domain does not fit its tensor.

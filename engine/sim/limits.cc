@@ -8,6 +8,7 @@ namespace {
 constexpr double kFlopsPerElement = 8;
 // What it costs to have a tensor at all, in elements.
 constexpr double kTensorOverhead = 16;
+constexpr std::string_view kTooLarge = "too large to simulate: ";
 
 double FlopsOf(const Call& call) {
   const FlopsFn& count = call.op().def().flops;
@@ -32,16 +33,20 @@ double LoadOf(const Call& call, int64_t ranks) {
   return load;
 }
 
+bool IsTooLarge(const absl::Status& status) {
+  return IsNotChecked(status) && status.message().starts_with(kTooLarge);
+}
+
 absl::Status CheckRanks(const Mesh& mesh) {
   if (mesh.rank_count() <= kMaxSimulatedRanks) return absl::OkStatus();
   return NotChecked("a mesh of ", mesh.rank_count(), " ranks is past the simulator's limit of ",
                     kMaxSimulatedRanks, " ranks");
 }
 
-absl::Status CheckLoad(double load) {
-  if (load <= kMaxLoad) return absl::OkStatus();
-  return NotChecked("too large to simulate: ", load, " elements on all ranks (", kFlopsPerElement,
-                    " flops count as one) are past the limit of ", kMaxLoad);
+absl::Status CheckLoad(double load, int64_t limit) {
+  if (load <= limit) return absl::OkStatus();
+  return NotChecked(kTooLarge, load, " elements on all ranks (", kFlopsPerElement,
+                    " flops count as one) are past the limit of ", limit);
 }
 
 absl::Status CheckDType(DType dtype) {

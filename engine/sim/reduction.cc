@@ -4,19 +4,38 @@
 #include <array>
 #include <cmath>
 
+#include "engine/sim/characters.h"
+
 namespace shardwise {
 namespace {
 
-// Whether sums of many such values are exact.
-bool IsShort(double value) {
-  return std::abs(value) < 0x1p20 && value * 0x1p20 == std::trunc(value * 0x1p20);
+// A multiple of 2^-28 of a magnitude, and no more than this many times it, adds up exactly.
+constexpr double kQuantum = 0x1p-28;
+constexpr double kMostMagnitudes = 32;
+// Terms are tied with no more elements than a cache holds.
+constexpr int64_t kTiedElements = 1024;
+
+// The power of two that terms of `value` are measured in. Plain values share one, so that their
+// terms meet plain thresholds.
+double MagnitudeOf(double value) {
+  const double size = std::abs(value);
+  const bool is_plain = (size >= 0x1p-6 && size <= 16) || !std::isnormal(size);
+  return is_plain ? 1 : std::ldexp(1, std::ilogb(size));
+}
+
+bool AddsExactly(double value, double magnitude) {
+  if (!(std::abs(value) <= kMostMagnitudes * magnitude)) return false;
+  const double quanta = value / (magnitude * kQuantum);
+  return quanta == static_cast<int64_t>(quanta);
 }
 
 // Draws the terms of one tensor's elements. The first term is the one that makes up the value.
 class TermDrawer {
  public:
-  TermDrawer(const Tensor& value, Random& random)
-      : values_(value.values()),
+  TermDrawer(const Tensor& value, absl::Span<const double> ties, Random& random)
+      : elements_(value.elements()),
+        first_values_(value.values().first(std::min(elements_, kTiedElements))),
+        ties_(ties),
         dtype_(value.dtype()),
         random_(random),
         scale_(random.Pick(std::array{1, 4, 4, 16})) {}
@@ -24,18 +43,23 @@ class TermDrawer {
   void Addends(double value, absl::Span<double> terms) {
     std::fill(terms.begin(), terms.end(), 0);
     terms[0] = value;
-    if (IsFloating(dtype_) && !IsShort(value)) {
-      // Noise would round the value, but doubling it and taking it away does not.
-      if (!std::isfinite(2 * value)) return;
-      terms[0] = 2 * value;
-      terms[1] = -value;
+    const double magnitude = MagnitudeOf(value);
+    if (IsFloating(dtype_) && std::isfinite(value) && !AddsExactly(value, magnitude)) {
+      // Noise would round the value, but these do not.
+      const double first = value * random_.Pick(std::array{2.0, 2.0, 0.5, 1.0});
+      if (!IsInRange(dtype_, first) || !std::isnormal(first)) return;
+      terms[0] = first;
+      terms[1] = value - first;
       return;
     }
-    if (std::abs(value) > 0x1p52) return;
+    if (!IsFloating(dtype_) && std::abs(value) > 0x1p44) return;
     for (size_t i = 1; i < terms.size(); ++i) {
-      terms[i] = i > 1 && random_.OneIn(8) ? terms[i - 1] : Noise();
-      if (IsUnsigned(dtype_)) terms[i] = std::min(std::abs(terms[i]), terms[0]);
-      terms[0] -= terms[i];
+      double term = i > 1 && random_.OneIn(8) ? terms[i - 1] : Tie();
+      if (!AddsExactly(term, magnitude)) term = Noise(magnitude);
+      if (IsUnsigned(dtype_)) term = std::min(std::abs(term), terms[0]);
+      if (!Fits(term) || !Fits(terms[0] - term)) continue;
+      terms[i] = IsFloating(dtype_) ? term : StoredAs(dtype_, term);
+      terms[0] -= term;
     }
     terms[0] = StoredAs(dtype_, terms[0]);
   }
@@ -44,39 +68,63 @@ class TermDrawer {
   void Bounds(double value, double side, absl::Span<double> terms) {
     terms[0] = value;
     for (double& term : terms.subspan(1)) {
-      term = dtype_ == DType::kBool ? random_.Below(2) : Noise();
+      term = dtype_ == DType::kBool ? Bool(side) : Tie();
+      if (std::isnan(term)) term = Noise(MagnitudeOf(value));
       if ((term - value) * side < 0) term = 2 * value - term;
-      const bool is_hidden = (term - value) * side >= 0 && StoredAs(dtype_, term) == term;
-      if (!is_hidden || (IsUnsigned(dtype_) && term < 0)) term = value;
+      const bool exists = IsInRange(dtype_, term) || (IsFloating(dtype_) && std::isinf(term));
+      const bool is_hidden = (term - value) * side >= 0;
+      if (!exists || !is_hidden) term = value;
     }
   }
 
   void Factors(double value, absl::Span<double> terms) {
     terms[0] = value;
-    // A bound on how far the product strays keeps it clear of overflow on large meshes.
-    constexpr size_t kMostScaled = 8;
+    // Few ranks and few elements are scaled, so that no product of terms strays far.
+    constexpr size_t kMostScaledRanks = 8;
+    constexpr int64_t kScaledElements = 32;
+    const bool is_scaled = random_.OneIn(1 + elements_ / kScaledElements);
     for (size_t i = 1; i < terms.size(); ++i) {
-      const double size = i < kMostScaled ? random_.Pick(std::array{1.0, 2.0, 2.0, 0.5}) : 1;
+      const double size =
+          is_scaled && i < kMostScaledRanks ? random_.Pick(std::array{1.0, 2.0, 2.0, 0.5}) : 1;
       terms[i] = IsUnsigned(dtype_) || random_.OneIn(2) ? size : -size;
       const double rest = terms[0] / terms[i];
-      const bool fits = StoredAs(dtype_, terms[i]) == terms[i] && StoredAs(dtype_, rest) == rest;
+      const bool fits = IsInRange(dtype_, terms[i]) && IsInRange(dtype_, rest);
       if (!fits || rest * terms[i] != terms[0]) terms[i] = 1;
       terms[0] /= terms[i];
     }
   }
 
  private:
-  double Noise() {
-    if (random_.OneIn(6)) return 0;
-    // The tensor's own elements bring ties, and the op's scalars if the trial has those.
-    if (const double other = random_.Pick(values_); random_.OneIn(4) && IsShort(other)) {
-      return other;
-    }
-    if (!IsFloating(dtype_)) return random_.Between(-scale_, scale_);
-    return random_.Between(-256, 256) * scale_ / 256.0;
+  // Now and then another element, or a value that the trial should meet. Otherwise NaN.
+  double Tie() {
+    // A lone element has few chances to meet one, and nothing to gain from meeting itself.
+    const bool is_lone = elements_ == 1 && !ties_.empty();
+    if (is_lone ? random_.OneIn(4) : !random_.OneIn(3)) return NAN;
+    const bool is_own = !is_lone && (ties_.empty() || random_.OneIn(2));
+    const double tie = random_.Pick(is_own ? first_values_ : ties_);
+    return IsFloating(dtype_) || IsInRange(dtype_, tie) ? tie : NAN;
   }
 
-  absl::Span<const double> values_;
+  // A mask may have one element that counts, and equal terms there would show nothing.
+  double Bool(double side) { return random_.OneIn(8) == (side < 0) ? 1 : 0; }
+
+  double Noise(double magnitude) {
+    if (random_.OneIn(6)) return 0;
+    const double noise = random_.Between(-256, 256) * scale_ * magnitude / 256;
+    return IsFloating(dtype_) ? noise : std::round(noise) + 0.0;
+  }
+
+  // The terms of a small integer may wrap around, as its sums do.
+  bool Fits(double term) const {
+    if (IsFloating(dtype_)) {
+      return std::abs(term) < 128 || !std::isfinite(term) || IsInRange(dtype_, term);
+    }
+    return ByteSize(dtype_) <= 2 || IsInRange(dtype_, term);
+  }
+
+  int64_t elements_;
+  absl::Span<const double> first_values_;
+  absl::Span<const double> ties_;
   DType dtype_;
   Random& random_;
   int scale_;
@@ -118,12 +166,13 @@ Tensor Reduction::Fold(absl::Span<const Tensor* const> terms) const {
   return folded;
 }
 
-std::vector<Tensor> Reduction::Unfold(const Tensor& value, int64_t count, Random& random) const {
+std::vector<Tensor> Reduction::Unfold(const Tensor& value, int64_t count, Random& random,
+                                      absl::Span<const double> ties) const {
   if (count == 1) return {value};
   std::vector<Tensor> tensors;
   tensors.reserve(count);
   while (tensors.size() < count) tensors.emplace_back(value.shape(), value.dtype());
-  TermDrawer drawer(value, random);
+  TermDrawer drawer(value, ties, random);
   std::vector<double> terms(count);
   for (int64_t i = 0; i < value.elements(); ++i) {
     if (kind_ == Reduce::kSum) {

@@ -18,13 +18,15 @@ class Reduction {
 
   // Whether terms are added or multiplied, and so may round.
   bool is_arithmetic() const { return kind_ != Reduce::kMax && kind_ != Reduce::kMin; }
+  bool is_product() const { return kind_ == Reduce::kProduct; }
 
   // The value of `terms`, which have one shape, with storage of its own.
   Tensor Fold(absl::Span<const Tensor* const> terms) const;
 
   // `count` terms whose fold is `value` exactly, whichever axes are reduced first. Under P(avg)
-  // the value must be a float.
-  std::vector<Tensor> Unfold(const Tensor& value, int64_t count, Random& random) const;
+  // the value must be a float. Some terms equal one of `ties`.
+  std::vector<Tensor> Unfold(const Tensor& value, int64_t count, Random& random,
+                             absl::Span<const double> ties = {}) const;
 
  private:
   double Combine(double a, double b) const;

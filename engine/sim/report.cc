@@ -7,6 +7,7 @@
 namespace shardwise {
 
 std::string_view Caveat(const Shrunk& shrunk) {
+  if (!shrunk.is_faithful) return "the large call may behave otherwise";
   if (!shrunk.keeps_plan) return "the plan that ran was solved for these sizes";
   return shrunk.keeps_all_divisors ? "" : "sizes divide as before only where the plan splits them";
 }

@@ -16,8 +16,8 @@ namespace shardwise {
 struct SimOptions {
   uint64_t seed = 0;
   Hints hints;
-  // Draws of the data. A call near the simulator's limits gets fewer.
-  int trials = kTrialCharacters;
+  // The most draws of the data. Only a very small call gets more than a round of them.
+  int trials = 8 * kTrialCharacters;
   // On several axes: how many strategies to sample, beyond those that cover each row.
   int combinations = 64;
 };
@@ -50,6 +50,9 @@ struct Shrunk {
   // False where even that left it too large, so that the plan that ran was solved for the small
   // call.
   bool keeps_plan = true;
+  // False if it may be right where the large call is wrong, or the reverse. It then proves nothing,
+  // but still refutes a rule that offers the same row for it.
+  bool is_faithful = true;
 };
 
 // What a shrunk call does not keep of the large one, in words. Empty if it keeps everything.
@@ -62,6 +65,9 @@ struct Report {
   uint64_t seed = 0;
   std::vector<Failure> failures;  // The first of each strategy.
   std::optional<Shrunk> shrunk;
+  int trials = 0;  // Draws of the data that each strategy ran on, unless it failed sooner.
+  // Where those were not a whole round: the small call and mesh that ran the rest, as text.
+  std::string screened;
 };
 
 // "[S(0), R], None -> [S(0), P(sum)]", and the rewrite if there is one.

@@ -201,7 +201,7 @@ class RowSearch {
     std::vector<DistributedTensor> slots(call_.slots().size());
     for (int slot = 0; slot < inputs_; ++slot) {
       if (trial.inputs[slot])
-        slots[slot] = Distribute(*trial.inputs[slot], {row[slot]}, mesh, random_);
+        slots[slot] = Distribute(*trial.inputs[slot], {row[slot]}, mesh, random_, trial.ties);
     }
     if (!RunRanks(calls_[m], trial, slots)) return false;
     const auto differs = [&](int slot, Placement placement) {

@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "engine/base/status.h"
 #include "engine/sim/size_search.h"
+#include "engine/sim/traits.h"
 
 namespace shardwise {
 namespace {
@@ -18,53 +19,6 @@ namespace {
 constexpr double kAimBelowLimit = 16;
 // Attempts times the call's slots, which bounds the time spent on one that cannot be shrunk.
 constexpr int64_t kSearchBudget = 1 << 18;
-
-// The facts that must not change, in an order that depends on the original alone.
-using Traits = std::vector<int64_t>;
-
-// Ways to cut one dim, each as the layout of a tensor of that dim alone.
-using Cuts = std::vector<Layout>;
-
-void AddCut(absl::Span<const int> axes, Cuts& cuts) {
-  Layout cut;
-  for (const int axis : axes) cut = cut.With(axis, Placement::Shard(0));
-  if (!axes.empty() && std::ranges::find(cuts, cut) == cuts.end()) cuts.push_back(cut);
-}
-
-// Each axis alone, or a set of axes for every count of ranks that one can have.
-Cuts CutsOf(const Mesh& mesh, bool all_sets) {
-  Cuts cuts;
-  std::set<int64_t> counts;
-  for (AxisSet axes = 1; axes < 1U << mesh.axes(); ++axes) {
-    const bool is_single = std::has_single_bit(axes);
-    if (!is_single && !all_sets) continue;
-    if (!counts.insert(mesh.GroupSize(axes)).second && !is_single) continue;
-    std::vector<int> order;
-    for (const int axis : EachAxis(axes)) order.push_back(axis);
-    AddCut(order, cuts);
-  }
-  return cuts;
-}
-
-void AddCuts(Layout layout, std::vector<Cuts>& by_dim) {
-  for (int dim = 0; dim < by_dim.size(); ++dim) AddCut(SplitOrder(layout, dim), by_dim[dim]);
-}
-
-void AddCuts(const ReshardPlan& plan, std::vector<Cuts>& by_dim) {
-  for (const Step& step : plan.steps) {
-    AddCuts(step.from, by_dim);
-    AddCuts(step.to, by_dim);
-  }
-}
-
-void AddTraits(int64_t size, const Cuts& cuts, const Mesh& mesh, Traits& traits) {
-  traits.push_back(std::min<int64_t>(size, 2));
-  for (const Layout cut : cuts) {
-    traits.push_back(Condition{.kind = Condition::Kind::kEven, .size = size}.Holds(cut, mesh));
-    traits.push_back(
-        Condition{.kind = Condition::Kind::kAtLeast, .size = size, .other = 1}.Holds(cut, mesh));
-  }
-}
 
 std::vector<int64_t> DivisorsOf(const Mesh& mesh) {
   std::set<int64_t> counts = {1};
@@ -77,19 +31,19 @@ bool HasValues(const TensorSpec& tensor, const Hints& hints) {
   return hint != nullptr && hint->kind == Domain::Kind::kValues;
 }
 
-absl::Status CheckShrunk(double load) {
-  absl::Status status = CheckLoad(load);
+absl::Status CheckShrunk(double load, int64_t limit = kMaxLoad) {
+  absl::Status status = CheckLoad(load, limit);
   if (status.ok()) return status;
   return NotChecked(status.message(), ", and it cannot be shrunk any further");
 }
 
-// An integer that may be a size. A small one may as well be a dim, a stride or a mode.
-bool MayStateSize(const Parameter& parameter, int64_t value) {
+// A small integer may as well be a count of heads or of groups, which must stay.
+bool MayFall(const Parameter& parameter, int64_t value, bool is_faithful) {
   const std::string& name = parameter.name;
   const bool is_named_so = absl::StrContains(name, "shape") ||
                            (absl::StrContains(name, "size") && !absl::StrContains(name, "kernel"));
   return parameter.type == Type::kInt && value > (is_named_so ? 1 : kMaxDims) &&
-         value <= kMaxTensorBytes;
+         value <= kMaxTensorBytes && (!is_faithful || StatesSize(name));
 }
 
 // The calls whose rows make up those of `call`.
@@ -107,17 +61,21 @@ int SlotInWhole(const Call& call, int part, int slot) {
 
 class CallShrinker {
  public:
-  CallShrinker(const Decision& decision, const Mesh& mesh, const Hints& hints)
+  CallShrinker(const Decision& decision, const Mesh& mesh, const Hints& hints,
+               const ShrinkOptions& options)
       : decision_(decision),
         call_(decision.call),
         mesh_(mesh),
         hints_(hints),
+        options_(options),
+        model_(options.model != nullptr ? *options.model : call_.op().origin().schema),
         request_(call_.ToRequest()) {}
 
   absl::Status Prepare() {
     RETURN_IF_ERROR(FindFactors());
     FindSizes();
     search_.divisors = DivisorsOf(mesh_);
+    if (options_.is_faithful) RETURN_IF_ERROR(FindReaches());
     search_.attempts = kSearchBudget / std::max<int64_t>(call_.slots().size(), 8);
     return absl::OkStatus();
   }
@@ -160,6 +118,26 @@ class CallShrinker {
     return absl::OkStatus();
   }
 
+  // The ops that have forms over lists take no positions.
+  absl::Status FindReaches() {
+    if (!call_.entries().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(reaches_, ReachesOf(call_, model_, hints_));
+    constexpr int64_t kLongestPeriod = 1 << 16;
+    int64_t period = 1;
+    for (const std::vector<Reach>& of_slot : reaches_) {
+      for (const Reach& reach : of_slot) {
+        for (const int64_t own : reach.periods) {
+          if (own < kLongestPeriod && period < kLongestPeriod) period = std::lcm(period, own);
+        }
+      }
+    }
+    for (const int64_t divisor : DivisorsOf(mesh_)) {
+      if (period > 1) search_.divisors.push_back(divisor * period);
+    }
+    std::ranges::sort(search_.divisors, std::greater());
+    return absl::OkStatus();
+  }
+
   // 0 for a dim that no row splits.
   int FactorOf(int slot, int dim) const {
     const auto found = factor_of_.find({slot, dim});
@@ -187,11 +165,14 @@ class CallShrinker {
       if (request_.outputs[i]) add_tensor(*request_.outputs[i], inputs + i);
     }
     for (int position = 0; position < request_.args.size(); ++position) {
-      const Parameter& parameter = call_.schema().arguments[position];
-      const bool is_shape = parameter.name == call_.op().def().size_argument;
+      const Parameter& own = call_.schema().arguments[position];
+      const bool is_modelled = call_.entries().empty() && position < model_.arguments.size();
+      const Parameter& parameter = is_modelled ? model_.arguments[position] : own;
+      const bool is_shape = own.name == call_.op().def().size_argument;
       const absl::Span<int64_t> integers = IntegersOf(request_.args[position]);
       for (int i = 0; i < integers.size(); ++i) {
-        if (!MayStateSize(parameter, integers[i])) continue;
+        if (!parameter.is_list && StatesSize(parameter.name)) stated_.push_back(position);
+        if (!MayFall(parameter, integers[i], options_.is_faithful)) continue;
         add(integers[i], is_shape ? FactorOf(inputs, i) : 0);
       }
     }
@@ -213,12 +194,15 @@ class CallShrinker {
 
   void ChooseCuts(bool all_divisors) {
     const Cuts mesh_cuts = CutsOf(mesh_, all_divisors);
+    if (!all_divisors && options_.splits == Splits::kOfRule) other_cuts_ = CutsOf(mesh_, true);
     cuts_.assign(call_.slots().size(), {});
     for (int slot = 0; slot < cuts_.size(); ++slot) {
       const Slot& tensor = call_.slots()[slot];
       if (!tensor) continue;
       for (int dim = 0; dim < tensor->dims(); ++dim) {
-        cuts_[slot].push_back(FactorOf(slot, dim) != 0 ? mesh_cuts : Cuts());
+        const bool may_split = options_.splits == Splits::kAnyOnOneAxis ||
+                               (options_.splits == Splits::kOfRule && FactorOf(slot, dim) != 0);
+        cuts_[slot].push_back(may_split ? mesh_cuts : Cuts());
       }
       AddCuts(decision_.strategy.layouts[slot], cuts_[slot]);
     }
@@ -237,14 +221,25 @@ class CallShrinker {
       const Slot& tensor = call.slots()[slot];
       if ((tensor ? tensor->dims() : 0) != cuts_[slot].size()) return std::nullopt;
       for (int dim = 0; dim < cuts_[slot].size(); ++dim) {
-        AddTraits(tensor->shape[dim], cuts_[slot][dim], mesh_, traits);
+        AddDimTraits(slot, dim, tensor->shape[dim], traits);
       }
     }
+    IntList stated;
+    for (const int position : stated_) stated.push_back(*call.Argument(position).If<int64_t>());
     for (int part = 0; part < PartsOf(call).size(); ++part) {
+      if (options_.is_faithful) AddOrderTraits(PartsOf(call)[part], stated, traits);
       if (!AddRowTraits(call, part, traits)) return std::nullopt;
     }
     if (!AddDomainTraits(call, traits)) return std::nullopt;
     return traits;
+  }
+
+  void AddDimTraits(int slot, int dim, int64_t size, Traits& traits) const {
+    const Cuts& cuts = cuts_[slot][dim];
+    AddCutTraits(size, cuts, mesh_, traits);
+    if (!reaches_.empty()) AddReachTraits(size, reaches_[slot][dim], cuts, mesh_, traits);
+    if (FactorOf(slot, dim) == 0) return;
+    AddHardshipTraits(size, call_.slots()[slot]->shape[dim], other_cuts_, mesh_, traits);
   }
 
   bool AddRowTraits(const Call& call, int part, Traits& traits) const {
@@ -280,12 +275,17 @@ class CallShrinker {
   const Call& call_;
   const Mesh& mesh_;
   const Hints& hints_;
+  const ShrinkOptions& options_;
+  const Schema& model_;
   Request request_;
   std::vector<int64_t*> places_;  // Where in the request each size stands.
   Sizes sizes_;
   SizeSearch search_;
   std::map<Dim, int> factor_of_;
+  std::vector<int> stated_;              // The arguments that state one size.
   std::vector<std::vector<Cuts>> cuts_;  // By slot and dim.
+  Cuts other_cuts_;
+  std::vector<std::vector<Reach>> reaches_;
 };
 
 // A range that was meant for the large call, such as that of token ids, gives way where the op's
@@ -309,24 +309,35 @@ absl::StatusOr<Hints> FitHints(const Call& large, const Call& small, Hints hints
 }  // namespace
 
 absl::StatusOr<StandIn> ShrinkCall(const Decision& decision, const Mesh& mesh, const Hints& hints,
-                                   double shrink_past) {
+                                   double shrink_past, const ShrinkOptions& options) {
   const Call& call = decision.call;
   const double original = LoadOf(call, mesh.rank_count());
   if (original <= shrink_past) return StandIn{call, hints};
-  CallShrinker shrinker(decision, mesh, hints);
+  CallShrinker shrinker(decision, mesh, hints, options);
   RETURN_IF_ERROR(shrinker.Prepare());
   const double aim = shrink_past / kAimBelowLimit;
-  const double faithful = shrinker.Lower(/*all_divisors=*/true, aim);
+  const bool all_divisors = options.splits != Splits::kAnyOnOneAxis;
+  const double first = shrinker.Lower(all_divisors, aim);
   const double load =
-      faithful > shrink_past ? shrinker.Lower(/*all_divisors=*/false, aim) : faithful;
-  RETURN_IF_ERROR(CheckShrunk(load));
+      all_divisors && first > shrink_past ? shrinker.Lower(/*all_divisors=*/false, aim) : first;
+  RETURN_IF_ERROR(CheckShrunk(load, options.max_load));
   if (load == original) return StandIn{call, hints};
   ASSIGN_OR_RETURN(Call small, shrinker.Result());
   ASSIGN_OR_RETURN(Hints fitted, FitHints(call, small, hints));
   Shrunk shrunk = {.slots = {small.slots().begin(), small.slots().end()},
                    .call = ArgumentsText(small),
-                   .keeps_all_divisors = load == faithful};
+                   .keeps_all_divisors = load == first,
+                   .is_faithful = options.is_faithful};
   return StandIn{std::move(small), std::move(fitted), std::move(shrunk)};
+}
+
+absl::StatusOr<StandIn> FaithfulStandIn(const Kernels& kernels, const Decision& decision,
+                                        const Mesh& mesh, const Hints& hints, Splits splits,
+                                        double shrink_past) {
+  const Op* model = kernels.ModelOf(decision.call.op());
+  if (model == nullptr) return StandIn{decision.call, hints};
+  return ShrinkCall(decision, mesh, hints, shrink_past,
+                    {.splits = splits, .model = &model->schema, .max_load = kAnyLoad});
 }
 
 absl::StatusOr<TensorSpec> ShrinkTensor(const TensorSpec& tensor, const ReshardPlan& plan,
@@ -338,7 +349,7 @@ absl::StatusOr<TensorSpec> ShrinkTensor(const TensorSpec& tensor, const ReshardP
   AddCuts(plan, cuts);
   const auto traits_of = [&](absl::Span<const int64_t> shape) {
     Traits traits;
-    for (int dim = 0; dim < shape.size(); ++dim) AddTraits(shape[dim], cuts[dim], mesh, traits);
+    for (int dim = 0; dim < shape.size(); ++dim) AddCutTraits(shape[dim], cuts[dim], mesh, traits);
     return traits;
   };
   const Traits wanted = traits_of(tensor.shape);

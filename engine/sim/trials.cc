@@ -7,81 +7,57 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/sim/characters.h"
 #include "engine/sim/limits.h"
 
 namespace shardwise {
 namespace {
 
-// Rounding at float64 stays orders of magnitude below these, and a wrong row far above.
-constexpr double kRelativeError = 1e-9;
-constexpr double kErrorOfLargest = 1e-13;
+// An integer result past this may have lost digits on its way, in a sum that then cancelled.
+constexpr double kLargestExtremeInteger = 0x1p46;
 
-absl::Status CheckExact(const Call& call, int slot, const Tensor& tensor) {
-  const auto is_inexact = [](double value) { return !(std::abs(value) < kMaxExactInteger); };
+absl::Status CheckExact(const Call& call, int slot, const Tensor& tensor, double limit) {
+  const auto is_inexact = [&](double value) { return !(std::abs(value) < limit); };
   if (IsFloating(tensor.dtype()) || std::ranges::none_of(tensor.values(), is_inexact)) {
     return absl::OkStatus();
   }
   return NotChecked(call.SlotName(slot), " has integers past 2^53, the simulator's limit");
 }
 
-absl::Status CheckTelling(const Call& call, const Trial& trial) {
+absl::Status CheckTelling(const Call& call, const Trial& trial, bool is_extreme) {
   for (int slot = 0; slot < trial.expected.size(); ++slot) {
     if (slot < trial.inputs.size() && trial.inputs[slot]) {
-      RETURN_IF_ERROR(CheckExact(call, slot, *trial.inputs[slot]));
+      RETURN_IF_ERROR(CheckExact(call, slot, *trial.inputs[slot], kMaxExactInteger));
     }
     const std::optional<Tensor>& result = trial.expected[slot];
     if (!result) continue;
-    if (std::ranges::any_of(result->values(), [](double value) { return std::isnan(value); })) {
+    if (!is_extreme &&
+        std::ranges::any_of(result->values(), [](double value) { return std::isnan(value); })) {
       return NotChecked("the unsharded run gives NaN in ", call.SlotName(slot),
                         ", which proves nothing; an input may need a range");
     }
-    RETURN_IF_ERROR(CheckExact(call, slot, *result));
+    RETURN_IF_ERROR(
+        CheckExact(call, slot, *result, is_extreme ? kLargestExtremeInteger : kMaxExactInteger));
   }
   return absl::OkStatus();
 }
 
-absl::Status RunUnsharded(const Kernels& kernels, const Call& call, Trial& trial) {
-  SlotData inputs = trial.inputs;
-  for (std::optional<Tensor>& input : inputs) {
-    if (input) input = input->Clone();
+SlotData Cloned(SlotData data) {
+  for (std::optional<Tensor>& tensor : data) {
+    if (tensor) tensor = tensor->Clone();
   }
-  const absl::StatusOr<SlotData> outputs = RunKernel(kernels, call, inputs, trial.seed);
+  return data;
+}
+
+// By slot: every result, and each input that the op writes.
+absl::StatusOr<SlotData> RunUnsharded(const Kernels& kernels, const Call& call, SlotData inputs,
+                                      uint64_t seed) {
+  const absl::StatusOr<SlotData> outputs = RunKernel(kernels, call, inputs, seed);
   if (!outputs.ok()) return NotChecked("the unsharded run fails: ", outputs.status().message());
-  trial.expected.resize(inputs.size());
-  for (const Write& write : call.writes()) trial.expected[write.input] = inputs[write.input];
-  trial.expected.insert(trial.expected.end(), outputs->begin(), outputs->end());
-  return CheckTelling(call, trial);
-}
-
-struct Extent {
-  double largest = 0;  // Of the finite magnitudes.
-  bool is_finite = true;
-};
-
-Extent ExtentOf(const Tensor& tensor) {
-  Extent extent;
-  for (const double value : tensor.values()) {
-    extent.is_finite &= std::isfinite(value);
-    if (std::isfinite(value)) extent.largest = std::max(extent.largest, std::abs(value));
-  }
-  return extent;
-}
-
-void SetTolerances(int slot, std::vector<Trial>& trials) {
-  double largest = 0;
-  bool can_be_finite = false;
-  for (Trial& trial : trials) {
-    const Extent extent = ExtentOf(*trial.expected[slot]);
-    trial.tolerances[slot] = {kRelativeError, kErrorOfLargest * extent.largest};
-    largest = std::max(largest, extent.largest);
-    can_be_finite |= extent.is_finite;
-  }
-  // A result that is tiny in every trial is held to its own scale, unless it is rounding alone.
-  const double unit = largest < kErrorOfLargest ? 1 : std::min(largest, 1.0);
-  for (Trial& trial : trials) {
-    trial.tolerances[slot].absolute += kRelativeError * unit;
-    trial.tolerances[slot].excuses_infinities = can_be_finite;
-  }
+  SlotData made(inputs.size());
+  for (const Write& write : call.writes()) made[write.input] = inputs[write.input];
+  made.insert(made.end(), outputs->begin(), outputs->end());
+  return made;
 }
 
 // With as many digits as tell it from its neighbours.
@@ -117,7 +93,8 @@ absl::StatusOr<std::optional<Failure>> RunTrial(const Executor& executor, const 
   std::vector<DistributedTensor*> inputs(before.size());
   for (int slot = 0; slot < inputs.size(); ++slot) {
     if (!trial.inputs[slot]) continue;
-    after[slot] = Distribute(*trial.inputs[slot], call.inputs()[slot]->layout, mesh, random);
+    after[slot] =
+        Distribute(*trial.inputs[slot], call.inputs()[slot]->layout, mesh, random, trial.ties);
     inputs[slot] = &*after[slot];
     if (!trial.expected[slot]) before[slot] = after[slot]->Clone();
   }
@@ -149,25 +126,60 @@ absl::Status CheckRunnable(const Kernels& kernels, const Call& call, const Mesh&
   return CheckRanks(mesh);
 }
 
-absl::StatusOr<std::vector<Trial>> DrawTrials(const Kernels& kernels, const Call& call, int count,
-                                              uint64_t seed, const Hints& hints) {
-  if (count < 1) return Invalid("expected at least 1 trial, found ", count);
-  std::vector<Trial> trials;
-  absl::Status objection;
-  const int draws = std::max(2 * count, kTrialCharacters);
-  for (int draw = 0; draw < draws && trials.size() < count; ++draw) {
-    Trial trial = {.seed = Random(seed).Fork(draw).Next()};
-    ASSIGN_OR_RETURN(trial.inputs, DrawInputs(call, seed, draw, hints));
-    const absl::Status status = RunUnsharded(kernels, call, trial);
-    objection.Update(status);
-    trial.tolerances.resize(call.slots().size());
-    if (status.ok()) trials.push_back(std::move(trial));
+TrialDrawer::TrialDrawer(const Kernels& kernels, const Call& call, const Hints& hints, int count,
+                         uint64_t seed)
+    : kernels_(kernels),
+      call_(call),
+      hints_(hints),
+      count_(count),
+      seed_(seed),
+      tolerances_(call) {}
+
+absl::Status TrialDrawer::Complete(int draw, Trial& trial) {
+  ASSIGN_OR_RETURN(trial.expected, RunUnsharded(kernels_, call_, Cloned(trial.inputs), trial.seed));
+  RETURN_IF_ERROR(CheckTelling(call_, trial, IsExtreme(draw)));
+  trial.ties = TiesOf(&call_, hints_, draw);
+  if (!IsExtreme(draw)) {
+    tolerances_.Observe(trial.expected);
+    return absl::OkStatus();
   }
-  if (trials.empty()) return objection;
-  for (int slot = 0; slot < call.slots().size(); ++slot) {
-    if (trials[0].expected[slot]) SetTolerances(slot, trials);
+  SlotData nudged = Cloned(trial.inputs);
+  if (!Nudge(nudged, Random(trial.seed))) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const SlotData moved,
+                   RunUnsharded(kernels_, call_, std::move(nudged), trial.seed));
+  trial.tolerances = Tolerances::AtOtherScale(trial.expected, moved);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Trial>> TrialDrawer::Next(int most) {
+  if (count_ < 1) return Invalid("expected at least 1 trial, found ", count_);
+  std::vector<Trial> trials;
+  std::vector<int> draws;
+  absl::Status objection;
+  const int64_t most_draws = std::max<int64_t>(int64_t{2} * count_, kTrialCharacters);
+  for (; draws_ < most_draws && given_ < count_ && trials.size() < most; ++draws_) {
+    // An extreme trial excuses much, so it proves nothing alone.
+    if (IsExtreme(draws_) && given_ == 0) continue;
+    Trial trial = {.seed = Random(seed_).Fork(draws_).Next()};
+    ASSIGN_OR_RETURN(trial.inputs, DrawInputs(call_, seed_, draws_, hints_));
+    const absl::Status status = Complete(draws_, trial);
+    objection.Update(status);
+    if (!status.ok()) continue;
+    trials.push_back(std::move(trial));
+    draws.push_back(draws_);
+    ++given_;
+  }
+  if (given_ == 0) return objection;
+  for (size_t i = 0; i < trials.size(); ++i) {
+    if (!trials[i].tolerances.empty()) continue;
+    trials[i].tolerances = tolerances_.AtPlainScale(trials[i].expected, draws[i]);
   }
   return trials;
+}
+
+absl::StatusOr<std::vector<Trial>> DrawTrials(const Kernels& kernels, const Call& call, int count,
+                                              uint64_t seed, const Hints& hints) {
+  return TrialDrawer(kernels, call, hints, count, seed).Next(count);
 }
 
 Decision Unmoved(const Call& call, const Strategy& strategy) {
@@ -197,6 +209,12 @@ absl::StatusOr<std::optional<Failure>> Refute(Runtime runtime, const Decision& d
   failure.message =
       absl::StrCat(ToString(decision.strategy, decision.call, mesh), ": ", failure.message);
   return failure;
+}
+
+absl::StatusOr<std::optional<Failure>> RefuteByShapes(Runtime runtime, const Decision& decision,
+                                                      const Mesh& mesh) {
+  Random unused(0);
+  return Refute(runtime, decision, mesh, /*trials=*/{}, unused);
 }
 
 Failure FailureAt(std::string tensor, const Difference& difference, const Mesh& mesh) {

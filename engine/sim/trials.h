@@ -12,12 +12,14 @@
 #include "engine/sim/compare.h"
 #include "engine/sim/executor.h"
 #include "engine/sim/report.h"
+#include "engine/sim/tolerances.h"
 
 namespace shardwise {
 
 struct Trial {
   uint64_t seed = 0;  // For random ops, and for drawing terms.
   SlotData inputs;
+  std::vector<double> ties;  // Values that terms should meet.
   // By slot, after the unsharded run: every result, and each input that it writes.
   SlotData expected;
   std::vector<Tolerance> tolerances;  // By slot.
@@ -26,8 +28,31 @@ struct Trial {
 // NotChecked if the op has no kernel, or a dtype or the mesh is past the simulator's limits.
 absl::Status CheckRunnable(const Kernels& kernels, const Call& call, const Mesh& mesh);
 
-// Up to `count` trials. A draw proves nothing if the kernel refuses it, or gives NaN or an integer
-// past 2^53; NotChecked if every draw does.
+// One trial after another. A draw proves nothing, and is passed over, if the kernel refuses it or
+// gives an integer past 2^53, or NaN on data that is not extreme.
+class TrialDrawer {
+ public:
+  // The first three must outlive the drawer. It stops after `count` trials.
+  TrialDrawer(const Kernels& kernels, const Call& call, const Hints& hints, int count,
+              uint64_t seed);
+
+  // Up to `most` more trials; none at the end. NotChecked if no draw at all proves anything.
+  absl::StatusOr<std::vector<Trial>> Next(int most);
+
+ private:
+  absl::Status Complete(int draw, Trial& trial);
+
+  const Kernels& kernels_;
+  const Call& call_;
+  const Hints& hints_;
+  int count_;
+  uint64_t seed_;
+  int draws_ = 0;
+  int given_ = 0;
+  Tolerances tolerances_;
+};
+
+// All of them at once.
 absl::StatusOr<std::vector<Trial>> DrawTrials(const Kernels& kernels, const Call& call, int count,
                                               uint64_t seed, const Hints& hints);
 
@@ -39,6 +64,11 @@ Decision Unmoved(const Call& call, const Strategy& strategy);
 absl::StatusOr<std::optional<Failure>> Refute(Runtime runtime, const Decision& decision,
                                               const Mesh& mesh, absl::Span<const Trial> trials,
                                               Random& random);
+
+// The failure of a strategy that some rank cannot run, whatever the data. It runs no kernel, and so
+// takes a call of any size.
+absl::StatusOr<std::optional<Failure>> RefuteByShapes(Runtime runtime, const Decision& decision,
+                                                      const Mesh& mesh);
 
 // A failure at one element. Its message does not yet say what was run.
 Failure FailureAt(std::string tensor, const Difference& difference, const Mesh& mesh);

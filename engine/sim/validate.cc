@@ -7,6 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/layout/layout_text.h"
 #include "engine/sim/collectives.h"
+#include "engine/sim/proof.h"
 #include "engine/sim/selection.h"
 #include "engine/sim/shrink.h"
 #include "engine/sim/trials.h"
@@ -14,63 +15,122 @@
 namespace shardwise {
 namespace {
 
-// The load of all runs together, which takes a few seconds. Trials and combinations are cut to it.
-constexpr double kLoadBudget = 0x1p26;
-constexpr int kFewestTrials = 2;
+// Random combinations of rows are run only as long as each can get this many trials.
+constexpr int kTrialsOfCombination = 12;
 
-// How many of `wanted` repeats of `load` fit the budget.
-int Affordable(int wanted, double load, int fewest) {
-  return static_cast<int>(std::min<double>(wanted, std::max<double>(kLoadBudget / load, fewest)));
-}
-
-// Puts a call that is small enough into `plan`. Where the plan's own layouts keep it too large, and
-// `solve` says how, the small call is solved anew.
-absl::StatusOr<StandIn> Shrink(Decision& plan, const SolveOptions* solve, const Mesh& mesh,
-                               const Hints& hints) {
-  absl::StatusOr<StandIn> stand_in = ShrinkCall(plan, mesh, hints);
-  if (stand_in.ok()) plan.call = stand_in->call;
-  if (solve == nullptr || !IsNotChecked(stand_in.status())) return stand_in;
-  ASSIGN_OR_RETURN(StandIn small,
-                   ShrinkCall({.call = plan.call, .strategy = Replicated(plan.call)}, mesh, hints));
-  ASSIGN_OR_RETURN(plan, Solve(small.call, mesh, *solve));
-  small.shrunk->keeps_plan = false;
-  return small;
-}
-
-// Runs `plan`. If it was solved, with `solve`, a selection of the rule's strategies runs before it.
-absl::Status CheckCall(Runtime runtime, Decision plan, const SolveOptions* solve, const Mesh& mesh,
-                       const SimOptions& options, Report& report) {
-  RETURN_IF_ERROR(CheckRunnable(runtime.kernels, plan.call, mesh));
-  ASSIGN_OR_RETURN(const StandIn stand_in, Shrink(plan, solve, mesh, options.hints));
-  report.shrunk = stand_in.shrunk;
-  const double load = LoadOf(plan.call, mesh.rank_count()) + 1;
-  Random random(options.seed);
-  Selection selection;
-  if (solve != nullptr) {
-    const int combinations = Affordable(options.combinations, load * kTrialCharacters, 0);
-    ASSIGN_OR_RETURN(selection,
-                     SelectStrategies(plan.call, mesh, {.combinations = combinations}, random));
+// Puts the call that is to run into `plan`. Where the plan's own layouts keep that call too large,
+// and `solve` says how, a smaller one is solved anew.
+absl::StatusOr<StandIn> Shrink(const Kernels& kernels, Decision& plan, const SolveOptions* solve,
+                               const Mesh& mesh, const Hints& hints) {
+  const Splits splits = solve != nullptr ? Splits::kOfRule : Splits::kNoOthers;
+  const auto fits = [&](const StandIn& s) { return LoadOf(s.call, mesh.rank_count()) <= kMaxLoad; };
+  ASSIGN_OR_RETURN(StandIn stand_in, FaithfulStandIn(kernels, plan, mesh, hints, splits));
+  if (solve != nullptr && !fits(stand_in)) {
+    const Decision unplanned = {.call = plan.call, .strategy = Replicated(plan.call)};
+    ASSIGN_OR_RETURN(StandIn small, FaithfulStandIn(kernels, unplanned, mesh, hints, splits));
+    if (fits(small)) {
+      ASSIGN_OR_RETURN(plan, Solve(small.call, mesh, *solve));
+      small.shrunk->keeps_plan = false;
+      return small;
+    }
   }
-  const int count =
-      Affordable(options.trials, load * (selection.strategies.size() + 1), kFewestTrials);
-  ASSIGN_OR_RETURN(const std::vector<Trial> trials,
-                   DrawTrials(runtime.kernels, plan.call, count, options.seed, stand_in.hints));
-  const auto check = [&](const Decision& decision, bool is_solved) -> absl::Status {
-    ASSIGN_OR_RETURN(std::optional<Failure> failure,
-                     Refute(runtime, decision, mesh, trials, random));
-    ++report.checked;
-    if (!failure) return absl::OkStatus();
-    failure->is_solved = is_solved;
-    if (is_solved) failure->message.insert(0, "the solved plan, ");
-    report.failures.push_back(*std::move(failure));
+  plan.call = stand_in.call;
+  return stand_in;
+}
+
+// Holds one call's strategies, and then its plan, to the unsharded kernel.
+class CallCheck {
+ public:
+  // With `solve`, the plan was solved so, and the rule is on trial too. Otherwise it is a claim.
+  CallCheck(Runtime runtime, const SolveOptions* solve, const Mesh& mesh, const SimOptions& options,
+            Report& report)
+      : runtime_(runtime), solve_(solve), mesh_(mesh), options_(options), report_(report) {}
+
+  absl::Status Run(const Decision& large) {
+    RETURN_IF_ERROR(CheckRunnable(runtime_.kernels, large.call, mesh_));
+    Decision plan = large;
+    ASSIGN_OR_RETURN(const StandIn stand_in,
+                     Shrink(runtime_.kernels, plan, solve_, mesh_, options_.hints));
+    const absl::Status status = RunOn(stand_in, plan);
+    const bool is_too_large = IsTooLarge(status);
+    if (!report_.failures.empty() || (!is_too_large && !(status.ok() && stand_in.shrunk))) {
+      return status;
+    }
+    RETURN_IF_ERROR(CheckShapes(large));
+    if (!report_.failures.empty()) report_.shrunk.reset();
+    return is_too_large && report_.failures.empty() ? RunRoughly(large, status) : status;
+  }
+
+ private:
+  absl::StatusOr<Selection> Select(const Call& call, double load) const {
+    if (solve_ == nullptr) return Selection();
+    Random random(options_.seed);
+    const int combinations = Affordable(options_.combinations, load * kTrialsOfCombination, 0);
+    return SelectStrategies(call, mesh_, {.combinations = combinations}, random);
+  }
+
+  void Note(std::optional<Failure> failure, bool is_plan) {
+    if (!failure) return;
+    failure->is_solved = is_plan && solve_ != nullptr;
+    if (failure->is_solved) failure->message.insert(0, "the solved plan, ");
+    report_.failures.push_back(*std::move(failure));
+  }
+
+  absl::Status RunOn(const StandIn& stand_in, const Decision& plan) {
+    ASSIGN_OR_RETURN(const Selection selection,
+                     Select(plan.call, LoadOf(plan.call, mesh_.rank_count())));
+    ASSIGN_OR_RETURN(
+        Proof proof,
+        Prove(runtime_, {plan.call, selection.strategies, &plan}, mesh_,
+              {.seed = options_.seed, .hints = stand_in.hints, .trials = options_.trials}));
+    report_.shrunk = stand_in.shrunk;
+    report_.checked = selection.proven + 1;
+    report_.trials = proof.trials;
+    report_.screened = proof.screened;
+    for (size_t i = 0; i < proof.failures.size(); ++i) {
+      Note(std::move(proof.failures[i]), /*is_plan=*/i == selection.strategies.size());
+    }
     return absl::OkStatus();
-  };
-  for (const Strategy& strategy : selection.strategies) {
-    RETURN_IF_ERROR(check(Unmoved(plan.call, strategy), /*is_solved=*/false));
   }
-  report.checked = selection.proven;
-  return check(plan, /*is_solved=*/solve != nullptr);
-}
+
+  // Whether each rank's pieces fit the op needs no data, and so no stand-in.
+  absl::Status CheckShapes(const Decision& large) {
+    ASSIGN_OR_RETURN(const Selection selection, Select(large.call, /*load=*/1));
+    for (const Strategy& strategy : selection.strategies) {
+      ASSIGN_OR_RETURN(std::optional<Failure> failure,
+                       RefuteByShapes(runtime_, Unmoved(large.call, strategy), mesh_));
+      Note(std::move(failure), /*is_plan=*/false);
+    }
+    ASSIGN_OR_RETURN(std::optional<Failure> failure, RefuteByShapes(runtime_, large, mesh_));
+    Note(std::move(failure), /*is_plan=*/true);
+    if (!report_.failures.empty()) report_.checked = selection.proven + 1;
+    return absl::OkStatus();
+  }
+
+  // A stand-in that is not faithful proves nothing. But it is worth knowing what it shows, and a
+  // row that fails on it is a fault of the rule all the same.
+  absl::Status RunRoughly(Decision plan, const absl::Status& obstacle) {
+    const Splits splits = solve_ != nullptr ? Splits::kOfRule : Splits::kNoOthers;
+    const absl::StatusOr<StandIn> rough = ShrinkCall(plan, mesh_, options_.hints, kShrinkPastLoad,
+                                                     {.splits = splits, .is_faithful = false});
+    if (!rough.ok() || !rough->shrunk) return obstacle;
+    plan.call = rough->call;
+    if (!RunOn(*rough, plan).ok()) return obstacle;
+    const std::string outcome =
+        report_.failures.empty() ? "holds" : absl::StrCat("fails: ", report_.failures[0].message);
+    if (solve_ == nullptr) report_.failures.clear();
+    if (report_.failures.empty()) report_.checked = 0;
+    return NotChecked(
+        obstacle.message(),
+        "; no smaller call is known to behave as this one does, and the one that ran ", outcome);
+  }
+
+  Runtime runtime_;
+  const SolveOptions* solve_;
+  const Mesh& mesh_;
+  const SimOptions& options_;
+  Report& report_;
+};
 
 bool SplitsEvenly(const Shape& shape, Layout layout, const Mesh& mesh) {
   for (int dim = 0; dim < shape.size(); ++dim) {
@@ -112,7 +172,8 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
   if (spec.shape != original.shape) report.shrunk = {{spec}, ToString(spec), false};
   // Every rank of a group hears from every other.
   const double load = LoadOf(spec, mesh.rank_count()) + std::pow(mesh.rank_count(), 2) * 16;
-  const int trials = Affordable(options.trials, load * (plan.steps.size() + 1), kFewestTrials);
+  const int trials = Affordable(std::min(options.trials, kTrialCharacters),
+                                load * (plan.steps.size() + 1), /*fewest=*/2);
   Random random(options.seed);
   std::optional<Failure> failure;
   for (int trial = 0; trial < trials && !failure; ++trial) {
@@ -126,6 +187,7 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
     }
   }
   report.checked = 1;
+  report.trials = trials;
   if (!failure) return absl::OkStatus();
   failure->strategy.layouts = {spec.layout, to};
   failure->is_solved = true;
@@ -139,9 +201,9 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
 
 absl::StatusOr<Report> ValidateCall(Runtime runtime, const Call& call, const Mesh& mesh,
                                     const SolveOptions& solve, const SimOptions& options) {
-  ASSIGN_OR_RETURN(Decision plan, Solve(call, mesh, solve));
+  ASSIGN_OR_RETURN(const Decision plan, Solve(call, mesh, solve));
   Report report = {.seed = options.seed};
-  const absl::Status status = CheckCall(runtime, std::move(plan), &solve, mesh, options, report);
+  const absl::Status status = CallCheck(runtime, &solve, mesh, options, report).Run(plan);
   return Conclude(std::move(report), status);
 }
 
@@ -157,7 +219,7 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
   }
   Report report = {.seed = options.seed};
   const absl::Status status =
-      CheckCall(runtime, Unmoved(call, strategy), /*solve=*/nullptr, mesh, options, report);
+      CallCheck(runtime, /*solve=*/nullptr, mesh, options, report).Run(Unmoved(call, strategy));
   return Conclude(std::move(report), status);
 }
 

@@ -34,7 +34,7 @@ std::vector<Stage> StagesFor(const Op& op, bool light) {
   }
   if (light) return {{.mesh = {2}, .trials = 2}, {.mesh = {3, 2}}};
   return {{.mesh = {2}, .trials = kTrialCharacters},
-          {.mesh = {3}, .trials = 6},
+          {.mesh = {3}, .trials = 8},
           {.mesh = {4}, .trials = 3},
           {.mesh = {7}, .trials = 2},
           {.mesh = {2, 2}, .trials = 2, .combinations = 36, .plans = 3},

@@ -20,7 +20,10 @@ void KeepsOrderOf(const Call& call, Strategies& s, std::string_view source) {
 
 void Converts(const Call& call, Strategies& s, std::string_view source) {
   s.Selects({Operand(source)});
-  if (call.Tensor(source).dtype != call.output().dtype) KeepsOrderOf(call, s, source);
+  if (call.Tensor(source).dtype == call.output().dtype) return;
+  KeepsOrderOf(call, s, source);
+  // A narrower integer wraps around, which loses the order but keeps a sum.
+  if (call.output().dtype == DType::kInt32) s.LinearIn({Operand(source)});
 }
 
 void TurnsMinimumInto(const Call& call, Strategies& s, Reduce reduce) {

@@ -137,7 +137,11 @@ void AddArithmeticKernels(PointwiseKernels& kernels) {
       {"rsub", [](double a, double b, double alpha) { return b - alpha * a; }},
       {"mul", [](double a, double b) { return a * b; }},
       {"float_power", Power},
-      {"lerp", [](double a, double b, double weight) { return a + weight * (b - a); }},
+      // From the nearer end, so that both ends are exact.
+      {"lerp",
+       [](double a, double b, double weight) {
+         return std::abs(weight) < 0.5 ? a + weight * (b - a) : b - (b - a) * (1 - weight);
+       }},
       {"addcdiv", [](double x, double a, double b, double value) { return x + value * a / b; }},
       {"ldexp", [](double a, double b) { return a * std::exp2(b); }},
       {"logaddexp", LogAddExp},

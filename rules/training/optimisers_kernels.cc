@@ -18,7 +18,9 @@ Tensor TakeGradient(const Call& call, Tensors& t, double l2_penalty) {
   Tensor grad = t.In("grad").Clone();
   const Tensor& param = t.In("param");
   const double sign = call.Bool("maximize") ? -1 : 1;
-  for (int64_t i = 0; i < grad.elements(); ++i) grad[i] = sign * grad[i] + l2_penalty * param[i];
+  for (int64_t i = 0; i < grad.elements(); ++i) {
+    grad[i] = sign * grad[i] + (l2_penalty == 0 ? 0 : l2_penalty * param[i]);
+  }
   return grad;
 }
 

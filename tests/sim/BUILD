@@ -14,6 +14,7 @@ cc_test(
     name = "sim_test",
     srcs = [
         "executor_test.cc",
+        "large_calls_test.cc",
         "mesh_test.cc",
         "prover_test.cc",
     ],

@@ -1,4 +1,4 @@
-// Validation, discovery and shrinking, through the prover.
+// Validation and discovery, through the prover.
 #include <algorithm>
 #include <stdexcept>
 
@@ -63,7 +63,30 @@ TEST_CASE("Wrong strategies are refuted and their right neighbours pass, on ever
            {"any", "f32[4,6]", "S(0) P(min)", "S(0) P(max)"},
            {"cumsum", "f32[4,6], 0", "S(0) S(0)", "S(1) S(1)"},
            {"view", "f32[6,4], [4,6]", "S(1) S(1)", "S(0) S(0)"},
-           {"add_", "f32[4,6], f32[4,6]", "R P R", "P P P"}}) {
+           {"add_", "f32[4,6], f32[4,6]", "R P R", "P P P"},
+           // Extremes that only one piece holds.
+           {"max", "f32[64,64]", "S(0) R", "S(0) P(max)"},
+           {"min", "int8[64,64]", "S(1) R", "S(1) P(min)"},
+           {"median", "i32[64,64]", "S(1) R", "R R"},
+           {"any", "bool[64,64]", "P(max) P(product)", "P(max) P(max)"},
+           // Scalars of any size, and the ranges of integers.
+           {"clamp_min", "f32[4], -1e30", "P P", "P(min) P(min)"},
+           {"hardshrink", "f32[4], 1e-12", "P P", "P(max) P(max)"},
+           {"add", "f32[4], 1e-14", "P P", "P(avg) P(avg)"},
+           {"mul", "f32[4], 1e-20", "P P(max)", "P P"},
+           {"eq", "f32[], 123456789.3", "P(max) P(max)", "R R"},
+           {"round", "f32[4], decimals=12", "P P", "P(max) P(max)"},
+           {"_to_copy", "i64[4], dtype=int32", "P(max) P(max)", "P P"},
+           {"_to_copy", "f32[4], dtype=int16", "P(min) P(min)", "S(0) S(0)"},
+           {"clamp_max", "f16[4], 1e4", "P P", "P(max) P(max)"},
+           // Values that are not finite.
+           {"isnan", "f32[4,6]", "P R", "S(0) S(0)"},
+           {"nansum", "f32[4,6]", "P P", "S(0) P"},
+           {"isinf", "f32[4,6]", "P(max) P(max)", "S(1) S(1)"},
+           // Products that overflow.
+           {"prod", "f32[64,64]", "S(0) P(max)", "S(0) P(product)"},
+           {"prod", "f32[64,64]", "P(product) P", "P(product) P(product)"},
+           {"prod", "i64[64,64]", "S(0) R", "S(0) P(product)"}}) {
     const Request request = RequestOf(c.op, c.arguments);
     for (uint64_t seed = 0; seed < 10; ++seed) {
       const auto run = [&](std::string_view claim) {
@@ -148,7 +171,8 @@ TEST_CASE("What cannot be run is not checked, and the reason says why") {
   CHECK(StrContains(reason(RequestOf("embedding", "f32[4,2], i64[3]"), {2}, {{}, nine}),
                     "the unsharded run fails"));
   CHECK(StrContains(reason(RequestOf("neg", "f32[4]"), {1000, 100}), "limit of 1024 ranks"));
-  CHECK(StrContains(reason(RequestOf("neg", "f32[99999,99999]"), {2}, {nine}), "limit of 8388608"));
+  CHECK(
+      StrContains(reason(RequestOf("neg", "f32[99999,99999]"), {2}, {nine}), "limit of 134217728"));
 
   AddOwnOp(p, nullptr, nullptr);
   CHECK(reason(RequestOf("own", "f32[4]")) == "own has no reference kernel");
@@ -239,97 +263,6 @@ TEST_CASE("Discovery makes sizes local, judges rewrites, and copes with many ten
   const Value::List many(16, TensorSpec{{2, 2, 2}});
   CHECK(StrContains(Must(p.prover.Discover({"cat", {many}}, MeshOf({2}))).not_checked,
                     "discovery's limit"));
-}
-
-TEST_CASE("A large call is shrunk, keeping what divides and what does not") {
-  const Proving p;
-  const Mesh mesh = MeshOf({2, 4});
-  const Request request = RequestOf("mm", "f32[8192,4098]@S(0),S(1), f32[4098,50257]@R,S(1)", 2);
-  const Report report = Must(p.prover.ValidateCall(request, mesh));
-  CHECK(report.verdict == Verdict::kOk);
-  REQUIRE(report.shrunk);
-  CHECK(report.shrunk->keeps_all_divisors);
-  const std::vector<Slot>& slots = report.shrunk->slots;
-  CHECK(slots[0]->elements() < 10000);
-  CHECK(slots[0]->size(0) % 8 == 0);
-  CHECK(slots[0]->size(1) % 4 == 2);
-  CHECK(slots[1]->size(1) % 2 == 1);
-
-  const auto mean_by_rows = [&](std::string_view arguments) {
-    const Report claim = Must(p.prover.ValidateClaim(RequestOf("mean.dim", arguments),
-                                                     StrategyOf("S(0) P(avg)"), MeshOf({4})));
-    CHECK(claim.shrunk);
-    return claim.verdict;
-  };
-  CHECK(mean_by_rows("f32[100000,4096], [0]") == Verdict::kOk);
-  CHECK(mean_by_rows("f32[100002,4096], [0]") == Verdict::kFailed);
-
-  // Five rows leave the last of four ranks none, which the unchanged op refuses.
-  const Report empty = Must(p.prover.ValidateClaim(RequestOf("amax", "f32[5,1000000], [0]"),
-                                                   StrategyOf("S(0) P(max)"), MeshOf({4})));
-  CHECK(empty.shrunk);
-  CHECK(StrContains(Complaints(empty), "rank 3 cannot run"));
-}
-
-TEST_CASE("The calls of real models shrink, with the arguments that state their sizes") {
-  const Proving p;
-  const Hints token_ids = {{}, {.kind = Domain::Kind::kRange, .low = 0, .high = 128256}};
-  for (const auto& [op, arguments] : std::initializer_list<std::pair<std::string, const char*>>{
-           {"view", "bf16[8,512,4096]@S(0),S(2), [8,512,32,128]"},
-           {"view", "bf16[4096,4096]@S(0),R, [8,512,4096]"},
-           {"embedding", "bf16[128256,4096]@R,S(0), i64[8,512]@S(0),R"},
-           {"split", "f32[8,1024,2304]@S(0),S(2), 768, 2"},
-           {"native_layer_norm", "f32[128,1024,4096]@S(2),S(0), [4096], f32[4096], None, 1e-5"},
-           {"_scaled_dot_product_flash_attention_for_cpu",
-            "bf16[8,32,2048,128]@S(0),S(2), bf16[8,8,2048,128], bf16[8,8,2048,128], 0.0, True"}}) {
-    const Report report = Must(p.prover.ValidateCall(
-        RequestOf(op, arguments, 2), MeshOf({2, 2}), {},
-        {.hints = op == "embedding" ? token_ids : Hints(), .trials = 1, .combinations = 0}));
-    INFO(op << ": " << Complaints(report));
-    CHECK(report.verdict == Verdict::kOk);
-    CHECK(report.shrunk);
-  }
-}
-
-TEST_CASE("On many ranks a shrunk call keeps less, and the report says what") {
-  const Proving p;
-  const Request request = RequestOf("neg", "f32[4096,4096,64]@S(0),S(1)", 2);
-  const Report report =
-      Must(p.prover.ValidateCall(request, MeshOf({8, 8}), {}, {.trials = 1, .combinations = 0}));
-  CHECK(report.verdict == Verdict::kOk);
-  REQUIRE(report.shrunk);
-  CHECK_FALSE(report.shrunk->keeps_all_divisors);
-  CHECK(report.shrunk->keeps_plan);
-
-  // The plan cuts each of three dims in 64, which no small call can follow.
-  const Request crossed =
-      RequestOf("add", "f32[256,256,256]@S(0),S(0), f32[256,256,256]@S(1),S(1)", 2);
-  const Report solved_anew = Must(p.prover.ValidateCall(
-      crossed, MeshOf({8, 8}), {.to = {StrategyOf("S(2),S(2)", 2).layouts[0]}},
-      {.trials = 1, .combinations = 0}));
-  CHECK(solved_anew.verdict == Verdict::kOk);
-  REQUIRE(solved_anew.shrunk);
-  CHECK_FALSE(solved_anew.shrunk->keeps_plan);
-}
-
-TEST_CASE("A reshard is validated, and shrunk unless its values are given") {
-  const Mesh mesh = MeshOf({2, 3});
-  const Strategy ends = StrategyOf("P,S(0) S(1),S(1)", 2);
-  const auto validate = [&](Shape shape, Hints hints = {}) {
-    return Must(Prover::ValidateReshard({std::move(shape), DType::kFloat32, ends.layouts[0], 0},
-                                        ends.layouts[1], mesh, Objective::kSeconds,
-                                        {.hints = std::move(hints)}));
-  };
-  const Report small = validate({6, 12});
-  CHECK(small.verdict == Verdict::kOk);
-  CHECK_FALSE(small.shrunk);
-  const Report large = validate({100000, 600000});
-  CHECK(large.verdict == Verdict::kOk);
-  REQUIRE(large.shrunk);
-  CHECK(large.shrunk->slots[0]->size(0) % 3 != 0);
-  CHECK(large.shrunk->slots[0]->size(1) % 6 == 0);
-  CHECK(validate({100000, 600000}, {{.kind = Domain::Kind::kValues, .values = {1}}}).verdict ==
-        Verdict::kNotChecked);
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "engine/base/status.h"
 #include "engine/json/writer.h"
 #include "engine/op/samples.h"
+#include "engine/sim/characters.h"
 #include "engine/sim/draw.h"
 
 namespace shardwise {
@@ -94,7 +95,7 @@ absl::Status PrintSamples(const Kernels& kernels, const Op& op, std::string_view
     WriteCall(call, json.BeginObject().Key("op").String(name));
     json.Key("runs").BeginList();
     for (int trial = 0; trial < kTrialCharacters; ++trial) {
-      RETURN_IF_ERROR(WriteRun(kernels, call, trial, json));
+      if (!IsExtreme(trial)) RETURN_IF_ERROR(WriteRun(kernels, call, trial, json));
     }
     json.EndList().EndObject();
     std::puts(line.c_str());

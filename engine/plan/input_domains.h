@@ -1,0 +1,23 @@
+// What a simulation may draw for the inputs of a graph.
+#ifndef SHARDWISE_ENGINE_PLAN_INPUT_DOMAINS_H_
+#define SHARDWISE_ENGINE_PLAN_INPUT_DOMAINS_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "engine/plan/graph.h"
+#include "engine/sim/draw.h"
+
+namespace shardwise {
+
+// For integer inputs that no domain reaches. One may still become an index after some arithmetic,
+// and then only the narrower choices run.
+enum class Integers : uint8_t { kAny, kZeroOrOne, kZero };
+
+// `hints`, with a domain for each input that has none: what all the ops allow that read it, or that
+// read copies of its elements. Other floats are small, so that a deep graph does not saturate.
+absl::StatusOr<Hints> InputDomains(const Graph& graph, Hints hints, Integers integers);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_INPUT_DOMAINS_H_
