@@ -8,3 +8,16 @@ cc_binary(
         "@deps//:benchmark",
     ],
 )
+
+cc_binary(
+    name = "mutation_calls",
+    srcs = ["mutation_calls.cc"],
+    deps = [
+        "//api:engine",
+        "//engine/base",
+        "//engine/op",
+        "//engine/sim",
+        "//engine/wire",
+        "@deps//:abseil",
+    ],
+)

@@ -29,7 +29,8 @@ test_everything() {
 
 # An option goes to the runner of the target or path before it.
 test_selection() {
-  local argument runner=bazel bazel_args=() pytest_args=() needed=(//cli:shardwise //tests/torch_probe)
+  local argument runner=bazel bazel_args=() pytest_args=()
+  local needed=(//bench:mutation_calls //cli:shardwise //tests/torch_probe)
   for argument; do
     case $argument in
       //* | :*) runner=bazel ;;
