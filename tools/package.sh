@@ -6,4 +6,5 @@ cd "$root"
 
 if [[ ${1:-} == --check ]]; then exec tools/try_packages.sh "${@:2}"; fi
 # pip points PYTHONPATH at files for its own Python.
-in_env build python -E -s -m tools.package "$@"
+unset PYTHONPATH
+PYTHONNOUSERSITE=1 in_env package python -m tools.package "$@"

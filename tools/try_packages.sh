@@ -71,6 +71,8 @@ enter_venv() {
 use_python() {
   local packages=("$VIRTUAL_ENV"/lib/python3.*/site-packages) solve
   stands_alone "${packages[0]}"
+  # Each bundled library has a hash in its name.
+  compgen -G "${packages[0]}/shardwise.libs/libabsl_base-????????.so*" >/dev/null
   [[ -f ${packages[0]}/shardwise/py.typed && -f ${packages[0]}/shardwise/_native.pyi ]]
   "$VIRTUAL_ENV/bin/shardwise" validate examples/moe_token_unpermute_grad_v2.json
   solve='

@@ -2,17 +2,13 @@
 
 import re
 import shutil
-import sys
-import tomllib
+import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILT = ROOT / "bazel-bin"
-# The build environment, whose Python runs this.
-ENVIRONMENT = Path(sys.prefix)
 LICENSES = ROOT / "tools/package/licenses"
 
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 VERSION: str = re.findall(r'kVersion = "(.*)"', (ROOT / "api/version.h").read_text())[0]
 RELEASE = f"shardwise-{VERSION}"
 
@@ -25,17 +21,9 @@ def copy(source: Path, target: Path) -> Path:
     return target
 
 
-def metadata() -> str:
-    """The core metadata of a Python distribution."""
-    lines = [
-        "Metadata-Version: 2.2",
-        f"Name: {PROJECT['name']}",
-        f"Version: {VERSION}",
-        f"Summary: {PROJECT['description']}",
-        f"Requires-Python: {PROJECT['requires-python']}",
-        *(f"Requires-Dist: {name}" for name in PROJECT.get("dependencies", [])),
-    ]
-    for extra, names in PROJECT["optional-dependencies"].items():
-        lines.append(f"Provides-Extra: {extra}")
-        lines += [f'Requires-Dist: {name}; extra == "{extra}"' for name in names]
-    return "\n".join(lines) + "\n"
+def run(*command: str | Path) -> str:
+    """Runs a program in the repository's root, and shows what it reported only if it fails."""
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{command[0]} failed:\n{done.stderr}")
+    return done.stdout.strip()

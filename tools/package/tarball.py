@@ -5,9 +5,10 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from tools.package import elf
-from tools.package.project import BUILT, ENVIRONMENT, LICENSES, RELEASE, ROOT, VERSION, copy
+from tools.package import wheel
+from tools.package.project import BUILT, LICENSES, RELEASE, ROOT, VERSION, copy, run
 
+ENVIRONMENT = Path(run("tools/env/prefix.sh", "build"))
 SHARED = "libshardwise.so.1"
 ARCHIVES = ["shardwise_engine", "shardwise_prover"]
 TARGETS = ["//cli:shardwise", f"//api:{SHARED}", *(f"//tools/package:{name}" for name in ARCHIVES)]
@@ -41,16 +42,34 @@ def stage_headers(include: Path) -> None:
     shutil.copytree(ENVIRONMENT / "include/absl", include / "shardwise/absl")
 
 
+def stage_with_libraries(stage: Path, binaries: dict[str, Path]) -> None:
+    """Copies binaries, and puts in lib/shardwise what they load.
+
+    auditwheel takes nothing but wheels, so they pass through one. Its name, "lib", is where the
+    folder of libraries starts.
+    """
+    carrier = stage.with_name("lib-0")
+    for name, source in binaries.items():
+        copy(source, carrier / name)
+    info = carrier / "lib-0.dist-info"
+    info.mkdir()
+    (info / "WHEEL").write_text("Wheel-Version: 1.0\nTag: py3-none-linux_x86_64\n")
+    run("wheel", "pack", carrier, "--dest-dir", stage.parent)
+    repaired = wheel.repair(next(stage.parent.glob("*.whl")), "--lib-sdir", "/shardwise")
+    run("wheel", "unpack", repaired, "--dest", stage.parent)
+    shutil.rmtree(info)
+    carrier.replace(stage)
+
+
 def stage_binaries(stage: Path) -> None:
-    libraries = stage / "lib/shardwise"
-    elf.bundle(BUILT / "cli/shardwise", stage / "bin/shardwise", libraries)
-    elf.bundle(BUILT / "api" / SHARED, stage / "lib" / SHARED, libraries)
+    shipped = {"bin/shardwise": BUILT / "cli/shardwise", f"lib/{SHARED}": BUILT / "api" / SHARED}
+    stage_with_libraries(stage, shipped)
     (stage / "lib/libshardwise.so").symlink_to(SHARED)
     for name in ARCHIVES:
         copy(BUILT / f"tools/package/lib{name}.a", stage / f"lib/lib{name}.a").chmod(0o644)
     # The archives need a libstdc++ as new as their compiler. Only their users load this one.
-    runtime = libraries / "runtime"
-    elf.copy_stripped(ENVIRONMENT / "lib/libstdc++.so.6", runtime / "libstdc++.so.6", runtime)
+    runtime = stage / "lib/shardwise/runtime/libstdc++.so.6"
+    run("strip", "--strip-unneeded", copy(ENVIRONMENT / "lib" / runtime.name, runtime))
 
 
 def stage_build_files(lib: Path) -> None:

@@ -1,0 +1,13 @@
+"""Tells Hatchling that the wheel holds compiled code."""
+
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import (  # type: ignore[import-not-found]
+    BuildHookInterface,
+)
+
+
+class Compiled(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        # tools/bazel/deps.BUILD builds the module for this stable ABI.
+        build_data.update(tag="cp312-abi3-linux_x86_64", pure_python=False)
