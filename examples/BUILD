@@ -3,10 +3,8 @@ cc_test(
     srcs = ["moe_layer.cc"],
     deps = [
         ":or_exit",
-        "//api:engine",
-        "//api:prover",
-        "//engine/layout",
-        "//engine/sim",
+        "//api:layouts",
+        "//api:validation",
     ],
 )
 
@@ -21,10 +19,8 @@ cc_test(
     srcs = glob(["eager/*"]),
     deps = [
         ":or_exit",
-        "//api:engine",
-        "//api:prover",
-        "//engine/layout",
-        "//engine/sim",
+        "//api:layouts",
+        "//api:validation",
     ],
 )
 

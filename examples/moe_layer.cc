@@ -10,10 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "api/engine.h"
-#include "api/prover.h"
-#include "engine/layout/layout_text.h"
-#include "engine/sim/executor.h"
+#include "api/layouts.h"
+#include "api/validation.h"
 #include "examples/or_exit.h"
 
 namespace shardwise {

@@ -2,8 +2,7 @@
 
 #include <utility>
 
-#include "engine/layout/layout_text.h"
-#include "engine/sim/executor.h"
+#include "api/layouts.h"
 #include "examples/or_exit.h"
 
 namespace shardwise::eager {

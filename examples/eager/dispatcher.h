@@ -10,8 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "api/engine.h"
-#include "api/prover.h"
+#include "api/validation.h"
 
 namespace shardwise::eager {
 
