@@ -1,8 +1,10 @@
 """Rules with a seeded fault, which `check` must catch, and right ones, which it must pass."""
 
+import itertools
+
 import pytest
 import torch
-from check_ops import UNARY, P, R, S, define, findings, ruled, unary
+from check_ops import UNARY, P, R, S, define, failure, findings, ruled, unary
 from torch.distributed.tensor._ops._math_ops import _NormPartial
 from torch.distributed.tensor.experimental import register_sharding
 from torch.distributed.tensor.placement_types import _MaskPartial
@@ -238,6 +240,21 @@ def test_judges_masked_and_norm_partials(is_right):
             assert len(check(op, *args, ranks=[2]).proven) == 2
         else:
             assert len(findings(op, *args, ranks=[2]).wrong) == 1
+
+
+def test_starts_from_the_norm_that_a_row_asks_for():
+    norm = _NormPartial(3)
+    assert len(check(unary(lambda x: x * 2, (norm, norm)), V, ranks=[2]).proven) == 2
+    assert (
+        "_NormP(3) -> _NormP(3)" in findings(unary(torch.square, (norm, norm)), V, ranks=[2]).wrong
+    )
+
+
+def test_stops_at_a_dozen_findings_and_then_proves_nothing():
+    placements = [S(0), P(), P("avg"), P("max"), P("min")]
+    op = unary(torch.cos, *itertools.product(placements[1:], placements))
+    report = failure(op, V[:2], ranks=[2])
+    assert (len(report.wrong), report.proven) == (12, [])
 
 
 def test_catches_a_rule_that_a_single_dim_strategy_shadows(monkeypatch):

@@ -71,6 +71,10 @@ def _terms(value: Tensor, placement: Partial, count: int, random: torch.Generato
         agrees = torch.randint(2, shape, generator=random).bool() | holds
         return torch.where(agrees, value, reduction in ("min", "band"))
     alone = torch.where(holds, value, torch.zeros_like(value))
+    if (power := getattr(placement, "norm_type", None)) is not None:
+        # Two terms share the value: as 3 and 4 share 5, or else equally.
+        shares = (value / 5 * 3, value / 5 * 4) if power == 2 else (value * 0.5 ** (1 / power),) * 2
+        return holds * shares[0] + holds.roll(1, 0) * shares[1]
     if type(placement) is not Partial or reduction.startswith("b"):
         return value.expand(shape) if reduction == "band" else alone
     step = _step(value)

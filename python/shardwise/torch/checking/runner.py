@@ -152,10 +152,12 @@ class Runner:
         return run
 
     def _as_norms(self, case: Case, trials: Sequence[Trial]) -> Iterator[Trial]:
-        """The trials, with no negative value where a norm is pending."""
+        """The trials, with sizes times 5/8 where a norm is pending. Those split exactly."""
         for trial in trials:
             tensors = [
-                tensor.abs() if any(isinstance(p, internals.NormPartial) for p in ps) else tensor
+                tensor.abs() * 0.625
+                if any(isinstance(p, internals.NormPartial) for p in ps)
+                else tensor
                 for tensor, ps in zip(trial.tensors, case.start, strict=True)
             ]
             if all(tensor.isfinite().all() for tensor in tensors) and (

@@ -138,9 +138,16 @@ class Search:
     def _note_coverage(self, visit: Visit, mesh: Mesh) -> None:
         every = starts.count(self.small, len(mesh))
         tried = len({start for start in visit.tried | visit.screened if starts.is_usual(start)})
-        if tried < every and not self.findings.are_enough:
-            ranks = "x".join(map(str, mesh))
+        ranks = "x".join(map(str, mesh))
+        if tried < every:
             self.findings.note(f"on {ranks} ranks, {tried:,} of {every:,} starts were tried")
+        variant = Variant(self.small)
+        unrun = [row for row in visit.offered if row not in visit.ran]
+        if unrun := [row for row in unrun if not self.findings.explains_row(variant, row)]:
+            self.findings.note(
+                f"on {ranks} ranks, {len(unrun):,} of the {len(visit.offered):,} rows did not run, "
+                f"such as {unrun[0].text}"
+            )
 
     def _visit_variants(self) -> list[Variant]:
         """Returns those that are worth more visits."""

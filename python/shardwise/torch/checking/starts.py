@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -34,6 +35,8 @@ def _can_mix(placements: Placements) -> bool:
 
 def can_start(call: Call, start: Start) -> bool:
     def fits(tensor: Tensor, placement: Placement) -> bool:
+        if isinstance(placement, internals.NormPartial):
+            return tensor.is_floating_point() and 0 < placement.norm_type < math.inf
         if type(placement) is Partial and placement.reduce_op in REDUCTIONS:
             if placement.reduce_op == "product":
                 return tensor.dtype != torch.bool
@@ -117,6 +120,9 @@ def read(call: Call, placements: Mapping[str, Sequence[object]], axes: int) -> S
         known = [*choices(tensor), *map(Partial, REDUCTIONS), *SPECIAL[: 2 * (axes == 1)]]
         by_text = {placement_text(placement): placement for placement in known}
         texts = [placement_text(placement) for placement in placements.get(name, [R] * axes)]
+        for norm in filter(None, (re.fullmatch(r"_NormP\((\d+)(\.\d+)?\)", t) for t in texts)):
+            power = float(norm[1] + norm[2]) if norm[2] else int(norm[1])
+            by_text[norm[0]] = internals.NormPartial(power)
         if len(texts) != axes or not by_text.keys() >= set(texts):
             raise Error(
                 f"placements of {name}: expected a list with one of {', '.join(by_text)} for each "

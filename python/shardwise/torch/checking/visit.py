@@ -9,7 +9,7 @@ from torch.distributed.tensor import Partial, Shard
 from shardwise.torch.checking import internals, starts
 from shardwise.torch.checking.findings import Findings
 from shardwise.torch.checking.internals import Decision
-from shardwise.torch.checking.rows import Mesh, Row, Start, is_plain, text_of
+from shardwise.torch.checking.rows import Mesh, R, Row, Start, is_plain, text_of
 from shardwise.torch.checking.runner import Case, Fault, Kind, Runner
 from shardwise.torch.checking.variants import Variant
 
@@ -145,14 +145,17 @@ class Visit:
     def _force_the_rest(self) -> None:
         """A row that DTensor did not choose here is one that it may choose at other sizes."""
         for row, start in list(self._listed.items()):
-            is_plainly_placed = starts.can_start(self._call, row.inputs)
-            if row not in self.ran and is_plainly_placed and self._is_wanted(row.inputs):
+            # DTensor itself moves a tensor to a placement of its own, such as a masked Partial.
+            plain = tuple((p if is_plain(p) else R,) for (p,) in row.inputs)
+            can_run = starts.can_start(self._call, plain) and self._is_wanted(row.inputs)
+            if can_run and row not in self.ran and not self._findings.are_enough:
                 self._try_rule(Case(self._call, self._mesh, start, forced=row.text))
 
     def _try(self, start: Start) -> None:
-        if start in self.tried or self._findings.are_enough:
-            return
+        is_new = start not in self.tried
         self.tried.add(start)
+        if not is_new or self._findings.are_enough:
+            return
         case = Case(self._call, self._mesh, start)
         if self._runner.is_handled:
             self._try_handler(case)
