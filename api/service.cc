@@ -36,14 +36,11 @@ absl::StatusOr<KernelFn> Borrow(const Op& lender, const Kernels& all) {
 
 // Kernels go by name, but the forms derived from an op outlive its replacement and need its kernel.
 KernelFn SparingForms(KernelFn kernel, const Schema& replaced, Runtime runtime) {
-  // For a name that is new, Find would spend milliseconds on suggesting others.
-  const auto is_namesake = [&](const Op* op) { return op->schema.name == replaced.name; };
-  if (std::ranges::none_of(runtime.registry.ops(), is_namesake)) return kernel;
-  const auto overloads = runtime.registry.Find(UniqueName(replaced));
-  const KernelFn* former = overloads.ok() ? runtime.kernels.Find(*(*overloads)[0]) : nullptr;
+  const auto overloads = runtime.registry.Lookup(UniqueName(replaced));
+  const KernelFn* former = overloads.empty() ? nullptr : runtime.kernels.Find(*overloads[0]);
   if (former == nullptr) return kernel;
-  return [op = (*overloads)[0], former = *former, kernel = std::move(kernel)](const Call& call,
-                                                                              Tensors& tensors) {
+  return [op = overloads[0], former = *former, kernel = std::move(kernel)](const Call& call,
+                                                                           Tensors& tensors) {
     (&call.op().origin() == op ? former : kernel)(call, tensors);
   };
 }

@@ -29,8 +29,9 @@ cc_test(
     srcs = ["custom_op.cc"],
     deps = [
         ":or_exit",
-        "//api:engine",
-        "//api:prover",
+        "//api:layouts",
+        "//api:rules",
+        "//api:validation",
     ],
 )
 
@@ -59,15 +60,4 @@ cc_test(
         "-pedantic",
     ],
     deps = ["//api:shared"],
-)
-
-cc_test(
-    name = "custom_rule",
-    srcs = ["custom_rule.cc"],
-    deps = [
-        "//api:engine",
-        "//api:prover",
-        "//engine/base",
-        "//engine/op",
-    ],
 )

@@ -1,50 +1,58 @@
-// Registers an op with its rule, solves a call of it, and proves the rule with a kernel.
+// Adds an op to the engine, with its shapes, its rule and a kernel. It solves a call of the op, and
+// proves the rule. docs/writing-a-rule.md goes through it.
 #include <cstdio>
 #include <cstdlib>
 
-#include "api/engine.h"
-#include "api/prover.h"
-#include "engine/layout/layout_text.h"
-#include "engine/op/infer.h"
+#include "api/layouts.h"
+#include "api/rules.h"
+#include "api/validation.h"
 #include "examples/or_exit.h"
 
 namespace shardwise {
 namespace {
 
-// scale_rows(x, scale)[i, j] = x[i, j] * scale[i]
-OpDef ScaleRows() {
-  return {
-      .schema = "demo::scale_rows(Tensor x, Tensor scale) -> Tensor",
-      .infer = [](Call& call) { return InferFactors(call, "ij,i->ij", call.Tensor("x").dtype); },
-      .rule = [](const Call&,
-                 Strategies& s) { s.Factors("ij,i->ij").LinearInEach({"x", "scale"}); },
-  };
+absl::Status InferColumnMean(Call& call) {
+  SHARDWISE_RETURN_IF_ERROR(ExpectDims(call, "x", 2));
+  SHARDWISE_RETURN_IF_ERROR(ExpectFloating(call, "x"));
+  call.AddOutput({call.Tensor("x").size(1)}, call.Tensor("x").dtype);
+  return absl::OkStatus();
 }
 
-void ScaleRowsKernel(const Call& /*call*/, Tensors& t) {
-  ForEachIndex(t.Out().shape(),
-               [&](const IntList& i) { t.Out().at(i) = t.In("x").at(i) * t.In("scale")[i[0]]; });
+// The mean of the ranks' means is the whole mean only if their pieces are equal.
+void ColumnMeanRule(const Call& /*call*/, Strategies& s) {
+  s.Row().Shard(1, {"x"}).Shard(0, {"result"});
+  s.Row().Shard(0, {"x"}).Partial(Reduce::kAvg, {"result"}).Even("x");
+  s.LinearIn({"x"});
+}
+
+void ColumnMeanKernel(const Call& /*call*/, Tensors& t) {
+  const Tensor& x = t.In("x");
+  const auto rows = static_cast<double>(x.size(0));
+  ForEachIndex({x.size(0), x.size(1)},
+               [&](const IntList& i) { t.Out().at({i[1]}) += x.at(i) / rows; });
 }
 
 bool RuleIsRight() {
   Engine engine = OrExit(Engine::Create());
-  OrExit(engine.Register(ScaleRows()));
+  OrExit(engine.Register({.schema = "acme::column_mean(Tensor x) -> Tensor",
+                          .infer = InferColumnMean,
+                          .rule = ColumnMeanRule,
+                          .samples = {"f32[6,4]"}}));
 
   const Mesh mesh = OrExit(Mesh::Create({.shape = {2, 4}}));
   const TensorSpec x = {.shape = {64, 32}, .layout = {Placement::Shard(0), Placement::Shard(1)}};
-  const Request request = {.op = "demo::scale_rows", .args = {x, TensorSpec{.shape = {64}}}};
-  const auto decision = OrExit(engine.Solve(request, mesh));
-  const Layout result = decision->final_layouts.back();
+  const auto decision = OrExit(engine.Solve({.op = "column_mean", .args = {x}}, mesh));
   const ReshardPlan gather = OrExit(PlanReshard(x, Layout(), mesh));
+  std::printf("the result is %s for %ld bytes, where gathering x takes %ld\n",
+              ToString(decision->final_layouts.back(), mesh).c_str(), decision->cost.bytes,
+              gather.cost.bytes);
 
   Prover prover(engine);
-  OrExit(prover.AddKernel("demo::scale_rows", ScaleRowsKernel));
-  const Report report = OrExit(prover.ValidateCall(request, mesh));
-
-  std::printf("the result is %s for %ld bytes, where gathering x takes %ld; %ld strategies ran\n",
-              ToString(result, mesh).c_str(), decision->cost.bytes, gather.cost.bytes,
-              report.checked);
-  return result == x.layout && decision->cost.bytes == 0 && report.verdict == Verdict::kOk;
+  OrExit(prover.AddKernel("column_mean", ColumnMeanKernel));
+  const Report report = OrExit(prover.ValidateAll({.ops = {"column_mean"}})).front().report;
+  std::printf("%ld strategies ran, and %zu failed\n", report.checked, report.failures.size());
+  for (const Failure& failure : report.failures) std::puts(failure.message.c_str());
+  return decision->cost.bytes == 0 && report.verdict == Verdict::kOk;
 }
 
 }  // namespace

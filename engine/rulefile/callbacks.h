@@ -22,6 +22,8 @@ using TextCallback =
 // The callback answers with what a rule file has under "outputs", and under "rule". For the
 // first it may give a rule instead, whose factors then imply the results.
 InferFn InferenceBy(TextCallback callback);
+// Where a rank needs a rewrite that a row names, the callback is asked again, with the members
+// "rewrite" and "local" of docs/rule-files.md, and its answer's "rewrites" must then have it.
 RuleFn RuleBy(TextCallback callback);
 
 }  // namespace shardwise

@@ -8,7 +8,7 @@
 
 #include "engine/base/text.h"
 #include "engine/op/infer.h"
-#include "engine/rulefile/size_formula.h"
+#include "engine/rulefile/terms.h"
 
 namespace shardwise {
 namespace {
@@ -19,9 +19,9 @@ constexpr std::array<std::string_view, 4> kResultKeys = {"like", "shape", "dtype
 
 struct ResultForm {
   bool is_defined = false;
-  std::string needs;       // The argument without which it is undefined.
-  std::string shape_from;  // A tensor, or a list of integers. Otherwise there are `sizes`.
-  std::vector<SizeFormula> sizes;
+  std::string needs;  // The argument without which it is undefined.
+  std::string like;   // The tensor whose shape it has, unless there is a `shape`.
+  std::optional<Formula> shape;
   std::string dtype_from;  // A tensor, or a ScalarType argument.
   std::optional<DType> dtype;
 };
@@ -46,19 +46,21 @@ absl::StatusOr<std::string> ReadName(Json json, const Schema& schema, std::strin
   return argument->name;
 }
 
-absl::Status ReadShape(Json json, const Schema& schema, ResultForm& form) {
+absl::StatusOr<Formula> ReadShape(Json json, const Schema& schema) {
+  const FormulaNames names = {.schema = schema};
   if (json.is(Kind::kList)) {
+    Formula sizes = {.kind = Formula::Kind::kList};
     for (const Json size : json) {
-      ASSIGN_OR_RETURN(form.sizes.emplace_back(), SizeFormula::Read(size, schema));
+      ASSIGN_OR_RETURN(sizes.parts.emplace_back(), ReadSizeFormula(size, names));
     }
-    form.shape_from.clear();
-    return absl::OkStatus();
+    return sizes;
   }
   if (!json.is(Kind::kString)) return json.Expected("a list of sizes");
-  ASSIGN_OR_RETURN(form.shape_from,
-                   ReadName(json, schema, "a list of integers",
-                            [](const Parameter& p) { return p.is_list && p.type == Type::kInt; }));
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(Formula shape, ReadFormula(json, names));
+  if (shape.kind != Formula::Kind::kName) return shape;
+  const Parameter& named = schema.arguments[schema.Find(shape.text)];
+  if (named.is_list && named.type == Type::kInt) return shape;
+  return json.Expected("the name of a list of integers");
 }
 
 absl::Status ReadDType(Json json, const Schema& schema, ResultForm& form) {
@@ -83,10 +85,12 @@ absl::StatusOr<ResultForm> ReadResult(Json json, const Schema& schema) {
   const auto [like, shape, dtype, condition] = members;
   if (!like.is_given() && !shape.is_given()) return json.Error("a result needs 'like' or 'shape'");
   if (like.is_given()) {
-    ASSIGN_OR_RETURN(form.shape_from, ReadName(like, schema, "a tensor", IsTensor));
-    form.needs = form.dtype_from = form.shape_from;
+    ASSIGN_OR_RETURN(form.like, ReadName(like, schema, "a tensor", IsTensor));
+    form.needs = form.dtype_from = form.like;
   }
-  if (shape.is_given()) RETURN_IF_ERROR(ReadShape(shape, schema, form));
+  if (shape.is_given()) {
+    ASSIGN_OR_RETURN(form.shape, ReadShape(shape, schema));
+  }
   if (dtype.is_given()) RETURN_IF_ERROR(ReadDType(dtype, schema, form));
   if (condition.is_given()) {
     ASSIGN_OR_RETURN(form.needs, ReadName(condition, schema, "an optional argument",
@@ -100,15 +104,10 @@ absl::Status AddResult(const ResultForm& form, Call& call) {
     call.AddUndefinedOutput();
     return absl::OkStatus();
   }
-  Shape shape;
-  for (const SizeFormula& size : form.sizes) {
-    ASSIGN_OR_RETURN(shape.emplace_back(), size.Evaluate(call));
-  }
-  if (!form.shape_from.empty()) {
-    if (!call.Has(form.shape_from)) return BadArgument(call, form.shape_from, "a result's shape");
-    const auto* sizes = call.Get(form.shape_from).If<IntList>();
-    shape = sizes != nullptr ? *sizes : call.Tensor(form.shape_from).shape;
-  }
+  if (!form.shape && !call.Has(form.like)) return BadArgument(call, form.like, "a result's shape");
+  Evaluator evaluator(call);
+  ASSIGN_OR_RETURN(Shape shape, form.shape ? EvaluateShape(*form.shape, evaluator)
+                                           : call.Tensor(form.like).shape);
   DType dtype = form.dtype.value_or(PromotedDType(call));
   if (call.Has(form.dtype_from)) {
     const auto* named = call.Get(form.dtype_from).If<DType>();

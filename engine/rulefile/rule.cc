@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
+#include <memory>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/layout/layout_text.h"
 #include "engine/op/factors.h"
-#include "engine/op/strategies.h"
+#include "engine/rulefile/rewrite.h"
+#include "engine/rulefile/terms.h"
 #include "engine/solve/cheapest.h"
 
 namespace shardwise {
@@ -21,205 +21,227 @@ namespace {
 
 using Kind = Json::Kind;
 
-constexpr std::array<std::string_view, 9> kRuleKeys = {"factors", "addends",       "pointwise",
-                                                       "rows",    "linear_in",     "affine_in",
-                                                       "selects", "increasing_in", "decreasing_in"};
-constexpr std::array<std::string_view, 2> kConditionKeys = {"even", "nonempty"};
-
-// An Operand that owns its name.
-struct Named {
-  std::string name;
-  int index = -1;
-
-  Operand operand() const { return {name, index}; }
-  friend bool operator==(const Named&, const Named&) = default;
+// A word of Strategies that says how results depend on inputs.
+struct Algebra {
+  std::string_view key;
+  bool joins_inputs;        // It speaks of several at once, so an entry may be a list of them.
+  std::string_view number;  // The key of the number that it takes, if it takes one.
+  void (*declare)(Strategies& s, Operands inputs, Operands results, double number);
 };
 
-using Group = std::vector<Named>;
+// Their rows come in this order.
+constexpr Algebra kAlgebra[] = {
+    {"linear_in", true, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.LinearIn(in, out); }},
+    {"linear_in_each", false, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.LinearInEach(in, out); }},
+    {"affine_in", true, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.AffineIn(in, out); }},
+    {"selects", true, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.Selects(in, out); }},
+    {"selects_or", true, "fill",
+     [](Strategies& s, Operands in, Operands out, double fill) { s.SelectsOr(fill, in, out); }},
+    {"increasing_in", false, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.IncreasingIn(in, out); }},
+    {"decreasing_in", false, "",
+     [](Strategies& s, Operands in, Operands out, double) { s.DecreasingIn(in, out); }},
+    {"monotone_in", false, "slope",
+     [](Strategies& s, Operands in, Operands out, double slope) {
+       for (const Operand input : in) s.MonotoneIn(input, slope, out);
+     }},
+};
 
-// One statement of a rule.
-using Clause = std::function<void(Strategies&)>;
+constexpr std::array<std::string_view, 11> kOtherKeys = {
+    "factors", "addends", "pointwise", "rows", "ignores_values_of", "also_partial",
+    "fail",    "then",    "for",       "when", "rewrites"};
 
-std::vector<Operand> OperandsOf(const Group& group) {
-  std::vector<Operand> operands;
-  operands.reserve(group.size());
-  for (const Named& named : group) operands.push_back(named.operand());
-  return operands;
-}
+constexpr auto kRuleKeys = [] {
+  std::array<std::string_view, kOtherKeys.size() + std::size(kAlgebra)> keys;
+  std::ranges::transform(kAlgebra, std::ranges::copy(kOtherKeys, keys.begin()).out, &Algebra::key);
+  return keys;
+}();
 
-class RuleReader {
+absl::StatusOr<Clause> ReadPart(Json json, const FormulaNames& names, const RewriteFinder& find);
+
+// Reads the keys of a rule, or of an entry of its "then".
+class PartReader {
  public:
-  explicit RuleReader(const Schema& schema) : schema_(schema) {}
+  PartReader(const FormulaNames& names, const RewriteFinder& find) : names_(names), find_(find) {}
 
-  std::vector<Clause> TakeClauses() { return std::move(clauses_); }
+  absl::StatusOr<Clause> Read(Json json) {
+    RETURN_IF_ERROR(AddFailure(json.Find("fail")));
+    RETURN_IF_ERROR(AddFactors(json.Find("factors"), json.Find("addends")));
+    RETURN_IF_ERROR(AddPointwise(json.Find("pointwise")));
+    RETURN_IF_ERROR(AddRows(json.Find("rows")));
+    for (const Algebra& algebra : kAlgebra) {
+      const Json entries = json.Find(algebra.key);
+      if (entries.is_given() && !entries.is(Kind::kList))
+        return entries.Expected("a list of inputs");
+      for (const Json entry : entries) RETURN_IF_ERROR(AddAlgebra(algebra, entry));
+    }
+    RETURN_IF_ERROR(AddIgnored(json.Find("ignores_values_of")));
+    RETURN_IF_ERROR(AddAlsoPartial(json.Find("also_partial")));
+    RETURN_IF_ERROR(AddParts(json.Find("then")));
+    return [clauses = std::move(clauses_)](RuleRun& run) {
+      for (const Clause& clause : clauses) RETURN_IF_ERROR(clause(run));
+      return absl::OkStatus();
+    };
+  }
+
+ private:
+  // Adds the clause that says `say` of these operands.
+  void AddSaying(WrittenOperands operands, std::function<void(Strategies&, Operands)> say) {
+    clauses_.emplace_back(
+        [operands = std::move(operands), say = std::move(say)](RuleRun& run) -> absl::Status {
+          ASSIGN_OR_RETURN(const auto named, EvaluateOperands(operands, run.evaluator));
+          say(run.strategies, named);
+          return absl::OkStatus();
+        });
+  }
+
+  absl::Status AddFailure(Json json) {
+    if (!json.is_given()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string_view message, json.String());
+    clauses_.emplace_back([status = Invalid(message)](RuleRun&) { return absl::Status(status); });
+    return absl::OkStatus();
+  }
 
   absl::Status AddFactors(Json factors, Json addends) {
+    if (!factors.is_given()) {
+      return addends.is_given() ? addends.Error("'addends' needs 'factors'") : absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(const std::string_view text, factors.String());
     ASSIGN_OR_RETURN(const FactorWords words, factors.Locate(ParseFactors(text)));
-    const auto tensors = std::count_if(schema_.arguments.begin(), schema_.arguments.end(),
-                                       std::mem_fn(&Parameter::is_tensor));
+    const Schema& schema = names_.schema;
+    const auto tensors = std::ranges::count_if(schema.arguments, &Parameter::is_tensor);
     if (words.inputs.size() != std::max<int64_t>(tensors, 1)) {
       return factors.Expected(
           absl::StrCat(Counted(tensors, "word"), " before '->', one for each tensor argument"));
     }
-    if (words.outputs.size() != std::max<size_t>(schema_.results.size(), 1)) {
-      return factors.Expected(absl::StrCat(Counted(schema_.results.size(), "word"),
-                                           " after '->', one for each result"));
+    if (words.outputs.size() != std::max<size_t>(schema.results.size(), 1)) {
+      return factors.Expected(
+          absl::StrCat(Counted(schema.results.size(), "word"), " after '->', one for each result"));
     }
-    ASSIGN_OR_RETURN(Group added, ReadInputs(addends));
-    clauses_.emplace_back([text = std::string(text), added = std::move(added)](Strategies& s) {
-      s.Factors(text, OperandsOf(added));
+    ASSIGN_OR_RETURN(WrittenOperands added, ReadOperands(addends, Side::kInput, names_));
+    AddSaying(std::move(added),
+              [text = std::string(text)](Strategies& s, Operands in) { s.Factors(text, in); });
+    return absl::OkStatus();
+  }
+
+  absl::Status AddPointwise(Json json) {
+    ASSIGN_OR_RETURN(const bool is_pointwise, json.is_given() ? json.Bool() : false);
+    if (is_pointwise) AddSaying({}, [](Strategies& s, Operands) { s.Pointwise(); });
+    return absl::OkStatus();
+  }
+
+  absl::Status AddRows(Json rows) {
+    if (rows.is_given() && !rows.is(Kind::kList)) return rows.Expected("a list of rows");
+    if (rows.size() >= kMaxRows) {
+      return rows.Error("with all-R, they are past the limit of ", kMaxRows, " rows");
+    }
+    for (const Json row : rows) {
+      ASSIGN_OR_RETURN(clauses_.emplace_back(), ReadRow(row, names_, find_));
+    }
+    return absl::OkStatus();
+  }
+
+  // An entry is an input, a list of inputs that go together, or {"inputs", "results"}.
+  absl::Status AddAlgebra(const Algebra& algebra, Json entry) {
+    std::array<Json, 3> members = {entry};
+    if (!algebra.number.empty()) {
+      ASSIGN_OR_RETURN(members, entry.Members<3>({"inputs", "results", algebra.number}));
+      if (!members[2].is_given()) return entry.Missing(algebra.number);
+    } else if (entry.is(Kind::kObject)) {
+      ASSIGN_OR_RETURN(const auto both, entry.Members<2>({"inputs", "results"}));
+      members = {both[0], both[1]};
+    } else if (!algebra.joins_inputs) {
+      RETURN_IF_ERROR(entry.String().status());
+    }
+    ASSIGN_OR_RETURN(WrittenOperands inputs, ReadOperands(members[0], Side::kInput, names_));
+    if (inputs.empty()) return entry.Expected("an input, or a list of inputs");
+    ASSIGN_OR_RETURN(WrittenOperands results, ReadOperands(members[1], Side::kResult, names_));
+    if (!members[1].is_given()) results = {{"result"}};
+    ASSIGN_OR_RETURN(Formula number, members[2].is_given() ? ReadFormula(members[2], names_)
+                                                           : Formula{.constant = 0});
+    clauses_.emplace_back([&algebra, inputs = std::move(inputs), results = std::move(results),
+                           number = std::move(number)](RuleRun& run) -> absl::Status {
+      ASSIGN_OR_RETURN(const auto in, EvaluateOperands(inputs, run.evaluator));
+      ASSIGN_OR_RETURN(const auto out, EvaluateOperands(results, run.evaluator));
+      ASSIGN_OR_RETURN(const double value, run.evaluator.Number(number));
+      algebra.declare(run.strategies, in, out, value);
+      return absl::OkStatus();
     });
     return absl::OkStatus();
   }
 
-  void AddPointwise() {
-    clauses_.emplace_back([](Strategies& s) { s.Pointwise(); });
-  }
-
-  // Each entry is an input, or a list of inputs that go together.
-  absl::Status AddAlgebra(Json json, void (*declare)(Strategies&, Operands), bool takes_groups) {
-    if (!json.is_given()) return absl::OkStatus();
-    if (!json.is(Kind::kList)) return json.Expected("a list of inputs");
-    for (const Json entry : json) {
-      if (!takes_groups) RETURN_IF_ERROR(entry.String().status());
-      ASSIGN_OR_RETURN(Group group, ReadInputs(entry));
-      if (group.empty()) return entry.Expected("an input, or a list of inputs");
-      clauses_.emplace_back(
-          [declare, group = std::move(group)](Strategies& s) { declare(s, OperandsOf(group)); });
-    }
+  absl::Status AddIgnored(Json json) {
+    ASSIGN_OR_RETURN(WrittenOperands inputs, ReadOperands(json, Side::kInput, names_));
+    if (inputs.empty()) return absl::OkStatus();
+    AddSaying(std::move(inputs), [](Strategies& s, Operands in) {
+      for (const Operand input : in) s.IgnoresValuesOf(input);
+    });
     return absl::OkStatus();
   }
 
-  absl::Status AddRow(Json json) {
-    if (!json.is(Kind::kObject)) return json.Expected("an object that places operands by name");
-    Row row;
+  absl::Status AddAlsoPartial(Json json) {
+    if (json.is_given() && !json.is(Kind::kObject)) {
+      return json.Expected(R"json(an object such as {"result[1]": "P(sum)"})json");
+    }
     for (const Json member : json) {
-      if (member.key() == "if") continue;
-      ASSIGN_OR_RETURN(row.placed.emplace_back(), ReadPlaced(member));
+      ASSIGN_OR_RETURN(WrittenOperand operand,
+                       member.Locate(ParseOperand(member.key(), Side::kEither, names_)));
+      ASSIGN_OR_RETURN(const std::string_view text, member.String());
+      ASSIGN_OR_RETURN(const Placement pending, member.Locate(ParsePlacement(text, kMaxDims)));
+      if (!pending.is_partial()) return member.Expected("a pending reduction");
+      AddSaying({std::move(operand)}, [pending](Strategies& s, Operands named) {
+        s.AlsoPartial(named[0], pending.reduce());
+      });
     }
-    if (const Json conditions = json.Find("if"); conditions.exists()) {
-      ASSIGN_OR_RETURN(const auto members, conditions.Members(kConditionKeys));
-      ASSIGN_OR_RETURN(row.even, ReadSplitOperands(members[0], row));
-      ASSIGN_OR_RETURN(row.nonempty, ReadSplitOperands(members[1], row));
-    }
-    clauses_.emplace_back([row = std::move(row)](Strategies& s) { row.AddTo(s); });
     return absl::OkStatus();
   }
 
- private:
-  struct Placed {
-    Named named;
-    Placement placement;
-    int dim = 0;  // Of a split, as written: a negative one waits for the call.
-  };
-
-  struct Row {
-    std::vector<Placed> placed;
-    Group even;
-    Group nonempty;
-
-    void AddTo(Strategies& s) const {
-      RowBuilder row = s.Row();
-      for (const auto& [named, placement, dim] : placed) {
-        placement.is_shard() ? row.Shard(dim, {named.operand()})
-                             : row.Set(placement, {named.operand()});
+  absl::Status AddParts(Json parts) {
+    if (parts.is_given() && !parts.is(Kind::kList)) return parts.Expected("a list of rules");
+    for (const Json part : parts) {
+      if (const Json inner = part.Find("rewrites"); inner.exists()) {
+        return inner.Error("'rewrites' belongs to the outermost rule");
       }
-      for (const Named& named : even) row.Even(named.operand());
-      for (const Named& named : nonempty) row.NonEmpty(named.operand());
+      ASSIGN_OR_RETURN(clauses_.emplace_back(), ReadPart(part, names_, find_));
     }
-  };
-
-  // "x", "tensors[1]", "result" or "result[1]".
-  absl::StatusOr<Named> ParseOperand(std::string_view text, bool may_be_result) const {
-    text = absl::StripAsciiWhitespace(text);
-    const size_t open = text.find('[');
-    Named named = {std::string(text.substr(0, open))};
-    if (open != text.npos &&
-        (!text.ends_with(']') ||
-         !absl::SimpleAtoi(text.substr(open + 1, text.size() - open - 2), &named.index) ||
-         named.index < 0)) {
-      return Invalid("expected NAME or NAME[INDEX], found ", Quoted(text));
-    }
-    std::vector<std::string_view> names;
-    for (const Parameter& argument : schema_.arguments) {
-      if (argument.is_tensor() || argument.type == Type::kScalar) names.push_back(argument.name);
-    }
-    for (const Parameter& result :
-         may_be_result ? schema_.results : absl::Span<const Parameter>()) {
-      names.insert(names.end(), {"result", result.name});
-    }
-    if (named.name.empty() || std::find(names.begin(), names.end(), named.name) == names.end()) {
-      return Invalid(schema_.name, " has no ", may_be_result ? "tensor" : "input", " named ",
-                     Quoted(named.name), DidYouMean(named.name, names));
-    }
-    RETURN_IF_ERROR(CheckIndex(named));
-    return named;
+    return absl::OkStatus();
   }
 
-  // The length of a list waits for the call.
-  absl::Status CheckIndex(const Named& named) const {
-    if (named.index < 0) return absl::OkStatus();
-    if (const int position = schema_.Find(named.name); position >= 0) {
-      if (schema_.arguments[position].is_list) return absl::OkStatus();
-      return Invalid(Quoted(named.name), " is not a list");
-    }
-    const std::vector<Parameter>& results = schema_.results;
-    if (named.index < results.size() || std::ranges::any_of(results, &Parameter::is_list)) {
-      return absl::OkStatus();
-    }
-    return Invalid(schema_.name, " has ", Counted(results.size(), "result"), ", counted from 0");
-  }
-
-  // A name, a list of them, or nothing.
-  absl::StatusOr<Group> ReadGroup(Json json, bool may_be_result) const {
-    Group group;
-    const auto add = [&](Json entry) -> absl::Status {
-      ASSIGN_OR_RETURN(const std::string_view text, entry.String());
-      ASSIGN_OR_RETURN(group.emplace_back(), entry.Locate(ParseOperand(text, may_be_result)));
-      return absl::OkStatus();
-    };
-    if (json.is(Kind::kList)) {
-      for (const Json entry : json) RETURN_IF_ERROR(add(entry));
-    } else if (json.is_given()) {
-      RETURN_IF_ERROR(add(json));
-    }
-    return group;
-  }
-
-  absl::StatusOr<Group> ReadInputs(Json json) const {
-    return ReadGroup(json, /*may_be_result=*/false);
-  }
-
-  absl::StatusOr<Group> ReadSplitOperands(Json json, const Row& row) const {
-    ASSIGN_OR_RETURN(Group group, ReadGroup(json, /*may_be_result=*/true));
-    for (const Named& named : group) {
-      const auto splits_it = [&](const Placed& p) {
-        return p.named == named && p.placement.is_shard();
-      };
-      if (std::none_of(row.placed.begin(), row.placed.end(), splits_it)) {
-        return json.Error("the row does not split ", Quoted(named.name));
-      }
-    }
-    return group;
-  }
-
-  absl::StatusOr<Placed> ReadPlaced(Json member) const {
-    Placed placed;
-    ASSIGN_OR_RETURN(placed.named,
-                     member.Locate(ParseOperand(member.key(), /*may_be_result=*/true)));
-    ASSIGN_OR_RETURN(const std::string_view text, member.String());
-    ASSIGN_OR_RETURN(placed.placement, member.Locate(ParsePlacement(text, kMaxDims)));
-    if (placed.placement.is_shard()) {
-      const bool is_from_end = absl::StrContains(text, '-') && placed.placement.dim() != 0;
-      placed.dim = placed.placement.dim() - (is_from_end ? kMaxDims : 0);
-    }
-    return placed;
-  }
-
-  const Schema& schema_;
+  const FormulaNames& names_;
+  const RewriteFinder& find_;
   std::vector<Clause> clauses_;
 };
+
+absl::StatusOr<Clause> ReadPart(Json json, const FormulaNames& names, const RewriteFinder& find) {
+  RETURN_IF_ERROR(json.Members(kRuleKeys).status());
+  return ReadGuarded(json.Find("for"), json.Find("when"), names,
+                     [&](const FormulaNames& inner) { return PartReader(inner, find).Read(json); });
+}
+
+using Rewrites = std::map<std::string, OwnedRewrite, std::less<>>;
+
+absl::Status ReadRewrites(Json json, const Schema& schema, const Registry* registry,
+                          Rewrites& rewrites) {
+  if (json.is_given() && !json.is(Kind::kObject))
+    return json.Expected("an object of rewrites by name");
+  for (const Json member : json) {
+    RETURN_IF_ERROR(member.Locate(CheckRewriteName(member.key())));
+    ASSIGN_OR_RETURN(OwnedRewrite::Build build, ReadRewriteLines(member, schema, registry));
+    rewrites.try_emplace(std::string(member.key()), member.key(), std::move(build));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const Rewrite*> FindRewrite(const Rewrites& rewrites, std::string_view name) {
+  if (const auto found = rewrites.find(name); found != rewrites.end()) return &found->second;
+  std::vector<std::string_view> names;
+  for (const auto& [known, rewrite] : rewrites) names.push_back(known);
+  return Invalid("the rule's 'rewrites' have none named ", Quoted(name), DidYouMean(name, names));
+}
 
 // The `out` of add.out, which the rule of add does not name.
 bool IsOutArgument(const Call& call, int slot) {
@@ -236,39 +258,25 @@ std::string RowKey(const Call& call, int slot) {
 
 }  // namespace
 
-absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema) {
-  ASSIGN_OR_RETURN(const auto members, json.Members(kRuleKeys));
-  const auto [factors, addends, pointwise, rows, linear, affine, selects, increasing, decreasing] =
-      members;
-  RuleReader reader(schema);
+absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema, const RuleContext& context) {
+  auto rewrites = std::make_shared<Rewrites>();
+  RewriteFinder find = context.find_rewrite;
+  if (!find) {
+    RETURN_IF_ERROR(ReadRewrites(json.Find("rewrites"), schema, context.registry, *rewrites));
+    find = [&](std::string_view name) { return FindRewrite(*rewrites, name); };
+  }
+  ASSIGN_OR_RETURN(Clause clause, ReadPart(json, {.schema = schema, .has_results = true}, find));
   WrittenRule written;
-  if (factors.is_given()) {
-    RETURN_IF_ERROR(reader.AddFactors(factors, addends));
-    written.factors = *factors.String();
-  } else if (addends.is_given()) {
-    return addends.Error("'addends' needs 'factors'");
-  }
-  if (pointwise.is_given()) {
-    ASSIGN_OR_RETURN(written.is_pointwise, pointwise.Bool());
-  }
-  if (written.is_pointwise) reader.AddPointwise();
-  if (rows.is_given() && !rows.is(Kind::kList)) return rows.Expected("a list of rows");
-  if (rows.size() >= kMaxRows)
-    return rows.Error("with all-R, they are past the limit of ", kMaxRows, " rows");
-  for (const Json row : rows) RETURN_IF_ERROR(reader.AddRow(row));
-  RETURN_IF_ERROR(
-      reader.AddAlgebra(linear, [](Strategies& s, Operands in) { s.LinearIn(in); }, true));
-  RETURN_IF_ERROR(
-      reader.AddAlgebra(affine, [](Strategies& s, Operands in) { s.AffineIn(in); }, true));
-  RETURN_IF_ERROR(
-      reader.AddAlgebra(selects, [](Strategies& s, Operands in) { s.Selects(in); }, true));
-  RETURN_IF_ERROR(reader.AddAlgebra(
-      increasing, [](Strategies& s, Operands in) { s.MonotoneIn(in[0], 1); }, false));
-  RETURN_IF_ERROR(reader.AddAlgebra(
-      decreasing, [](Strategies& s, Operands in) { s.MonotoneIn(in[0], -1); }, false));
-  written.rule = [clauses = reader.TakeClauses()](const Call&, Strategies& s) {
-    for (const Clause& clause : clauses) clause(s);
+  // The clause points at the rewrites.
+  written.rule = [clause = std::move(clause), rewrites](const Call& call, Strategies& s) {
+    RuleRun run = {s, Evaluator(call)};
+    s.Fail(clause(run));
   };
+  if (json.Find("for").is_given() || json.Find("when").is_given()) return written;
+  if (const Json factors = json.Find("factors"); factors.is_given()) {
+    written.factors = *factors.String();
+  }
+  written.is_pointwise = json.Find("pointwise").is_given() && *json.Find("pointwise").Bool();
   return written;
 }
 

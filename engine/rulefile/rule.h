@@ -9,6 +9,7 @@
 #include "engine/json/document.h"
 #include "engine/json/writer.h"
 #include "engine/op/program.h"
+#include "engine/rulefile/clause.h"
 
 namespace shardwise {
 
@@ -19,8 +20,16 @@ struct WrittenRule {
   bool is_pointwise = false;
 };
 
+struct RuleContext {
+  // If given, the ops that a rewrite names must be in it.
+  const Registry* registry = nullptr;
+  // If given, it stands in for the rule's "rewrites".
+  RewriteFinder find_rewrite;
+};
+
 // Refuses an operand that `schema` lacks.
-absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema);
+absl::StatusOr<WrittenRule> ReadRule(Json json, const Schema& schema,
+                                     const RuleContext& context = {});
 
 // The rule that lists these strategies of the first axis as its rows.
 void WriteRule(const Call& call, absl::Span<const Strategy> strategies, JsonWriter& out);

@@ -9,13 +9,14 @@
 
 #include "absl/strings/str_replace.h"
 #include "engine/base/text.h"
+#include "engine/op/adapter.h"
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/rows.h"
 #include "engine/op/value_text.h"
 #include "engine/rulefile/results.h"
 #include "engine/rulefile/rule.h"
-#include "engine/rulefile/size_formula.h"
+#include "engine/rulefile/terms.h"
 #include "engine/wire/encode.h"
 
 namespace shardwise {
@@ -26,8 +27,9 @@ using Kind = Json::Kind;
 constexpr int kVersion = 1;
 constexpr std::array<std::string_view, 3> kFileKeys = {"version", "ops", "note"};
 constexpr std::array<std::string_view, 3> kOverrideKeys = {"op", "rule", "note"};
-constexpr std::array<std::string_view, 9> kOpKeys = {
-    "schema", "aliases", "outputs", "rule", "size_argument", "kernel", "ranges", "samples", "note"};
+constexpr std::array<std::string_view, 10> kOpKeys = {
+    "schema", "aliases", "outputs", "rule",    "size_argument",
+    "kernel", "ranges",  "samples", "same_as", "note"};
 
 absl::StatusOr<const Op*> ReadOpName(const Registry& registry, Json json) {
   ASSIGN_OR_RETURN(const std::string_view name, json.String());
@@ -90,13 +92,13 @@ void DrawAs(const Op& lender, const Call& call, Domains& domains) {
 
 struct Bound {
   double number = 0;
-  std::optional<SizeFormula> formula;
+  std::optional<Formula> formula;
 
   // Nothing where the formula reads what the call lacks.
   std::optional<double> At(const Call& call) const {
     if (!formula) return number;
-    const absl::StatusOr<int64_t> size = formula->Evaluate(call);
-    return size.ok() ? std::optional<double>(*size) : std::nullopt;
+    const absl::StatusOr<double> value = Evaluator(call).Number(*formula);
+    return value.ok() && std::isfinite(*value) ? std::optional(*value) : std::nullopt;
   }
 };
 
@@ -112,7 +114,10 @@ absl::StatusOr<DomainFn> ReadRanges(Json json, const Schema& schema, const Op* l
     for (const auto& [end, bound] :
          {std::pair(member.At(0), &low), std::pair(member.At(1), &high)}) {
       if (end.is(Kind::kString)) {
-        ASSIGN_OR_RETURN(bound->formula, SizeFormula::Read(end, schema));
+        ASSIGN_OR_RETURN(bound->formula, ReadNumberFormula(end, {.schema = schema}));
+        if (!std::isfinite(bound->formula->constant.number().value_or(0))) {
+          return end.Expected("a finite bound");
+        }
       } else {
         ASSIGN_OR_RETURN(bound->number, end.Float());
       }
@@ -123,6 +128,7 @@ absl::StatusOr<DomainFn> ReadRanges(Json json, const Schema& schema, const Op* l
   }
   return [lender, ranges = std::move(ranges)](const Call& call, Domains& domains) {
     if (lender != nullptr) DrawAs(*lender, call, domains);
+    if (call.op().origin().adapter != nullptr) DrawAsTarget(call, domains);
     for (const auto& [name, bounds] : ranges) {
       const std::optional<double> low = bounds[0].At(call);
       const std::optional<double> high = bounds[1].At(call);
@@ -132,8 +138,7 @@ absl::StatusOr<DomainFn> ReadRanges(Json json, const Schema& schema, const Op* l
 }
 
 // Each sample must bind, and the rule must run on it.
-absl::Status CheckSamples(const OpEntry& entry, Json samples) {
-  const Op op = {.name = entry.schema.name, .schema = entry.schema, .own_def = entry.def};
+absl::Status CheckSamples(const Op& op, Json samples) {
   for (const Json sample : samples) {
     Request request;
     RETURN_IF_ERROR(sample.Locate(ParseArguments(*sample.String(), /*axes=*/1, request)));
@@ -150,15 +155,15 @@ absl::StatusOr<OpEntry> ReadOverride(const Registry& registry, Json json) {
   ASSIGN_OR_RETURN(entry.existing, ReadOpName(registry, op));
   entry.schema = entry.existing->schema;
   if (!rule.is_given()) return entry;
-  ASSIGN_OR_RETURN(WrittenRule written, ReadRule(rule, entry.schema));
+  ASSIGN_OR_RETURN(WrittenRule written, ReadRule(rule, entry.schema, {.registry = &registry}));
   entry.def.rule = std::move(written.rule);
   return entry;
 }
 
 absl::StatusOr<OpEntry> ReadNewOp(const Registry& registry, Json json, InferFn infer) {
   ASSIGN_OR_RETURN(const auto members, json.Members(kOpKeys));
-  const auto [schema, aliases, outputs, rule, size_argument, kernel, ranges, samples, note] =
-      members;
+  const auto [schema, aliases, outputs, rule, size_argument, kernel, ranges, samples, same_as,
+              note] = members;
   if (!schema.exists())
     return json.Error("an entry needs a 'schema', or the name of an 'op' that exists");
   OpEntry entry;
@@ -169,6 +174,10 @@ absl::StatusOr<OpEntry> ReadNewOp(const Registry& registry, Json json, InferFn i
   if (size_argument.is_given()) {
     ASSIGN_OR_RETURN(def.size_argument, size_argument.String());
   }
+  if (same_as.is_given()) {
+    if (kernel.is_given()) return kernel.Error("'same_as' brings a kernel already");
+    ASSIGN_OR_RETURN(def.same_as, same_as.String());
+  }
   if (kernel.is_given()) {
     ASSIGN_OR_RETURN(entry.lender, ReadOpName(registry, kernel));
     RETURN_IF_ERROR(kernel.Locate(CheckCanBorrow(entry.schema, *entry.lender)));
@@ -177,17 +186,21 @@ absl::StatusOr<OpEntry> ReadNewOp(const Registry& registry, Json json, InferFn i
     ASSIGN_OR_RETURN(infer, ReadResults(outputs, entry.schema));
   } else if (!infer && entry.lender != nullptr) {
     infer = [lender = entry.lender](Call& call) { return InferAs(*lender, call); };
+  } else if (!infer && same_as.is_given()) {
+    infer = InferAsTarget;
   }
   WrittenRule written;
   if (rule.is_given()) {
-    ASSIGN_OR_RETURN(written, ReadRule(rule, entry.schema));
+    ASSIGN_OR_RETURN(written, ReadRule(rule, entry.schema, {.registry = &registry}));
   }
   def.rule = written.rule;
   def.infer = InferenceFor(written, std::move(infer));
   if (!def.infer) def.infer = InferDeclared;
   ASSIGN_OR_RETURN(def.domain, ReadRanges(ranges, entry.schema, entry.lender));
   ASSIGN_OR_RETURN(def.samples, ReadStrings(samples));
-  RETURN_IF_ERROR(CheckSamples(entry, samples));
+  Op op = {.name = entry.schema.name, .schema = entry.schema, .own_def = def};
+  if (same_as.is_given()) RETURN_IF_ERROR(same_as.Locate(Adapter::Complete(registry, op)));
+  RETURN_IF_ERROR(CheckSamples(op, samples));
   return entry;
 }
 

@@ -8,6 +8,7 @@ from shardwise._call import Call, TensorSpec
 from shardwise._engine import Engine
 from shardwise._native import VERSION as __version__
 from shardwise._native import Error
+from shardwise._rewrite import LocalProgram
 from shardwise._rule import Row, Strategies
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Engine",
     "Error",
     "Explanation",
+    "LocalProgram",
     "Progress",
     "Row",
     "Strategies",

@@ -308,3 +308,84 @@ def test_a_rule_may_ask_its_engine_and_not_change_it(engine, mm):
 def test_a_faulty_definition_raises_error(engine, op, keys, message):
     with pytest.raises(Error, match=message):
         engine.rule(op, **keys)(no_rows)
+
+
+def mask_vocabulary(call, p):
+    table, ids = p.arg("weight"), p.arg("indices")
+    held = p.piece_of("weight")
+    if held.shape[0] == 0:
+        return p.run("new_zeros", table, p.piece_of("result").shape)
+    shifted = p.run("sub.Scalar", ids, held.offsets[0])
+    nearest = p.run(torch.ops.aten.clamp.default, shifted, np.int64(0), held.shape[0] - 1)
+    is_foreign = p.run("unsqueeze", p.run("ne.Tensor", shifted, nearest), -1)
+    return p.run("masked_fill.Scalar", p.run_itself(indices=nearest)[0], is_foreign, 0)
+
+
+def test_a_rewrite_gives_the_programs_of_the_built_in_one(engine):
+    @engine.rule("aten.embedding.default")
+    def rule(call, s):
+        s.row().shard(0, "weight").partial("sum", "result").with_rewrite(mask_vocabulary)
+
+    table = {"shape": [5, 64], "placements": ["S(0)"]}
+    description = call(table, {"shape": [3], "dtype": "int64"}, op="embedding", mesh=[4])
+    assert engine.validate(description)["ok"]
+    for rank in range(4):
+        assert engine.solve(description, rank=rank) == shardwise.solve(description, rank=rank)
+
+
+def test_a_rewrite_takes_lists_and_any_float(engine):
+    def fill(call, p):
+        joined = p.run("cat", p.arg("tensors"), 1)
+        return p.run("clamp", joined, -math.inf, math.inf)
+
+    engine.rule("cat")(lambda call, s: s.row().shard(0, "tensors", "result").with_rewrite(fill))
+    description = call([{"shape": [5, 2]}, {"shape": [5, 3]}], 1, op="cat")
+    assert engine.strategies(description)["strategies"][1]["rewrite"] == "fill"
+    assert engine.validate(description)["ok"]
+
+
+def forgets(call, p):
+    p.run_itself()
+
+
+def branches(call, p):
+    return p.arg("x") if p.arg("x").shape[0] == 0 else p.run_itself()
+
+
+def misspells(call, p):
+    return p.piece_of("y")
+
+
+@pytest.mark.parametrize(
+    ("rewrites", "message"),
+    [
+        ([forgets], "must return"),
+        ([branches], "no values yet"),
+        ([misspells], "no operand is named 'y'"),
+        ([lambda call, p: p.run_itself()], "a function with a name"),
+        ([forgets, branches], "a row has one rewrite"),
+    ],
+)
+def test_a_mistake_in_a_rewrite(engine, rewrites, message):
+    @engine.rule(UNARY, kernel="neg")
+    def rule(call, s):
+        row = s.row().shard(0, "x", "result")
+        for rewrite in rewrites:
+            row.with_rewrite(rewrite)
+
+    with pytest.raises(Error, match=message):
+        engine.solve(call({"shape": [4], "placements": ["S(0)"]}), rank=0)
+
+
+def test_two_rewrites_cannot_share_a_name(engine):
+    @engine.rule(UNARY, kernel="neg")
+    def rule(call, s):
+        for dim in range(2):
+
+            def same(call, p):
+                return p.run_itself()
+
+            s.row().shard(dim, "x", "result").with_rewrite(same)
+
+    with pytest.raises(Error, match="two rewrites are named 'same'"):
+        engine.solve(call((4, 4)))

@@ -1,6 +1,7 @@
 """Rule files, through the program."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,9 @@ def offered(ask, entry, *call):
 
 
 def test_the_example_is_proven_on_its_samples(run):
-    result = run("validate", "--rules", EXAMPLE, "--json", "--all", "project", "column_mean")
-    assert [answer["ok"] for answer in result.answers] == [True, True]
+    ops = ["project", "column_mean", "mean_along", "acme.gelu"]
+    result = run("validate", "--rules", EXAMPLE, "--json", "--all", *ops)
+    assert [answer["ok"] for answer in result.answers] == [True] * 4
     unproven = run("validate", "--rules", EXAMPLE, "--all", "acme.fused_swiglu.default")
     assert (unproven.status, "no reference kernel" in unproven.out) == (1, True)
 
@@ -108,6 +110,142 @@ def test_outputs(ask, output, shape, dtype):
 def test_a_call_that_does_not_fit_is_refused(ask, entry, message):
     result = ask({"schema": BINARY, **entry}, "solve", "--mesh", "2", "f", "f32[4]", "f32[5]")
     assert (result.status, message in result.err) == (2, True), result.err
+
+
+FORMULA_SCHEMA = "f(Tensor x, int k, float t, str mode, int[] dims, Tensor? w=None) -> Tensor"
+
+
+def sizes_of(ask, formula):
+    entry = {"schema": FORMULA_SCHEMA, "outputs": [{"shape": formula}]}
+    return ask(
+        entry, "solve", "--json", "--mesh", "2", "f", "f16[6,4,3]", "-2", "0.5", "up", "[2,0]"
+    )
+
+
+def test_formulas_mean_what_they_do_in_python(ask):
+    formulas = [
+        "k % x.ndim",
+        "9 + 7 // k",
+        "-k * (3 - 1) - -1",
+        "x.shape[k] + x.shape[dims[0]]",
+        "len(x.shape[1:]) + len(x.shape[:k]) + len(x.shape[5:2])",
+        "sum([d + 1 for d in range(1, x.ndim) if d not in dims])",
+        "max(dims) + min(5, 3, 4) + abs(k) + prod(x.shape)",
+        "int(t * 5) + int(1e1) + int(25e-1) + int(float(7) / 2 * 2)",
+        "1 if mode == 'up' and w is None and not k > 0 else 2",
+        "3 if w is not None and w.shape[0] or dims != [2, 0] else 4",
+        "(0 or 5) + (k <= -2) + (k >= 0) + (t < 1) + (2 in dims)",
+    ]
+
+    class Tensor:
+        shape, ndim = (6, 4, 3), 3
+
+    names = {"x": Tensor, "k": -2, "t": 0.5, "mode": "up", "dims": [2, 0], "w": None}
+    expected = [eval(formula, {**names, "prod": math.prod}) for formula in formulas]
+    for half in (slice(0, 6), slice(6, None)):
+        assert sizes_of(ask, formulas[half]).answer["output_shapes"] == [expected[half]]
+
+
+def test_where_formulas_differ_from_python(ask):
+    formulas = ["9 + 7 / k", "1 if x.dtype == 'f16' and x.dtype != 'float32' else 0"]
+    assert sizes_of(ask, formulas).answer["output_shapes"] == [[6, 1]]
+    assert sizes_of(ask, "x.shape[:k] + dims").answer["output_shapes"] == [[6, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("t", "expected a size that is not negative, found '0.5'"),
+        ("dims[t]", "expected an integer for 't', found '0.5'"),
+        ("w.shape[0]", "expected a tensor for 'w', found 'None'"),
+        ("dims[2]", "has an entry 2"),
+        ("mode + 1", "cannot work out"),
+        ("min([])", "does not take"),
+        ("k % 0", "divides by zero"),
+        ("9223372036854775807 * 2", "overflows"),
+        ("int(inf)", "overflows"),
+        ("99999999999999999999", "fits 64 bits"),
+        ("0 < k < 2", "do not chain"),
+        ("x.size", "no 'size'"),
+        ("maxx(1)", "did you mean 'max'"),
+        ("len(range(100000))", "limit of 65536"),
+        ("len([[0 for a in range(9999)] for b in range(9999)])", "limit of 1048576"),
+        pytest.param("(" * 9999 + "1", "limit of 32", id="brackets"),
+        pytest.param("[0 for a in " * 9999, "limit of 32", id="comprehensions"),
+        pytest.param("1" + "+1" * 9999, "limit of 256", id="operators"),
+    ],
+)
+def test_a_formula_that_has_no_value(ask, formula, message):
+    result = sizes_of(ask, [formula])
+    assert (result.status, message in result.out + result.err) == (2, True), result
+
+
+@pytest.mark.parametrize(
+    ("kernel", "row", "condition", "sample"),
+    [
+        ("view", {"x": "S(0)", "result": "S(0)"}, {"aligned": {"x": "n[0]"}}, "f32[6,2], [12]"),
+        ("squeeze.dims", {"x": "S(0)", "result": "S(0)"}, {"at_least": {"x": 2}}, "f32[6], [0]"),
+    ],
+)
+def test_conditions_with_a_size(ask, kernel, row, condition, sample):
+    entry = {"schema": "f(Tensor x, int[] n) -> Tensor", "kernel": kernel, "samples": [sample]}
+    entry["size_argument"] = "n" if kernel == "view" else None
+    assert ask({**entry, "rule": {"rows": [row]}}, "validate", "--all", "f").status == 1
+    entry["rule"] = {"rows": [{**row, "if": condition}]}
+    assert ask(entry, "validate", "--all", "f").status == 0
+    assert "S(0) -> S(0)" in offered(
+        ask, entry, "f", *sample.replace("6", "8").replace("12", "16").split(", ")
+    )
+
+
+def shifting(*lines):
+    """A rule for triu, whose rewrite has these lines."""
+    row = {"for": {"d": [-2, -1]}, "x": "S(d)", "result": "S(d)", "with_rewrite": "shift"}
+    return {
+        "schema": "f(Tensor x, int k) -> Tensor",
+        "kernel": "triu",
+        "rule": {"rows": [row], "rewrites": {"shift": lines}},
+        "samples": ["f32[6,5], 1"],
+    }
+
+
+def test_a_rewrite_is_proven_or_refuted(ask):
+    offsets = "row, column = piece_of('x').offsets"
+    right = shifting(offsets, "return run_itself(k=k + row - column)")
+    assert ask(right, "validate", "--all", "f").status == 0
+    wrong = shifting(offsets, "return run_itself(k=k + row)")
+    assert ask(wrong, "validate", "--all", "f").status == 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["return run('aten.neg.default', x, x)"], "at most 1 argument"),
+        (["y = run('sum', x)", "return y"], "but its piece is"),
+        (["return x, x"], "expected 1 result, found 2"),
+        (["a, b = x.shape + [1]", "return x"], "line 1: expected 2 values, found 3"),
+        (["return piece_of(x)"], "takes a name in quotes"),
+        (["return run('mm', x, run('sum', x)).shape"], "'mat2'"),
+        (["for i in range(9999): x = run('neg', x)", "return x"], "limit of 4096"),
+    ],
+)
+def test_a_rewrite_that_cannot_run(ask, lines, message):
+    call = ["--mesh", "2", "--rank", "0", "f", "f32[6,5]@S(0)", "0"]
+    result = ask(shifting(*lines), "solve", *call)
+    assert (result.status, "rewrite shift" in result.err) == (2, True), result.err
+    assert message in result.err
+
+
+def test_an_operand_hides_a_keyword(ask):
+    entry = {"schema": "f(Tensor when) -> Tensor", "kernel": "neg"}
+    entry["rule"] = {"rows": [{"when": "S(0)", "result": "S(0)"}]}
+    assert offered(ask, entry, "f", "f32[4]") == {"R -> R", "S(0) -> S(0)"}
+
+
+def test_loops_are_bounded(ask):
+    row = {"for": {"a": "range(999)", "b": "range(999)"}, "x": "S(a)"}
+    entry = {"schema": UNARY, "kernel": "neg", "rule": {"rows": [row]}}
+    assert "limit of 4096" in ask(entry, "solve", "--mesh", "2", "f", "f32[4]").err
 
 
 def test_size_argument(ask):
@@ -205,6 +343,14 @@ def test_a_rule_file_is_written_for_one_call(run):
     assert [entry["op"] for entry in json.loads(result.out)["ops"]] == ["aten.neg.default"]
 
 
+def with_row(**keys):
+    return {"schema": UNARY, "rule": {"rows": [{"x": "S(0)", **keys}]}}
+
+
+def with_lines(*lines):
+    return {"schema": UNARY, "rule": {"rewrites": {"r": lines}}}
+
+
 @pytest.mark.parametrize(
     ("entry", "path", "message"),
     [
@@ -238,6 +384,23 @@ def test_a_rule_file_is_written_for_one_call(run):
             ".rule.rows[0].if.even",
             "does not split",
         ),
+        (with_row(result="S(dim)"), ".rule.rows[0].result", "no argument 'dim'"),
+        (with_row(result="S(0/4)"), ".rule.rows[0].result", "write //"),
+        (with_row(result="S(99)"), ".rule.rows[0].result", "99"),
+        (with_row(whn="x.ndim"), ".rule.rows[0].whn", "did you mean 'when'"),
+        (with_row(**{"for": {"x": [0]}}), ".rule.rows[0].for.x", "would hide"),
+        (with_row(**{"if": {"aligned": "x"}}), ".rule.rows[0].if.aligned", "a size by operand"),
+        (with_row(**{"if": {"at_least": {"result": 2}}}), ".rule.rows[0].if", "does not split"),
+        (with_row(with_rewrite="r"), ".rule.rows[0].with_rewrite", "none named 'r'"),
+        (with_row(else_rewrite="r"), ".rule.rows[0].else_rewrite", "has no 'if'"),
+        (with_lines("y = x"), ".rule.rewrites.r", "last line"),
+        (with_lines("return run('negg', x)"), ".rule.rewrites.r[0]", "unknown op 'negg'"),
+        (with_lines("return run_itself(y=x)"), ".rule.rewrites.r[0]", "no argument 'y'"),
+        (with_lines("return piece_of('y')"), ".rule.rewrites.r[0]", "no tensor named 'y'"),
+        (with_lines("if x.ndim: y = x", "return y"), ".rule.rewrites.r[0]", "earlier line"),
+        ({"schema": UNARY, "rule": {"selects_or": [{"inputs": "x"}]}}, ".rule", "'fill'"),
+        ({"schema": UNARY, "rule": {"also_partial": {"x": "R"}}}, ".rule", "pending reduction"),
+        ({"schema": UNARY, "kernel": "neg", "same_as": "neg"}, ".kernel", "already"),
     ],
 )
 def test_a_mistake_is_named_at_load(ask, entry, path, message):

@@ -47,6 +47,15 @@ SAMPLES = {
         "ops": [
             {"op": "neg", "rule": {"rows": [{"self": "S(0)", "if": {"even": "self"}}]}},
             {"schema": "f(Tensor a) -> Tensor", "outputs": [{"like": "a"}]},
+            {
+                "op": "clone",
+                "rule": {
+                    "rows": [{"shard_broadcast": {"dim": 0, "shape": [4], "operands": "self"}}],
+                    "linear_in": [{"inputs": "self"}],
+                    "selects_or": [{"inputs": "self", "fill": 0}],
+                    "monotone_in": [{"inputs": "self", "slope": 1}],
+                },
+            },
         ]
     },
     "iopddl": {
