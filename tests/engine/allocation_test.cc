@@ -22,6 +22,7 @@ thread_local int64_t allocations = 0;
   std::free(memory);
 }
 void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
   return std::malloc(size);
 }
 

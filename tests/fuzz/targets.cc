@@ -174,7 +174,10 @@ absl::Status FuzzOneLine(std::string_view input) {
     (is_target ? arguments.flags[cli::kTo.name] : arguments.operands).emplace_back(word);
   }
   const absl::StatusOr<std::string> description = cli::OneLineDescription(arguments);
-  return description.ok() ? ForEachValue(*description, CheckDescription) : absl::OkStatus();
+  if (!description.ok()) return absl::OkStatus();
+  // ForEachValue would pass over a text that is no JSON.
+  RETURN_IF_ERROR(CheckJson(*description));
+  return ForEachValue(*description, CheckDescription);
 }
 
 // An op's name, and then the bytes that spoil one of its samples.
@@ -223,7 +226,9 @@ absl::Status FuzzAbi(std::string_view input) {
 absl::Status FuzzProblem(std::string_view input) {
   const auto problem = ReadProblem(TextInput::FromBytes(std::string(input)));
   if (!problem.ok()) return absl::OkStatus();
-  return ReadProblem(TextInput::FromBytes(ProblemText(*problem))).status();
+  const std::string text = ProblemText(*problem);
+  ASSIGN_OR_RETURN(const optimise::Problem again, ReadProblem(TextInput::FromBytes(text)));
+  return ProblemText(again) == text ? absl::OkStatus() : Invalid(text, " reads back otherwise");
 }
 
 template <absl::Status (*kCheck)(Json)>

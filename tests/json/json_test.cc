@@ -133,6 +133,7 @@ TEST_CASE("integers are exact to 64 bits, and refused beyond") {
   CHECK(*list.At(1).Int() == std::numeric_limits<int64_t>::min());
   CHECK(*list.At(2).Int() == 8);
   CHECK(*list.At(3).Int() == 1000);
+  REQUIRE(list.size() == 10);
   for (int i = 4; i < list.size(); ++i) CHECK_FALSE(list.At(i).Int().ok());
 }
 

@@ -56,6 +56,7 @@ void CompareWithBruteForce(Random& random, int axes, int dims, int targets) {
     RequireChain(plan, tensor.layout, best.to);
     RequireLegalSteps(plan, tensor, mesh);
     REQUIRE(plan.exact);
+    REQUIRE(std::isfinite(best.cost));  // Or any cost would be near enough.
     REQUIRE(std::abs(Measure(plan.cost, objective) - best.cost) <= best.cost * 1e-12);
     if (objective == Objective::kBytes) REQUIRE(plan.steps.size() == best.steps);
   }
@@ -113,7 +114,9 @@ TEST_CASE("Past four axes a reshard is still right") {
 TEST_CASE("Nothing moves along an axis of one rank") {
   const Mesh mesh = *Mesh::Create({.shape = {2, 1}});
   const TensorSpec tensor = {.shape = {4, 6}, .layout = *ParseLayout("S(0),S(0)", 2, 2)};
-  const ReshardPlan plan = *PlanReshard(tensor, *ParseLayout("S(0),P", 2, 2), mesh);
+  const Layout to = *ParseLayout("S(0),P", 2, 2);
+  const ReshardPlan plan = *PlanReshard(tensor, to, mesh);
+  RequireChain(plan, tensor.layout, to);
   CHECK(plan.cost.bytes == 0);
   CHECK(plan.cost.seconds == 0);
 }

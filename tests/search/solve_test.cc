@@ -166,6 +166,7 @@ void RequireEqualsBruteForce(const Question& question) {
   const Decision decision = *Solve(question.call, question.mesh, question.options);
   const Best best = BruteForce(question).Run();
   REQUIRE(decision.exact);
+  REQUIRE(std::isfinite(best.cost));  // Or any cost would be near enough.
   REQUIRE(std::abs(Measure(decision.cost, objective) - best.cost) <= best.cost * 1e-12);
   const IntList& sizes = question.mesh.shape();
   if (objective != Objective::kBytes || std::count(sizes.begin(), sizes.end(), 1) > 0) return;
