@@ -133,7 +133,7 @@ std::string Json::Path() const {
 absl::Status Json::Locate(const absl::Status& status) const {
   if (status.ok()) return status;
   const std::string path = Path();
-  return AtLine(document_->source_, document_->LineAt(node_->offset),
+  return AtLine(document_->source_, document_->line_ + node_->line,
                 path.empty() ? status : Within(path, status));
 }
 
@@ -143,10 +143,6 @@ absl::Status Json::Expected(std::string_view what) const {
 
 absl::Status Json::Missing(std::string_view key) const {
   return Error("the key ", Quoted(key), " is missing");
-}
-
-int64_t JsonDocument::LineAt(size_t offset) const {
-  return line_ + std::ranges::count(std::string_view(text_).substr(0, offset), '\n');
 }
 
 absl::Status AtLine(std::string_view source, int64_t line, const absl::Status& status) {

@@ -5,10 +5,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "engine/base/status.h"
@@ -24,6 +26,7 @@ inline constexpr size_t kMaxJsonDepth = 64;
 absl::Status AtLine(std::string_view source, int64_t line, const absl::Status& status);
 
 class JsonDocument;
+class LenientText;
 
 // A view of one value, good until its document changes. The default stands for a key that is
 // absent.
@@ -45,7 +48,7 @@ class Json {
     Kind kind = Kind::kNull;
     uint32_t size = 0;    // Entries or members.
     uint32_t extent = 1;  // Nodes, itself included.
-    uint32_t offset = 0;  // In the text.
+    uint32_t line = 0;    // From the document's first.
     std::string_view key;
     std::string_view text;  // Of a string, or of a number that is no kInteger.
     int64_t integer = 0;    // Also of a bool.
@@ -117,6 +120,15 @@ class Json {
   const Node* node_ = nullptr;
 };
 
+// For a value that is mostly tables of integers, too many to hold as nodes. Each list of plain
+// integers within `depth` brackets goes to `store`, and stays in the document as an empty list,
+// with what that returned as its `integer`. Tables are each held to kMaxJsonBytes, and count as no
+// values.
+struct JsonTables {
+  size_t depth;
+  absl::FunctionRef<int64_t(absl::Span<const int64_t>)> store;
+};
+
 // JsonReader fills it. Using one again reuses its memory.
 class JsonDocument {
  public:
@@ -138,15 +150,14 @@ class JsonDocument {
   friend class JsonReader;
   friend class TreeBuilder;
 
-  // Builds the nodes from text_, which is strict JSON.
-  absl::Status Parse();
-  int64_t LineAt(size_t offset) const;
+  // Builds the nodes from the value that comes next.
+  absl::Status Parse(LenientText& text, const JsonTables* tables);
 
   std::string source_;
   int64_t line_ = 1;
   int64_t index_ = -1;  // In the file's list, if it is one.
-  std::string text_;
-  std::string strings_;  // What the nodes' keys and texts view.
+  std::pmr::monotonic_buffer_resource strings_{
+      std::pmr::new_delete_resource()};  // What nodes view.
   std::vector<Json::Node> nodes_;
   absl::Status status_;
 };

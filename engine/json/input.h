@@ -28,7 +28,7 @@ class TextInput {
 
   const std::string& name() const;
 
-  // Appends the next chunk to `text`. False at the end.
+  // Appends the next chunk, which may be empty, to `text`. False with the last one.
   absl::StatusOr<bool> ReadChunk(std::string& text);
   // All that is left, unless it is more than `limit` bytes.
   absl::StatusOr<std::string> ReadAll(size_t limit);

@@ -1,48 +1,59 @@
 // Builds a document's nodes from the events of nlohmann's parser.
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <iterator>
 #include <limits>
 #include <nlohmann/json.hpp>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "engine/base/text.h"
 #include "engine/json/document.h"
+#include "engine/json/lenient_text.h"
 
 namespace shardwise {
 namespace {
 
 using Kind = Json::Kind;
 
-// The parser's events carry no position, so its iterator reports how far it has read.
-struct Cursor {
+// The characters of a value's tokens. It asks for the next token only once the parser needs it.
+struct Characters {
   using iterator_category = std::input_iterator_tag;
   using value_type = char;
   using difference_type = std::ptrdiff_t;
   using pointer = const char*;
   using reference = const char&;
 
-  reference operator*() const { return *at; }
-  Cursor& operator++() {
-    *last_read = at++;
+  reference operator*() const { return rest.front(); }
+  Characters& operator++() {
+    rest.remove_prefix(1);
     return *this;
   }
-  bool operator==(const Cursor& other) const { return at == other.at; }
+  bool operator==(const Characters& /*end*/) const {
+    return rest.empty() && (rest = text->NextToken()).empty();
+  }
 
-  const char* at;
-  const char** last_read;
+  LenientText* text = nullptr;
+  mutable std::string_view rest;
 };
 
-// The cause in one of the parser's messages, without its own idea of the place.
-std::string Cause(std::string_view message, std::string_view token) {
-  if (token.ends_with('\'')) return "strings and keys take double quotes";
-  const size_t dash = message.find(" - ");
-  std::string cause(message.substr(dash != message.npos ? dash + 3 : message.find("] ") + 2));
-  const std::string quoted = absl::StrCat("'", token, "'");
-  if (const size_t at = cause.find(quoted); at != cause.npos) {
-    cause.replace(at, quoted.size(), Quoted(token));
+// One of the parser's messages, without its own idea of the place. `text` is past the token.
+std::string Cause(std::string_view message, LenientText& text) {
+  const std::string token(text.Since(text.token().at));
+  if (token.starts_with('\'')) return "strings and keys take double quotes";
+  if (token.starts_with('(') || text.Peek() == '(')
+    return "what Python prints goes in double quotes";
+  if (absl::StrContains(message, "U+000A (LF)") || absl::StrContains(message, "U+000D (CR)")) {
+    return "a string is never closed";
   }
-  return cause;
+  const size_t dash = message.find(" - ");
+  message.remove_prefix(dash != message.npos ? dash + 3 : message.find("] ") + 2);
+  const size_t quote = std::min(message.find("; last read: '"), message.find(" parsing '"));
+  if (quote == message.npos) return std::string(message);
+  return absl::StrCat(message.substr(0, quote), ": ", Quoted(token));
 }
 
 }  // namespace
@@ -50,18 +61,15 @@ std::string Cause(std::string_view message, std::string_view token) {
 // The parser calls the methods by these names.
 class TreeBuilder {
  public:
-  explicit TreeBuilder(JsonDocument& document)
-      : document_(document), nodes_(document.nodes_), last_read_(document.text_.data()) {}
+  TreeBuilder(JsonDocument& document, LenientText& text, const JsonTables* tables)
+      : document_(document), nodes_(document.nodes_), text_(text), tables_(tables) {}
 
   absl::Status Build() {
-    const std::string& text = document_.text_;
-    // No string is longer than its source, so the views of them stay good.
-    document_.strings_.clear();
-    document_.strings_.reserve(text.size());
-    if (!nlohmann::json::sax_parse(Cursor{text.data(), &last_read_},
-                                   Cursor{text.data() + text.size(), &last_read_}, this)) {
+    document_.strings_.release();
+    text_.BeginValue();
+    if (!nlohmann::json::sax_parse(Characters{&text_}, Characters{}, this)) {
       nodes_.clear();
-      return AtLine(document_.source_, document_.LineAt(offset()), error_);
+      return error_;
     }
     if (repeated_ == 0) return absl::OkStatus();
     const Json repeated(&document_, &nodes_[repeated_]);
@@ -86,7 +94,12 @@ class TreeBuilder {
     key_ = Keep(text);
     return true;
   }
-  bool start_array(size_t /*size*/) { return Open(Kind::kList); }
+  bool start_array(size_t /*size*/) {
+    const bool may_be_table = tables_ != nullptr && open_.size() == tables_->depth;
+    if (!Open(Kind::kList)) return false;
+    if (may_be_table) TakeTable();
+    return true;
+  }
   bool start_object(size_t /*size*/) { return Open(Kind::kObject); }
   bool end_array() {
     nodes_[open_.back()].extent = nodes_.size() - open_.back();
@@ -99,36 +112,57 @@ class TreeBuilder {
     if (repeated_ == 0) FindRepeatedKey(object);
     return true;
   }
-  bool parse_error(size_t /*offset*/, const std::string& token, const std::exception& error) {
-    error_ = Invalid("invalid JSON: ", Cause(error.what(), token));
-    return false;
+  bool parse_error(size_t /*offset*/, const std::string& /*token*/, const std::exception& error) {
+    const size_t column = text_.token().at - text_.token().line_start + 1;
+    return Fail(Invalid("invalid JSON: ", Cause(error.what(), text_), " (column ", column, ")"));
   }
 
  private:
-  uint32_t offset() const { return last_read_ - document_.text_.data(); }
+  bool Fail(const absl::Status& error) {
+    error_ = AtLine(document_.source_, text_.token().line, error);
+    return false;
+  }
 
   std::string_view Keep(const std::string& text) {
-    std::string& strings = document_.strings_;
-    strings += text;
-    return {strings.data() + strings.size() - text.size(), text.size()};
+    auto* const kept = static_cast<char*>(document_.strings_.allocate(text.size(), 1));
+    return {kept, text.copy(kept, text.size())};
   }
 
   bool Add(const Json::Node& node) {
-    if (nodes_.size() == kMaxJsonValues) [[unlikely]] {
-      error_ = Invalid("the description is past the limit of ", kMaxJsonValues, " values");
-      return false;
+    if (nodes_.size() == max_nodes_) [[unlikely]] {
+      return Fail(Invalid("the description is past the limit of ", kMaxJsonValues, " values"));
     }
     if (!open_.empty()) ++nodes_[open_.back()].size;
     Json::Node& added = nodes_.emplace_back(node);
-    added.offset = offset();
+    added.line = text_.token().line - document_.line_;
     added.key = std::exchange(key_, {});
     return true;
   }
 
   bool Open(Kind kind) {
+    if (open_.size() == kMaxJsonDepth) {
+      return Fail(Invalid("values nest deeper than the limit of ", kMaxJsonDepth));
+    }
     if (!Add({.kind = kind})) return false;
     open_.push_back(nodes_.size() - 1);
     return true;
+  }
+
+  // The parser takes several times as long over an integer as from_chars. It still gets any list
+  // that holds something else.
+  void TakeTable() {
+    text_.Release();
+    const std::string_view entries = text_.PeekBefore(']');
+    table_.clear();
+    for (std::string_view rest = absl::StripLeadingAsciiWhitespace(entries); !rest.empty();) {
+      const auto [end, error] = std::from_chars(rest.begin(), rest.end(), table_.emplace_back());
+      rest = absl::StripLeadingAsciiWhitespace({end, rest.end()});
+      if (error != std::errc() || !(rest.empty() || absl::ConsumePrefix(&rest, ","))) return;
+      rest = absl::StripLeadingAsciiWhitespace(rest);
+    }
+    text_.Skip(entries);
+    nodes_.back().integer = tables_->store(table_);
+    ++max_nodes_;
   }
 
   void FindRepeatedKey(Json object) {
@@ -144,13 +178,19 @@ class TreeBuilder {
 
   JsonDocument& document_;
   std::vector<Json::Node>& nodes_;
-  const char* last_read_;
+  LenientText& text_;
   absl::InlinedVector<uint32_t, 8> open_;
   std::string_view key_;
   size_t repeated_ = 0;
   absl::Status error_;
+
+  const JsonTables* tables_;
+  std::vector<int64_t> table_;
+  size_t max_nodes_ = kMaxJsonValues;
 };
 
-absl::Status JsonDocument::Parse() { return TreeBuilder(*this).Build(); }
+absl::Status JsonDocument::Parse(LenientText& text, const JsonTables* tables) {
+  return TreeBuilder(*this, text, tables).Build();
+}
 
 }  // namespace shardwise

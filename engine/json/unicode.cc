@@ -11,6 +11,16 @@ namespace {
 
 // The first character that needs one, two, three and four bytes, and the first that is none.
 constexpr std::array<char32_t, 5> kFirstOfLength = {0, 0x80, 0x800, 0x10000, 0x110000};
+constexpr char32_t kReplacementCharacter = 0xFFFD;
+
+bool IsSurrogate(char32_t character) { return character >= 0xD800 && character < 0xE000; }
+
+// Whether a terminal would act on the character, or reorder the text around it.
+bool IsControl(char32_t character) {
+  return character < 0x20 || (character >= 0x7F && character <= 0x9F) ||
+         (character >= 0x2028 && character <= 0x202E) ||
+         (character >= 0x2066 && character <= 0x2069);
+}
 
 }  // namespace
 
@@ -33,28 +43,17 @@ char32_t TakeCharacter(std::string_view& text) {
   return character;
 }
 
-void AppendCharacter(char32_t character, std::string& text) {
-  int following = 0;
-  while (following < 3 && character >= kFirstOfLength[following + 1]) ++following;
-  const unsigned marker = following == 0 ? 0 : 0xFF80 >> following;
-  text += static_cast<char>(marker | character >> 6 * following);
-  while (following-- > 0) text += static_cast<char>(0x80 | (character >> 6 * following & 0x3F));
-}
-
-bool IsControl(char32_t character) {
-  return character < 0x20 || (character >= 0x7F && character <= 0x9F) ||
-         (character >= 0x2028 && character <= 0x202E) ||
-         (character >= 0x2066 && character <= 0x2069);
-}
-
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
+    const char* const start = text.data();
     const char32_t character = TakeCharacter(text);
     if (IsControl(character)) {
       absl::StrAppend(&printable, "\\u", absl::Hex(uint32_t{character}, absl::kZeroPad4));
+    } else if (character == kReplacementCharacter) {
+      printable += "\uFFFD";
     } else {
-      AppendCharacter(character, printable);
+      printable.append(start, text.data());
     }
   }
   return printable;

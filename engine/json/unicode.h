@@ -8,18 +8,10 @@
 namespace shardwise {
 
 inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-inline constexpr char32_t kReplacementCharacter = 0xFFFD;
-
-constexpr bool IsSurrogate(char32_t character) { return character >= 0xD800 && character < 0xE000; }
 
 // Removes the first character of `text`, which must not be empty. A byte that begins no valid
-// character gives kReplacementCharacter.
+// character gives U+FFFD.
 char32_t TakeCharacter(std::string_view& text);
-
-void AppendCharacter(char32_t character, std::string& text);
-
-// Whether a terminal would act on the character, or reorder the text around it.
-bool IsControl(char32_t character);
 
 // Valid UTF-8 in which each control character is spelled out, as "\u001b".
 std::string Printable(std::string_view text);

@@ -13,8 +13,8 @@
 
 namespace shardwise {
 
-// Such files run to hundreds of megabytes, mostly of repeated tables. This holds one chunk of the
-// text at a time, and each distinct table once. The problem has passed CheckProblem.
+// Such files run to hundreds of megabytes, mostly of repeated tables. This holds the text of one
+// table at a time, and each distinct table once. The problem has passed CheckProblem.
 absl::StatusOr<optimise::Problem> ReadProblem(TextInput input);
 
 std::string ProblemText(const optimise::Problem& problem);

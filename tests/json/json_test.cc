@@ -88,10 +88,49 @@ TEST_CASE("a line that is cut short anywhere spoils only itself") {
 
 TEST_CASE("reading goes on after a broken value of many lines") {
   CHECK(Read("{\n  \"a\": [1},\n  \"b\": {\n  }\n}\n{\n}") ==
-        Lines{"f:2: invalid JSON: expected ']', found '}'", "{}"});
+        Lines{"f:2: invalid JSON: unexpected '}'; expected ']' (column 10)", "{}"});
   CHECK(Read("[\n {\n  \"a\": 1\n {\n }\n]") == Lines{NeverClosed(2), "{}"});
   CHECK(Read("{\"a\":[\nrubbish\n{}") ==
         Lines{NeverClosed(1), "f:2: expected a JSON object, found 'rubbish'", "{}"});
+}
+
+TEST_CASE("a broken entry spares the rest of a list on its line") {
+  CHECK(Read(R"([{"a":[1 2]},{"b":2},7])") ==
+        Lines{"f:1: invalid JSON: unexpected number literal; expected ']' (column 10)",
+              R"({"b":2})", "7"});
+}
+
+TEST_CASE("a fault is named, with its line and column") {
+  CHECK(Read("{\n  \"a\": nil}") == Lines{"f:2: invalid JSON: invalid literal: 'nil' (column 8)"});
+  CHECK(Read("{\"a\": tr/**/ue}") == Lines{"f:1: invalid JSON: invalid literal: 'tr' (column 7)"});
+  CHECK(Read("{\"a\": \"b\r\n{}") ==
+        Lines{"f:1: invalid JSON: a string is never closed (column 7)", "{}"});
+  // Its lines are not indented, and yet it was not cut short.
+  CHECK(Read("{\n\"a\": [\n{},\n2 3\n]}\n{}") ==
+        Lines{"f:4: invalid JSON: unexpected number literal; expected ']' (column 3)", "{}"});
+}
+
+TEST_CASE("tables of plain integers are handed over, and their lines still count") {
+  Lines stored;
+  const auto store = [&](absl::Span<const int64_t> table) {
+    JsonWriter(stored.emplace_back()).Ints(table);
+    return stored.size();
+  };
+  const JsonTables tables = {.depth = 2, .store = store};
+  JsonDocument document;
+  const auto read = [&](std::string text) {
+    return JsonReader::ReadOne(TextInput::FromBytes(std::move(text), "f"), document, &tables);
+  };
+  REQUIRE(read("{\"a\": [[1,\n-2], [1 /*]*/, 3], [ 4 , ], [1.5], 5], \"b\": [6]}").ok());
+  CHECK(stored == Lines{"[1,-2]", "[4]"});
+  std::string left;
+  JsonWriter(left).Copy(document.root());
+  CHECK(left == R"({"a":[[],[1,3],[],[1.5],5],"b":[6]})");
+  const Json second = document.root().Find("a").At(2);
+  CHECK(second.Error(second.node().integer).message() == "f:2: a[2]: 2");
+  for (const char* table : {"[1 2]", "[,]", "[1,,]", "[-]", "[1"}) {
+    CHECK_FALSE(read(absl::StrCat("{\"a\": [", table, "]}")).ok());
+  }
 }
 
 TEST_CASE("input that is empty or ends early is an error") {

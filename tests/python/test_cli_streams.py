@@ -61,6 +61,7 @@ def test_damaged_gzip_is_refused(run, mm):
     data = gzip.compress(json.dumps(mm).encode())
     assert "cut short" in run(*SOLVE, stdin=data[:-12]).err
     assert "damaged" in run(*SOLVE, stdin=data[:-8] + bytes(8)).err
+    assert "damaged" in run(*SOLVE, stdin=data + json.dumps(mm).encode()).err
 
 
 def test_each_answer_comes_before_the_next_line_is_sent(program, mm):

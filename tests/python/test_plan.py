@@ -414,7 +414,7 @@ def test_a_contest_cost_may_pass_64_bits():
     [
         (["nodes", "usages"], [[1, 1]], "expected 2 entries in 'usages', found 1"),
         (["nodes", "costs", 0, 0], 2**63, "does not fit 64 bits"),
-        (["nodes", "costs", 0, 0], 1.5, "found '.'"),
+        (["nodes", "costs", 0, 0], 1.5, "costs[0][0]: expected an integer"),
         (["nodes", "intervals", 0], [1], "a start and an end"),
         (["edges", "nodes", 0], [0, 2], "edge 0: expected a node"),
         (["edges", "costs", 0], [0], "expected 2 x 2 costs"),
