@@ -18,14 +18,19 @@ cc_library(
 # Apart from the program, so that it can be fuzzed.
 cc_library(
     name = "one_line",
-    srcs = ["one_line.cc"],
+    srcs = [
+        "one_line.cc",
+        "operand.cc",
+    ],
     hdrs = [
         "flags.h",
         "one_line.h",
+        "operand.h",
     ],
     visibility = ["//tests/fuzz:__pkg__"],
     deps = [
         ":command_line",
+        "//engine/interop",
         "//engine/json",
         "//engine/wire",
         "@deps//:abseil",
@@ -45,6 +50,7 @@ cc_library(
             "command_line.*",
             "flags.*",
             "one_line.*",
+            "operand.*",
         ],
     ),
     visibility = ["//testdata:__pkg__"],

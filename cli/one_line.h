@@ -6,16 +6,12 @@
 #define SHARDWISE_CLI_ONE_LINE_H_
 
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "cli/command.h"
-#include "engine/layout/mesh.h"
+#include "engine/interop/printed.h"
 
 namespace shardwise::cli {
-
-// "2,4", "2x4" or "dp=2,tp=4".
-absl::StatusOr<Mesh> ParseMesh(std::string_view text);
 
 // The JSON description that the operands, --mesh and --to state. It is a reshard's if the first
 // operand is a tensor.

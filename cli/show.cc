@@ -4,9 +4,9 @@
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/one_line.h"
+#include "cli/operand.h"
 #include "engine/base/status.h"
 #include "engine/layout/layout_text.h"
-#include "engine/op/value_text.h"
 
 namespace shardwise::cli {
 namespace {
@@ -21,7 +21,7 @@ Arguments WithDefaultTarget(Arguments arguments) {
     return arguments;
   const absl::StatusOr<Mesh> mesh = ParseMesh(arguments.Value(kMesh));
   Request request;
-  if (!mesh.ok() || !ParseArguments(arguments.operands[0], mesh->axes(), request).ok() ||
+  if (!mesh.ok() || !ParseOperand(arguments.operands[0], *mesh, request).ok() ||
       request.args.empty()) {
     return arguments;
   }

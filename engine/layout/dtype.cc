@@ -18,22 +18,22 @@ struct DTypeFacts {
   std::array<std::string_view, 4> names;  // The first is the one that we print.
 };
 
-// In the order of DType. There is no "i8" or "u8": NumPy means eight bytes by them, MLIR one.
+// In the order of DType. The short names are PyTorch's, which count bits.
 constexpr std::array<DTypeFacts, 20> kFacts = {{
-    {1, {"bool"}},
-    {1, {"uint8", "byte"}},
+    {1, {"bool", "b8"}},
+    {1, {"uint8", "u8", "byte"}},
     {2, {"uint16", "u16"}},
     {4, {"uint32", "u32"}},
     {8, {"uint64", "u64"}},
-    {1, {"int8"}},
+    {1, {"int8", "i8"}},
     {2, {"int16", "i16", "short"}},
     {4, {"int32", "i32", "int"}},
     {8, {"int64", "i64", "long"}},
     {1, {"float8_e4m3fn", "f8e4m3fn"}},
-    {1, {"float8_e4m3fnuz"}},
+    {1, {"float8_e4m3fnuz", "f8e4m3fnuz"}},
     {1, {"float8_e5m2", "f8e5m2"}},
-    {1, {"float8_e5m2fnuz"}},
-    {1, {"float8_e8m0fnu"}},
+    {1, {"float8_e5m2fnuz", "f8e5m2fnuz"}},
+    {1, {"float8_e8m0fnu", "f8e8m0fnu"}},
     {2, {"float16", "f16", "fp16", "half"}},
     {2, {"bfloat16", "bf16"}},
     {4, {"float32", "f32", "fp32", "float"}},
@@ -63,6 +63,10 @@ absl::StatusOr<DType> ParseDType(std::string_view text) {
   std::string_view name = lower;
   for (const std::string_view prefix : {"torch.", "paddle.", "np.", "numpy.", "jnp."}) {
     if (absl::ConsumePrefix(&name, prefix)) break;
+  }
+  if (name.size() == 2 && name[1] == '8' && lower != name && !lower.starts_with("torch.")) {
+    return Invalid("dtype ", Quoted(text),
+                   ": NumPy counts bytes there, and PyTorch bits; spell it out");
   }
   for (size_t i = 0; i < kFacts.size() && !name.empty(); ++i) {
     const auto& names = kFacts[i].names;

@@ -130,8 +130,9 @@ size_t EndOfPlacement(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     if (depth == 0 && text[i] == ',') return i;
     const bool after_bracket = i > 0 && (text[i - 1] == ')' || text[i - 1] == ']');
-    const bool after_lone_r = i == 1 && text[0] == 'r' && absl::StrContains("rsp", text[i]);
-    if (depth == 0 && absl::ascii_isalpha(text[i]) && (after_bracket || after_lone_r)) return i;
+    const bool after_letter =
+        i == 1 && absl::StrContains("rp", text[0]) && absl::StrContains("rsp", text[i]);
+    if (depth == 0 && absl::ascii_isalpha(text[i]) && (after_bracket || after_letter)) return i;
     if (text[i] == '(' || text[i] == '[') ++depth;
     if (text[i] == ')' || text[i] == ']') --depth;
   }

@@ -13,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/interop/printed.h"
 #include "engine/layout/layout_text.h"
 #include "engine/wire/notation.h"
 
@@ -25,8 +26,9 @@ template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
 constexpr Keys<5> kMeshKeys = {"shape", "names", "bandwidth", "latency", "ranks"};
-constexpr Keys<9> kTensorKeys = {"shape",        "dtype",   "placements",     "range",    "value",
-                                 "dims_mapping", "partial", "partition_spec", "unreduced"};
+constexpr Keys<10> kTensorKeys = {"shape",     "dtype",        "placements", "range",
+                                  "value",     "dims_mapping", "partial",    "partition_spec",
+                                  "unreduced", "reduced"};
 constexpr Keys<3> kStrategyKeys = {"inputs", "outputs", "rewrite"};
 
 template <typename T, typename List>
@@ -36,6 +38,13 @@ absl::Status ReadList(Json json, absl::StatusOr<T> (Json::*read)() const, List& 
     ASSIGN_OR_RETURN(const T value, (entry.*read)());
     list.emplace_back(value);
   }
+  return absl::OkStatus();
+}
+
+// A list of integers, or a string as Python prints a shape.
+absl::Status ReadSizes(Json json, IntList& sizes) {
+  if (!json.is(Kind::kString)) return ReadList(json, &Json::Int, sizes);
+  ASSIGN_OR_RETURN(sizes, json.Locate(ParseSizes(json.node().text)));
   return absl::OkStatus();
 }
 
@@ -113,6 +122,8 @@ absl::StatusOr<Value> ReadValue(Json json, TensorReader read_tensor) {
     case Kind::kFloat:
       return Value(node.number);
     case Kind::kString:
+      if (IsPrintedTensor(node.text)) break;
+      if (node.text.starts_with("torch.Size(")) return json.Locate(ParseSizes(node.text));
       return Value(std::string(node.text));
     case Kind::kList:
       return ReadListValue(json, read_tensor);
@@ -183,10 +194,10 @@ absl::StatusOr<const Rewrite*> ReadRewrite(Json json, const Call& call) {
                     " for this call", DidYouMean(name, names));
 }
 
-absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, int axes) {
+absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, const Mesh& mesh) {
   if (!json.is_given()) return std::nullopt;
   if (!result) return json.Expected("null, for this result is undefined");
-  return ReadLayout(json, axes, result->dims());
+  return ReadPlacements(json, *result, mesh);
 }
 
 }  // namespace
@@ -197,13 +208,17 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kMeshKeys));
     const auto [shape, names, bandwidth, latency, ranks] = members;
     if (!shape.exists()) return json.Missing("shape");
-    RETURN_IF_ERROR(ReadList(shape, &Json::Int, options.shape));
+    RETURN_IF_ERROR(ReadSizes(shape, options.shape));
     RETURN_IF_ERROR(ReadMeshList(names, &Json::String, options.names));
     RETURN_IF_ERROR(ReadMeshList(bandwidth, &Json::Float, options.bandwidth));
     RETURN_IF_ERROR(ReadMeshList(latency, &Json::Float, options.latency));
     RETURN_IF_ERROR(ReadMeshList(ranks, &Json::Int, options.ranks));
   } else if (json.is(Kind::kList)) {
     RETURN_IF_ERROR(ReadList(json, &Json::Int, options.shape));
+  } else if (json.is(Kind::kString) &&
+             json.node().text.find_first_of("([{,x=") != std::string::npos) {
+    // A lone number in quotes is refused, as everywhere.
+    return json.Locate(ParseMesh(json.node().text));
   } else {
     return json.Expected("a list of sizes, such as [2, 4], or an object with a 'shape'");
   }
@@ -230,7 +245,7 @@ absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading
 
 absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype) {
   TensorSpec tensor;
-  RETURN_IF_ERROR(ReadList(shape, &Json::Int, tensor.shape));
+  RETURN_IF_ERROR(ReadSizes(shape, tensor.shape));
   if (dtype.is_given()) {
     ASSIGN_OR_RETURN(const std::string_view name, dtype.String());
     ASSIGN_OR_RETURN(tensor.dtype, dtype.Locate(ParseDType(name)));
@@ -240,21 +255,30 @@ absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype) {
 }
 
 absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor) {
-  if (range.is_given() && value.is_given()) return value.Error("give 'range' or 'value', not both");
-  if (range.is_given()) return ReadRange(range);
-  return value.is_given() ? ReadValues(value, tensor) : Domain();
+  if (!range.is_given()) return value.is_given() ? ReadValues(value, tensor) : Domain();
+  ASSIGN_OR_RETURN(Domain bounds, ReadRange(range));
+  if (!value.is_given()) return bounds;
+  ASSIGN_OR_RETURN(Domain held, ReadValues(value, tensor));
+  for (const double element : held.values) {
+    if (element >= bounds.low && element < bounds.high) continue;
+    return value.Error(element, " is outside the 'range', which is from ", bounds.low,
+                       " up to but not ", bounds.high);
+  }
+  return held;
 }
 
 absl::StatusOr<TensorSpec> ReadTensor(Json json, const Mesh& mesh, std::vector<Domain>& hints) {
+  if (json.is(Kind::kString)) return json.Locate(ParsePrintedTensor(json.node().text, mesh));
   ASSIGN_OR_RETURN(const auto members, json.Members(kTensorKeys));
   const auto [shape, dtype, placements, range, value, dims_mapping, partial, partition_spec,
-              unreduced] = members;
+              unreduced, reduced] = members;
   if (!shape.exists()) return json.Missing("shape");
   absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype);
   if (!tensor.ok()) return tensor;
-  ASSIGN_OR_RETURN(const std::optional<Layout> layout,
-                   ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced},
-                                 tensor->shape, mesh));
+  ASSIGN_OR_RETURN(
+      const std::optional<Layout> layout,
+      ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced, reduced},
+                    *tensor, mesh));
   tensor->layout = layout.value_or(Layout());
   if (!range.is_given() && !value.is_given()) return tensor;
   tensor->id = static_cast<int>(hints.size());
@@ -299,12 +323,12 @@ absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot
   return layouts;
 }
 
-absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes) {
+absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, const Mesh& mesh) {
   Targets targets;
   // The placements of a sole result need no list around them.
   const bool is_bare = json.is(Kind::kString) || (json.size() > 1 && json.At(0).is(Kind::kString));
   if (results.size() == 1 && is_bare) {
-    ASSIGN_OR_RETURN(targets.emplace_back(), ReadTarget(json, results[0], axes));
+    ASSIGN_OR_RETURN(targets.emplace_back(), ReadTarget(json, results[0], mesh));
     return targets;
   }
   if (!json.is(Kind::kList) || json.size() != results.size()) {
@@ -313,7 +337,7 @@ absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, i
   }
   for (const Json entry : json) {
     ASSIGN_OR_RETURN(std::optional<Layout> target,
-                     ReadTarget(entry, results[targets.size()], axes));
+                     ReadTarget(entry, results[targets.size()], mesh));
     targets.push_back(target);
   }
   return targets;

@@ -28,10 +28,12 @@ absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading
 // From the members of a tensor's object. Only `shape` must exist.
 absl::StatusOr<TensorSpec> ReadTensorSpec(Json shape, Json dtype);
 
-// From the members `range` and `value` of `tensor`. With neither, any value.
+// From the members `range` and `value` of `tensor`. With neither, any value; with both, the
+// value, which must lie in the range.
 absl::StatusOr<Domain> ReadHint(Json range, Json value, const TensorSpec& tensor);
 
-// A tensor with a `range` or a `value` adds that to `hints`, and has its index there as its id.
+// An object, or a string as DTensor prints its spec. A tensor with a `range` or a `value` adds that
+// to `hints`, and has its index there as its id.
 absl::StatusOr<TensorSpec> ReadTensor(Json json, const Mesh& mesh, std::vector<Domain>& hints);
 
 // The members of an object that state a call. Only `op` must exist.
@@ -42,8 +44,8 @@ struct CallMembers {
   Json schema;
 };
 
-// Binds the call. `read_tensor` reads each object among the arguments, and `outputs` are those of
-// Request.
+// Binds the call. `read_tensor` reads each object and printed tensor among the arguments, and
+// `outputs` are those of Request.
 absl::StatusOr<Call> ReadCall(const Registry& registry, const CallMembers& members,
                               absl::FunctionRef<absl::StatusOr<TensorSpec>(Json)> read_tensor,
                               std::vector<Slot> outputs = {});
@@ -54,7 +56,7 @@ absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot
 
 // For each result, the layout that a `to` wants, if any.
 using Targets = std::vector<std::optional<Layout>>;
-absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, int axes);
+absl::StatusOr<Targets> ReadTargets(Json json, absl::Span<const Slot> results, const Mesh& mesh);
 
 // {"inputs", "outputs"}, and optionally the name of one of the rule's rewrites.
 absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Reading reading);

@@ -8,6 +8,7 @@
 #include "engine/base/text.h"
 #include "engine/wire/decode.h"
 #include "engine/wire/graph.h"
+#include "engine/wire/notation.h"
 
 namespace shardwise {
 namespace {
@@ -63,7 +64,7 @@ absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Js
                    ReadCall(registry, {op, args, kwargs, schema}, read_tensor, std::move(results)));
   Targets targets;
   if (to.is_given()) {
-    ASSIGN_OR_RETURN(targets, ReadTargets(to, call.outputs(), mesh.axes()));
+    ASSIGN_OR_RETURN(targets, ReadTargets(to, call.outputs(), mesh));
   }
   InPlace written = InPlace::kKeep;
   if (inplace.is_given()) {
@@ -89,9 +90,8 @@ absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json, WithoutTarg
   ReshardDescription reshard;
   ASSIGN_OR_RETURN(reshard.mesh, ReadMesh(mesh));
   ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh, reshard.hints));
-  ASSIGN_OR_RETURN(reshard.to, to.exists()
-                                   ? ReadLayout(to, reshard.mesh.axes(), reshard.tensor.dims())
-                                   : reshard.tensor.layout);
+  ASSIGN_OR_RETURN(reshard.to, to.exists() ? ReadPlacements(to, reshard.tensor, reshard.mesh)
+                                           : reshard.tensor.layout);
   return reshard;
 }
 

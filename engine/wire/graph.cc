@@ -21,9 +21,9 @@ using Keys = std::array<std::string_view, N>;
 constexpr Keys<10> kGraphKeys = {"mesh",   "inputs", "nodes", "outputs", "memory_limit",
                                  "device", "expect", "id",    "note",    "source"};
 constexpr Keys<2> kDeviceKeys = {"flops", "memory_bandwidth"};
-constexpr Keys<11> kInputKeys = {"name",    "shape",          "dtype",    "placements",
-                                 "role",    "range",          "value",    "dims_mapping",
-                                 "partial", "partition_spec", "unreduced"};
+constexpr Keys<12> kInputKeys = {"name",    "shape",          "dtype",     "placements",
+                                 "role",    "range",          "value",     "dims_mapping",
+                                 "partial", "partition_spec", "unreduced", "reduced"};
 constexpr Keys<10> kNodeKeys = {"op", "args",    "kwargs", "schema", "outputs",
                                 "to", "inplace", "id",     "note",   "source"};
 constexpr Keys<3> kResultKeys = {"name", "shape", "dtype"};
@@ -66,7 +66,7 @@ absl::StatusOr<Role> ReadRole(Json json, absl::Span<const std::string_view> word
 class GraphReader {
  public:
   GraphReader(const Registry& registry, GraphDescription& read)
-      : registry_(registry), graph_(read.graph), hints_(read.hints), axes_(graph_.mesh().axes()) {}
+      : registry_(registry), graph_(read.graph), hints_(read.hints) {}
 
   absl::Status ReadAll(Json inputs, Json nodes, Json outputs) {
     RETURN_IF_ERROR(ReadEach(inputs, &GraphReader::ReadInput));
@@ -84,14 +84,15 @@ class GraphReader {
   absl::Status ReadInput(Json json) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kInputKeys));
     const auto [name, shape, dtype, placements, role, range, value, dims_mapping, partial,
-                partition_spec, unreduced] = members;
+                partition_spec, unreduced, reduced] = members;
     if (!name.exists()) return json.Missing("name");
     if (!shape.exists()) return json.Missing("shape");
     ASSIGN_OR_RETURN(const std::string_view text, name.String());
     ASSIGN_OR_RETURN(TensorSpec spec, ReadTensorSpec(shape, dtype));
-    ASSIGN_OR_RETURN(const std::optional<Layout> layout,
-                     ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced},
-                                   spec.shape, graph_.mesh()));
+    ASSIGN_OR_RETURN(
+        const std::optional<Layout> layout,
+        ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced, reduced}, spec,
+                      graph_.mesh()));
     spec.layout = layout.value_or(Layout());
     ASSIGN_OR_RETURN(hints_.emplace_back(), ReadHint(range, value, spec));
     ASSIGN_OR_RETURN(const Role its_role,
@@ -154,7 +155,7 @@ class GraphReader {
                                          std::move(declared)));
     Targets targets;
     if (to.is_given()) {
-      ASSIGN_OR_RETURN(targets, ReadTargets(to, call.outputs(), axes_));
+      ASSIGN_OR_RETURN(targets, ReadTargets(to, call.outputs(), graph_.mesh()));
     }
     return (outputs.exists() ? outputs : json)
         .Locate(graph_.AddNode(std::move(call), results, std::move(targets)));
@@ -167,7 +168,7 @@ class GraphReader {
     ASSIGN_OR_RETURN(const TensorSpec tensor, ReadName(ref));
     std::optional<Layout> layout;
     if (placements.is_given()) {
-      ASSIGN_OR_RETURN(layout, ReadLayout(placements, axes_, tensor.dims()));
+      ASSIGN_OR_RETURN(layout, ReadPlacements(placements, tensor, graph_.mesh()));
     }
     std::optional<std::string_view> model;
     if (like.is_given()) {
@@ -182,7 +183,6 @@ class GraphReader {
   const Registry& registry_;
   Graph& graph_;
   std::vector<Domain>& hints_;
-  const int axes_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/interop/interop.h"
+#include "engine/interop/printed.h"
 #include "engine/layout/layout_text.h"
 #include "engine/wire/decode.h"
 
@@ -38,12 +38,10 @@ absl::StatusOr<std::vector<int>> ReadAxes(Json json, const Mesh& mesh) {
   return axes;
 }
 
-absl::StatusOr<std::vector<std::string>> ReadAxisNames(Json json, const Mesh& mesh) {
+absl::Status AppendAxisNames(Json json, const Mesh& mesh, std::vector<std::string>& names) {
   ASSIGN_OR_RETURN(const std::vector<int> axes, ReadAxes(json, mesh));
-  std::vector<std::string> names;
-  names.reserve(axes.size());
   for (const int axis : axes) names.push_back(mesh.name(axis));
-  return names;
+  return absl::OkStatus();
 }
 
 // A list of the axes that are summed, or an object with a reduction for each axis.
@@ -77,34 +75,41 @@ absl::StatusOr<Layout> ReadPaddle(Json dims, Json partial, const Shape& shape, c
   return dims.Locate(FromDimsMapping(mapping, shape, mesh));
 }
 
-absl::StatusOr<Layout> ReadJax(Json dims, Json unreduced, const Shape& shape, const Mesh& mesh) {
-  if (!dims.is(Kind::kList)) return dims.Expected("a list with the axes of each dim");
-  PartitionSpec spec;
-  for (const Json entry : dims) {
-    ASSIGN_OR_RETURN(spec.dims.emplace_back(), ReadAxisNames(entry, mesh));
+absl::StatusOr<Layout> ReadJax(const LayoutMembers& members, const Shape& shape, const Mesh& mesh) {
+  const Json dims = members.partition_spec;
+  JaxSpec jax;
+  if (dims.is(Kind::kString)) {
+    ASSIGN_OR_RETURN(jax, dims.Locate(ParseJaxSpec(dims.node().text, mesh)));
+  } else if (!dims.is(Kind::kList)) {
+    return dims.Expected("a list with the axes of each dim");
   }
-  ASSIGN_OR_RETURN(spec.unreduced, ReadAxisNames(unreduced, mesh));
-  return dims.Locate(FromPartitionSpec(spec, shape, mesh));
+  for (const Json entry : dims) {
+    RETURN_IF_ERROR(AppendAxisNames(entry, mesh, jax.spec.dims.emplace_back()));
+  }
+  RETURN_IF_ERROR(AppendAxisNames(members.unreduced, mesh, jax.spec.unreduced));
+  RETURN_IF_ERROR(AppendAxisNames(members.reduced, mesh, jax.reduced));
+  return dims.Locate(FromJaxSpec(jax, shape, mesh));
 }
 
-// Only _StridedShard needs the sizes, so the plain reading goes first.
-absl::StatusOr<Layout> ReadDTensor(Json json, const Shape& shape, const Mesh& mesh) {
-  absl::StatusOr<Layout> plain = ReadLayout(json, mesh.axes(), shape.size());
+}  // namespace
+
+absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const Mesh& mesh) {
+  if (json.is(Kind::kString)) return json.Locate(ParseAnyLayout(json.node().text, tensor, mesh));
+  // Only _StridedShard needs the sizes, so the plain reading goes first.
+  absl::StatusOr<Layout> plain = ReadLayout(json, mesh.axes(), tensor.dims());
   if (plain.ok() || json.is(Kind::kObject)) return plain;
-  std::string text(json.is(Kind::kString) ? json.node().text : "");
+  std::string text;
   for (const Json entry : json) {
     if (!entry.is(Kind::kString)) return plain;
     absl::StrAppend(&text, entry.node().text, ",");
   }
   if (!absl::StrContainsIgnoreCase(text, "_s")) return plain;
-  return json.Locate(FromDTensorPlacements(text, shape, mesh));
+  return json.Locate(FromDTensorPlacements(text, tensor.shape, mesh));
 }
 
-}  // namespace
-
 absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members,
-                                                    const Shape& shape, const Mesh& mesh) {
-  const auto [placements, dims_mapping, partial, partition_spec, unreduced] = members;
+                                                    const TensorSpec& tensor, const Mesh& mesh) {
+  const auto [placements, dims_mapping, partial, partition_spec, unreduced, reduced] = members;
   Json given;
   for (const Json notation : {placements, dims_mapping, partition_spec}) {
     if (!notation.is_given()) continue;
@@ -117,12 +122,13 @@ absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members
   if (partial.is_given() && !dims_mapping.is_given()) {
     return partial.Error("'partial' goes with 'dims_mapping'");
   }
-  if (unreduced.is_given() && !partition_spec.is_given()) {
-    return unreduced.Error("'unreduced' goes with 'partition_spec'");
+  for (const Json axes : {unreduced, reduced}) {
+    if (!axes.is_given() || partition_spec.is_given()) continue;
+    return axes.Error(Quoted(axes.key()), " goes with 'partition_spec'");
   }
-  if (placements.is_given()) return ReadDTensor(placements, shape, mesh);
-  if (dims_mapping.is_given()) return ReadPaddle(dims_mapping, partial, shape, mesh);
-  if (partition_spec.is_given()) return ReadJax(partition_spec, unreduced, shape, mesh);
+  if (placements.is_given()) return ReadPlacements(placements, tensor, mesh);
+  if (dims_mapping.is_given()) return ReadPaddle(dims_mapping, partial, tensor.shape, mesh);
+  if (partition_spec.is_given()) return ReadJax(members, tensor.shape, mesh);
   return std::nullopt;
 }
 

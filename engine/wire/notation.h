@@ -17,11 +17,15 @@ struct LayoutMembers {
   Json partial;
   Json partition_spec;
   Json unreduced;
+  Json reduced;
 };
+
+// A list of DTensor's placements or ours, or one string in any notation that ParseAnyLayout reads.
+absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const Mesh& mesh);
 
 // Nothing if none of them is given. Two notations at once are an error.
 absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members,
-                                                    const Shape& shape, const Mesh& mesh);
+                                                    const TensorSpec& tensor, const Mesh& mesh);
 
 }  // namespace shardwise
 

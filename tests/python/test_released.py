@@ -13,8 +13,12 @@ EXAMPLES = RELEASE / "examples"
 
 
 def test_its_cases_pass(run):
-    result = run("test", RELEASE / "testdata")
-    assert (result.status, result.out) == (0, "621 passed, 0 failed\n")
+    *cases, total = run("test", "--json", RELEASE / "testdata").answers
+    # That release refused a value inside its range, and had a case to say so.
+    failed = [
+        (case["id"], case["differences"][0]["actual"]) for case in cases if not case["passed"]
+    ]
+    assert (total["passed"], failed) == (620, [("value-and-range", "no error")])
 
 
 def test_its_graphs_and_hostile_inputs_are_still_the_ones_that_are_tested():
