@@ -7,9 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "engine/base/text.h"
 #include "engine/json/document.h"
 #include "engine/json/lenient_text.h"
@@ -154,11 +152,15 @@ class TreeBuilder {
     text_.Release();
     const std::string_view entries = text_.PeekBefore(']');
     table_.clear();
-    for (std::string_view rest = absl::StripLeadingAsciiWhitespace(entries); !rest.empty();) {
-      const auto [end, error] = std::from_chars(rest.begin(), rest.end(), table_.emplace_back());
-      rest = absl::StripLeadingAsciiWhitespace({end, rest.end()});
-      if (error != std::errc() || !(rest.empty() || absl::ConsumePrefix(&rest, ","))) return;
-      rest = absl::StripLeadingAsciiWhitespace(rest);
+    const char* const end = entries.data() + entries.size();
+    const auto skip_spaces = [end](const char* at) {
+      while (at != end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) ++at;
+      return at;
+    };
+    for (const char* at = skip_spaces(entries.data()); at != end; at = skip_spaces(at)) {
+      const auto [after, error] = std::from_chars(at, end, table_.emplace_back());
+      at = skip_spaces(after);
+      if (error != std::errc() || (at != end && *at++ != ',')) return;
     }
     text_.Skip(entries);
     nodes_.back().integer = tables_->store(table_);

@@ -103,12 +103,13 @@ absl::Status JsonReader::Recover(const absl::Status& fault) {
     const int first = static_cast<uint8_t>(text_.Since(token.at)[0]);
     if (std::exchange(line, token.line) < token.line && MayBeginValue(token, first)) {
       next = next.value_or(token);
-      if (first == '{' && !IsAnyOf(last, "[:,")) break;
+      if (first == '{' && (token.at == at_fault.at || !IsAnyOf(last, "[:,"))) break;
     }
     last = first;
     if (text_.depth() > kMaxJsonDepth || (must_stop_at_fault && token.at == at_fault.at)) break;
   }
-  if (text_.depth() == 0) {
+  // A bracket that is left open may be closed by the list's.
+  if (text_.depth() == 0 && !(list_index_ && next && last == ']')) {
     is_lost_ = last == ']' || !CheckRestOfLine().ok();
     return fault;
   }

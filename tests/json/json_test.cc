@@ -94,6 +94,11 @@ TEST_CASE("reading goes on after a broken value of many lines") {
         Lines{NeverClosed(1), "f:2: expected a JSON object, found 'rubbish'", "{}"});
 }
 
+TEST_CASE("an entry that is cut short does not take the list's bracket for its own") {
+  CHECK(Read("[\n{\"a\":1,\n{},\n{}\n]") == Lines{NeverClosed(2), "{}", "{}"});
+  CHECK(Read("[\n{\"a\" 1,\n{}\n]").back() == "{}");
+}
+
 TEST_CASE("a broken entry spares the rest of a list on its line") {
   CHECK(Read(R"([{"a":[1 2]},{"b":2},7])") ==
         Lines{"f:1: invalid JSON: unexpected number literal; expected ']' (column 10)",

@@ -1,4 +1,4 @@
-"""What the frameworks print gives the answer of our own notation, in JSON and on the command line."""
+"""What the frameworks print gives the answer of our own notation, wherever it is pasted."""
 
 import json
 import subprocess
