@@ -116,6 +116,7 @@ def test_every_op_shows_a_description_that_solves(run):
     descriptions = re.findall(r"^  \{$.*?^  \}$", shown, re.MULTILINE | re.DOTALL)
     assert len(descriptions) > len(ops) / 2
     answers = run("solve", "--json", "-", stdin="\n".join(descriptions)).answers
+    assert len(answers) == len(descriptions)
     assert [answer for answer in answers if "error" in answer] == []
 
 

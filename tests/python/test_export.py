@@ -92,8 +92,8 @@ def planned_products(graph, plan, mesh):
 def plan_once(graph, **options):
     shared = [None]
     if dist.get_rank() == 0:
-        # A busy machine needs longer.
-        plans = (shardwise.plan(graph, time_limit=seconds, **options) for seconds in (2, 15, 60))
+        budgets = 200_000, 1_500_000  # A tight memory limit may need the larger.
+        plans = (shardwise.plan(graph, work_limit=steps, **options) for steps in budgets)
         shared = [next(plan for plan in plans if plan["fits"])]
     dist.broadcast_object_list(shared)
     return shared[0]
@@ -128,6 +128,7 @@ def test_a_planned_llama_equals_one_process(mesh):
         tokens = torch.randint(VOCABULARY, (4, 8))
         with Products() as products:
             loss = step(tokens, labels=tokens)
+        assert products.shapes
         assert products.shapes == planned_products(graph, plan, mesh)
         expected = whole(tokens, labels=tokens).loss
         torch.testing.assert_close(loss, expected)
