@@ -1,5 +1,6 @@
 """What the benchmarks share: paths, running the program, and printing tables."""
 
+import itertools
 import json
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -41,5 +42,5 @@ def times(ratio: float) -> str:
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(row) + " |", flush=True)

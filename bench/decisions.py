@@ -7,7 +7,6 @@ import subprocess
 from collections import defaultdict
 
 from bench.common import CALLS, ROOT, Json, duration, print_table, read_lines, times
-from bench.dtensor import cached_overhead_seconds
 
 Seconds = dict[str, float]
 
@@ -75,13 +74,13 @@ def report(uncached: Seconds) -> dict[str, str]:
     calls: list[Json] = read_lines(CALLS)
     ops = {call["id"]: uncached[call["id"]] for call in calls if "op" in call}
     reshards = {name: seconds for name, seconds in uncached.items() if name not in ops}
-    binary = [call for call in calls if call["id"].startswith(("add/", "mm/"))]
-    overheads = {call["id"]: cached_overhead_seconds(call) for call in binary}
+    cached = [ours[f"cached/{name}"] for name in ops if name.startswith(("add/", "mm/"))]
     many_axes = max(seconds for name, seconds in ours.items() if name.startswith("many_axes/"))
     three_axes = uncached["mm/4x4x8"]
     return {
         "Uncached decision": spread(compare("Uncached decisions", "uncached", ours, ops)),
-        "Cached decision": spread(compare("Cached decisions", "cached", ours, overheads)),
+        # DTensor's cache lies inside its dispatch, and cannot be timed alone.
+        "Cached decision of `add` or `mm`": f"{duration(min(cached))} to {duration(max(cached))}",
         "Exact reshard plan": spread(compare("Reshard plans", "reshard", ours, reshards)),
         "`mm` on 5 and 6 axes": (
             f"at most {duration(many_axes)}; DTensor takes {duration(three_axes)} on 3"

@@ -6,11 +6,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard, _redistribute
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+    _redistribute,
+    _sharding_prop,
+)
 from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._op_schema import OpSchema, OutputSharding
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -55,11 +64,12 @@ def op_schema(call: Json, mesh: DeviceMesh) -> OpSchema:
             return [with_specs(entry) for entry in value]
         return spec(value, mesh) if isinstance(value, dict) else value
 
-    op = _overload(call)
+    return schema_of(_overload(call), with_specs(call["args"]), {})
+
+
+def schema_of(op: Any, args: Sequence[Any], kwargs: Json) -> OpSchema:
     info = _PROPAGATOR.op_to_schema_info_for_single_dim_strategy.get(op)
-    return OpSchema(
-        op, tuple(with_specs(call["args"])), {}, info or _PROPAGATOR.op_to_schema_info.get(op)
-    )
+    return OpSchema(op, tuple(args), kwargs, info or _PROPAGATOR.op_to_schema_info.get(op))
 
 
 def decide(schema: OpSchema) -> OutputSharding:
@@ -67,21 +77,43 @@ def decide(schema: OpSchema) -> OutputSharding:
     return decision
 
 
+def strategies(schema: OpSchema) -> list[tuple[Any, Any]]:
+    """The input and output specs of all that DTensor chooses among for the call."""
+    found: list[tuple[Any, Any]] = []
+    select = _sharding_prop._select_min_cost_strategy
+
+    def record(strategy: Any, *arguments: Any) -> Any:
+        found.extend((choice.input_specs, choice.output_specs) for choice in strategy.strategies)
+        return select(strategy, *arguments)
+
+    with patch.object(_sharding_prop, "_select_min_cost_strategy", record):
+        decision = decide(schema)
+    wanted = decision.redistribute_schema or schema
+    return [*found, ((wanted.args_schema, wanted.kwargs_schema), decision.output_spec)]
+
+
+@contextmanager
+def planning(*, min_cost: bool) -> Iterator[None]:
+    """Chooses the planner that prices strategies. The greedy one is the default."""
+    _redistribute._gen_transform_infos.cache_clear()
+    with _redistribute.use_min_cost_redistribution_plan(min_cost):
+        yield
+
+
 def reshard_steps(source: DTensorSpec, target: DTensorSpec, *, min_cost: bool) -> list[Any]:
     _redistribute.clear_redistribute_planner_cache()
     return _redistribute._gen_transform_infos_non_cached(source, target, min_cost)
 
 
-def _median_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+def _median_seconds(work: Callable[[], object]) -> float:
     """CPU time of one run of `work`, after one that warms up."""
     work()
     samples: list[float] = []
     while len(samples) < 3 or sum(samples) < _MEASURING_SECONDS:
         start = time.process_time()
-        for _ in range(repeats):
-            work()
+        work()
         samples.append(time.process_time() - start)
-    return statistics.median(samples) / repeats
+    return statistics.median(samples)
 
 
 def uncached_seconds(description: Json) -> float:
@@ -93,13 +125,3 @@ def uncached_seconds(description: Json) -> float:
         source = spec(description["tensor"], mesh)
         target = spec({**description["tensor"], "placements": description["to"]}, mesh)
         return _median_seconds(lambda: reshard_steps(source, target, min_cost=True))
-
-
-def cached_overhead_seconds(call: Json) -> float:
-    """What dispatching through DTensor adds to a binary op, with nothing to reshard."""
-    op = _overload(call)
-    local = torch.ones(4, 4)
-    with fake_mesh(call["mesh"]) as mesh:
-        whole = DTensor.from_local(local, mesh, [Replicate()] * mesh.ndim)
-        distributed = _median_seconds(lambda: op(whole, whole), repeats=500)
-        return distributed - _median_seconds(lambda: op(local, local), repeats=500)

@@ -2,14 +2,14 @@
 
 import torch
 
-from bench import decisions, dtensor, process, quality
+from bench import decisions, dtensor, process
 from bench.common import CALLS, print_table, read_lines
 
 
 def main() -> None:
     torch.set_num_threads(1)
     uncached = {call["id"]: dtensor.uncached_seconds(call) for call in read_lines(CALLS)}
-    results = decisions.report(uncached) | process.report(uncached) | quality.report()
+    results = decisions.report(uncached) | process.report(uncached)
     print_table("Summary", ("Measure", "Result"), results.items())
 
 

@@ -1,21 +1,25 @@
 """Prices DTensor's choices on random calls with our byte formulas, beside our own choices."""
 
+import itertools
+import logging
 import math
+import operator
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.utils._pytree import tree_leaves
 
 from bench import dtensor
-from bench.common import Json, ask
+from bench.common import Json, ask, print_table
 
-_CALLS_PER_MESH = 200
-_MESHES = ([2, 2], [2, 4], [3, 2], [2, 2, 2], [2, 3, 2])
+# The calls on each mesh. DTensor takes far longer on three axes.
+_COUNTS = {(2, 2): 200, (2, 4): 200, (3, 2): 200, (2, 2, 2): 20, (2, 3, 2): 20}
 _SIZES = (8, 12, 24, 24, 48, 10)
 
 
@@ -25,7 +29,8 @@ class Choice:
 
     call: Json
     claim: Json
-    bytes: int
+    greedy_bytes: int
+    min_cost_bytes: int
 
 
 def random_call(rng: random.Random, mesh: Sequence[int]) -> Json:
@@ -71,9 +76,9 @@ def piece_bytes(tensor: DTensorSpec, *layouts: Sequence[Placement]) -> int:
     return math.prod(sizes) * tensor.tensor_meta.dtype.itemsize
 
 
-def reshard_bytes(source: DTensorSpec, target: DTensorSpec) -> int:
+def reshard_bytes(source: DTensorSpec, target: DTensorSpec, *, min_cost: bool) -> int:
     total, layout = 0, list(source.placements)
-    for step in dtensor.reshard_steps(source, target, min_cost=False):
+    for step in dtensor.reshard_steps(source, target, min_cost=min_cost):
         before, ranks = list(layout), source.mesh.size(step.mesh_dim)
         old, layout[step.mesh_dim] = step.src_dst_placements
         if old.is_partial() and not layout[step.mesh_dim].is_shard():
@@ -91,49 +96,73 @@ def spelled(tensor: DTensorSpec) -> list[str]:
     return [str(p) for p in tensor.placements]
 
 
-def dtensor_choice(call: Json, mesh: DeviceMesh) -> Choice | None:
-    """None where DTensor refuses the call."""
+def dtensor_choice(call: Json, mesh: DeviceMesh, *, min_cost: bool) -> Choice | None:
+    """None where DTensor refuses the call. `min_cost` is the planner that prices its strategies."""
 
     def specs(tree: object) -> list[DTensorSpec]:
         return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, DTensorSpec)]
 
     schema = dtensor.op_schema(call, mesh)
     try:
-        decision = dtensor.decide(schema)
+        with dtensor.planning(min_cost=min_cost):
+            decision = dtensor.decide(schema)
         given = specs(schema.args_schema)
         wanted = specs((decision.redistribute_schema or schema).args_schema)
         claim = {
             "inputs": [spelled(tensor) for tensor in wanted],
             "outputs": [spelled(tensor) for tensor in specs(decision.output_spec)],
         }
-        return Choice(call, claim, sum(map(reshard_bytes, given, wanted)))
+        moves = [(old, new) for old, new in zip(given, wanted, strict=True) if old != new]
+        greedy, least = (sum(reshard_bytes(*m, min_cost=on) for m in moves) for on in (False, True))
+        return Choice(call, claim, greedy, least)
     except (RuntimeError, AssertionError):
         return None
 
 
-def report() -> dict[str, str]:
-    rng = random.Random(0)
+def right_choices(calls: Sequence[Json], *, min_cost: bool) -> list[Choice]:
+    """DTensor's, on the calls that it takes and where the simulator confirms its strategy."""
     choices: list[Choice] = []
-    refused = 0
-    for count, shape in enumerate(_MESHES, start=1):
+    for shape, group in itertools.groupby(calls, lambda call: call["mesh"]):
         with dtensor.fake_mesh(shape) as mesh:
-            while len(choices) < count * _CALLS_PER_MESH:
-                choice = dtensor_choice(random_call(rng, shape), mesh)
-                choices += [choice] if choice else []
-                refused += choice is None
+            choices += filter(None, (dtensor_choice(c, mesh, min_cost=min_cost) for c in group))
     verdicts = ask(["validate"], [{**choice.call, "strategy": choice.claim} for choice in choices])
-    right = [choice for choice, verdict in zip(choices, verdicts, strict=True) if verdict.get("ok")]
-    answers = ask(["solve", "--objective", "bytes"], [choice.call for choice in right])
-    pairs = [(a["cost"]["bytes"], choice.bytes) for a, choice in zip(answers, right, strict=True)]
-    for (own, other), choice in zip(pairs, right, strict=True):
-        if own > other:
-            print(f"dearer than DTensor, {own} bytes against {other}: {choice}")
-    ours, theirs = (sum(side) for side in zip(*pairs, strict=True))
-    return {
-        f"Bytes moved on {len(choices):,} random calls": (
-            f"{1 - ours / theirs:.1%} fewer ({ours:,} against {theirs:,}) on the {len(right):,} "
-            f"where the simulator confirms DTensor's strategy: cheaper on "
-            f"{sum(a < b for a, b in pairs)}, dearer on {sum(a > b for a, b in pairs)}. "
-            f"DTensor refused {refused} more"
-        )
-    }
+    return [choice for choice, verdict in zip(choices, verdicts, strict=True) if verdict.get("ok")]
+
+
+def rows(planner: str, choices: Sequence[Choice], theirs: Sequence[int]) -> Iterator[list[str]]:
+    for objective, flags in {"default": [], "bytes": ["--objective", "bytes"]}.items():
+        ours = [a["cost"]["bytes"] for a in ask(["solve", *flags], [c.call for c in choices])]
+        yield [
+            planner,
+            objective,
+            f"{len(choices):,}",
+            f"{sum(ours):,} against {sum(theirs):,}",
+            f"{1 - sum(ours) / sum(theirs):.1%}",
+            str(sum(map(operator.lt, ours, theirs))),
+            str(sum(map(operator.gt, ours, theirs))),
+        ]
+
+
+def comparisons(calls: Sequence[Json]) -> Iterator[list[str]]:
+    usual = right_choices(calls, min_cost=False)
+    yield from rows("greedy", usual, [choice.greedy_bytes for choice in usual])
+    yield from rows("min-cost, for the steps", usual, [choice.min_cost_bytes for choice in usual])
+    # Pricing every strategy with the min-cost planner is slow, and on three axes far slower.
+    few = right_choices([call for call in calls if len(call["mesh"]) == 2][::15], min_cost=True)
+    yield from rows("min-cost, for the strategy too", few, [c.min_cost_bytes for c in few])
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    logging.disable(logging.WARNING)
+    rng = random.Random(0)
+    calls = [random_call(rng, shape) for shape, count in _COUNTS.items() for _ in range(count)]
+    print_table(
+        f"Bytes moved on {len(calls):,} random calls",
+        ["DTensor's planner", "Objective", "Calls", "Bytes", "Fewer by", "Cheaper on", "Dearer on"],
+        comparisons(calls),
+    )
+
+
+if __name__ == "__main__":
+    main()
