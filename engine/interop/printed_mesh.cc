@@ -17,8 +17,8 @@ namespace {
 
 using Kind = Repr::Kind;
 
-const Repr& WithoutSize(const Repr& repr) {
-  return repr.IsCall("Size") && repr.items.size() == 1 ? repr.items[0] : repr;
+const Repr* WithoutSize(const Repr& repr) {
+  return repr.IsCall("Size") && repr.items.size() == 1 ? repr.items.data() : &repr;
 }
 
 absl::Status NoMesh(std::string_view text) {
@@ -153,14 +153,14 @@ absl::Status ReadPrinted(std::string_view text, MeshOptions& mesh) {
   ASSIGN_OR_RETURN(const Repr repr, ParseRepr(text));
   if (repr.IsCall("DeviceMesh")) return ReadDeviceMesh(repr, mesh);
   if (repr.IsCall("Mesh") || repr.IsCall("AbstractMesh")) return ReadJaxMesh(repr, mesh);
-  return WithoutSize(repr).IsCall("") ? ReadAxes(WithoutSize(repr), mesh) : NoMesh(text);
+  return WithoutSize(repr)->IsCall("") ? ReadAxes(*WithoutSize(repr), mesh) : NoMesh(text);
 }
 
 }  // namespace
 
 absl::StatusOr<IntList> ParseSizes(std::string_view text) {
   ASSIGN_OR_RETURN(const Repr repr, ParseRepr(text));
-  const Repr& list = WithoutSize(repr);
+  const Repr& list = *WithoutSize(repr);
   const auto is_named = [](const Repr& size) { return !size.key.empty(); };
   // A set has no order.
   if (!list.IsCall("") || list.text.starts_with('{') || std::ranges::any_of(list.items, is_named)) {

@@ -73,12 +73,12 @@ class Parser {
 
   absl::StatusOr<Repr> ReadValue(int depth) {
     SkipSpaces();
-    const char* const start = rest_.data();
+    const std::string_view start = rest_;
     Repr repr;
     const bool is_string = rest_.starts_with('\'') || rest_.starts_with('"');
     RETURN_IF_ERROR(is_string ? ReadString(repr) : ReadWordOrBrackets(depth, repr));
     SkipSpaces();
-    repr.text = absl::StripTrailingAsciiWhitespace({start, rest_.data()});
+    repr.text = absl::StripTrailingAsciiWhitespace(start.substr(0, start.size() - rest_.size()));
     return repr;
   }
 

@@ -152,15 +152,16 @@ class TreeBuilder {
     text_.Release();
     const std::string_view entries = text_.PeekBefore(']');
     table_.clear();
-    const char* const end = entries.data() + entries.size();
+    const char* const end = entries.end();
     const auto skip_spaces = [end](const char* at) {
       while (at != end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) ++at;
       return at;
     };
-    for (const char* at = skip_spaces(entries.data()); at != end; at = skip_spaces(at)) {
+    for (const char* at = skip_spaces(entries.begin()); at != end; at = skip_spaces(at)) {
       const auto [after, error] = std::from_chars(at, end, table_.emplace_back());
       at = skip_spaces(after);
-      if (error != std::errc() || (at != end && *at++ != ',')) return;
+      if (error != std::errc() || (at != end && *at != ',')) return;
+      if (at != end) ++at;
     }
     text_.Skip(entries);
     nodes_.back().integer = tables_->store(table_);

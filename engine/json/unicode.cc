@@ -46,14 +46,14 @@ char32_t TakeCharacter(std::string_view& text) {
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
-    const char* const start = text.data();
+    const std::string_view before = text;
     const char32_t character = TakeCharacter(text);
     if (IsControl(character)) {
       absl::StrAppend(&printable, "\\u", absl::Hex(uint32_t{character}, absl::kZeroPad4));
     } else if (character == kReplacementCharacter) {
       printable += "\uFFFD";
     } else {
-      printable.append(start, text.data());
+      printable += before.substr(0, before.size() - text.size());
     }
   }
   return printable;
