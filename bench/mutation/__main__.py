@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import torch
 
 from bench.common import Json, ask, print_table
-from bench.mutation.kernels import has_kernel
+from bench.mutation.kernels import has_kernel, is_stood_in_for
 from bench.mutation.mutants import Mutant, claim, mutate, read_calls
 from bench.mutation.witness import Judge, Unjudged
 
@@ -24,6 +24,10 @@ MOST_MUTANTS = {"sample": 12, "real": 2}
 # The draws on which PyTorch must agree to call a mutant right; more if it was refuted by value.
 TRIALS = {"sample": (15, 450), "real": (6, 45)}
 SECONDS_FOR_MUTANT = 120
+HEADINGS = (
+    *("wrong", "of those, by value alone", "of the wrong, refuted"),
+    *("right", "of those, refuted by value", "of those, refused", "unjudged"),
+)
 
 
 @dataclass
@@ -42,6 +46,11 @@ class Outcome:
     def is_refuted(self) -> bool:
         return self.answer["ok"] is False
 
+    @property
+    def is_refuted_by_value(self) -> bool:
+        """Otherwise a rank's call was refused before it ran."""
+        return any("index" in failure for failure in self.answer["failures"])
+
 
 def _judge(outcomes: list[Outcome], seed: int) -> Iterator[tuple[str, str]]:
     judge = None
@@ -49,13 +58,16 @@ def _judge(outcomes: list[Outcome], seed: int) -> Iterator[tuple[str, str]]:
         signal.alarm(SECONDS_FOR_MUTANT)
         if judge is None or judge.call is not outcome.call:
             judge = Judge(outcome.call, seed)
-        is_by_value = any("index" in failure for failure in outcome.answer["failures"])
+        is_by_value = outcome.is_refuted_by_value
         try:
             witness = judge.find(outcome.mutant, TRIALS[outcome.call["size"]][is_by_value])
         except Unjudged:
             yield "unjudged", "PyTorch refuses the unsharded call"
             continue
-        if witness is None:
+        is_refused = outcome.is_refuted and not is_by_value
+        if witness is None and is_refused and is_stood_in_for(outcome.call["op"]):
+            yield "unjudged", "no kernel of PyTorch's can say whether these shapes fit"
+        elif witness is None:
             yield "right", ""
         else:
             yield "values" if witness.is_of_values else "shapes", witness.reason
@@ -103,8 +115,9 @@ def _counts(outcomes: list[Outcome]) -> list[str]:
         counts[outcome.truth] += 1
         counts["wrong"] += outcome.is_wrong
         counts["caught"] += outcome.is_wrong and outcome.is_refuted
-        counts["accused"] += outcome.truth == "right" and outcome.is_refuted
-    columns = ("wrong", "values", "caught", "right", "accused", "unjudged")
+        if outcome.truth == "right" and outcome.is_refuted:
+            counts["accused" if outcome.is_refuted_by_value else "refused"] += 1
+    columns = ("wrong", "values", "caught", "right", "accused", "refused", "unjudged")
     return [f"{counts[column]:,}" for column in columns]
 
 
@@ -122,7 +135,7 @@ def report(outcomes: list[Outcome]) -> bool:
         groups.setdefault((outcome.call["size"], outcome.mutant.kind), []).append(outcome)
     print_table(
         f"Mutants of {len({outcome.call['op'] for outcome in outcomes}):,} ops",
-        ("size", "mutation", "wrong", "by value alone", "refuted", "right", "refuted", "unjudged"),
+        ("size", "mutation", *HEADINGS),
         [
             *([*key, *_counts(groups[key])] for key in sorted(groups)),
             ["all", "", *_counts(outcomes)],
@@ -131,7 +144,8 @@ def report(outcomes: list[Outcome]) -> bool:
     wrong = sum(outcome.is_wrong for outcome in outcomes)
     share = 1 - len(survivors) / max(wrong, 1)
     print(f"\nRefuted: {share:.3%} of {wrong:,} wrong mutants, and {len(accused)} right ones.")
-    return wrong > 0 and share >= 0.999 and not accused
+    # A few ops refuse an empty piece that PyTorch's CPU kernel happens to let through.
+    return wrong > 0 and share >= 0.999 and not any(o.is_refuted_by_value for o in accused)
 
 
 def main() -> int:

@@ -63,7 +63,8 @@ class Drawer:
         if reduce == "product":
             terms = self._factors(value, owns, is_exact=not whole.is_floating_point())
         elif reduce in ("max", "min"):
-            noise = self._noise(value, shape, with_infinities=True)
+            stays_float = whole.is_floating_point() and self.largest == math.inf
+            noise = self._noise(value, shape, with_infinities=stays_float)
             side = 1 if reduce == "max" else -1
             gap = (value - noise).abs().nan_to_num(0, math.inf)
             hidden = torch.where(side * noise <= side * value, noise, value - side * gap)

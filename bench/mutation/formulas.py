@@ -97,6 +97,16 @@ def _unpermute_grad(
     return _gradients(lambda x, weights: _unpermute(x, sorted_indices, weights), grad, rows, probs)
 
 
+def unpermute_grad_on_device(sorted_indices: Tensor, **arguments: Any) -> list[Tensor]:
+    """The NPU's kernel refuses empty inputs, skips rows past either bound, and zeroes nothing."""
+    grad_rows, *grad_probs = _unpermute_grad(sorted_indices=sorted_indices, **arguments)
+    _require(grad_rows.numel() > 0 and sorted_indices.numel() > 0)
+    is_kept = sorted_indices < min(len(grad_rows), len(sorted_indices))
+    written = torch.full_like(grad_rows, torch.nan)
+    written[sorted_indices[is_kept]] = grad_rows[sorted_indices[is_kept]]
+    return [written, *(grad * is_kept.view(grad.shape) for grad in grad_probs)]
+
+
 def _combine(x: Tensor, combine_weights: Tensor, scatter_index: Tensor) -> Tensor:
     _require(combine_weights.shape == scatter_index.shape)
     return (x[scatter_index.long()] * combine_weights[..., None]).sum(1)

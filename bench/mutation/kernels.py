@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bench.common import ROOT, Json
-from bench.mutation.formulas import FORMULAS
+from bench.mutation.formulas import FORMULAS, unpermute_grad_on_device
 
 Slots = list[Tensor | None]
 
@@ -28,6 +28,11 @@ def family(op: str) -> str:
 def has_kernel(op: str) -> bool:
     """Results that are uninitialised cannot be compared."""
     return "empty" not in op if op.startswith("aten.") else family(op) in FORMULAS
+
+
+def is_stood_in_for(op: str) -> bool:
+    """Whether a formula runs in place of a GPU's kernel, which alone knows the shapes it takes."""
+    return op.startswith("aten.") and op.split(".")[1] in EQUIVALENTS
 
 
 def widened(name: str) -> torch.dtype:
@@ -51,6 +56,8 @@ class Kernel:
             self.takes_numbers = torch._C._should_allow_numbers_as_tensors(packet)
         else:
             self.function = FORMULAS[family(call["op"])]
+            if call["op"].startswith("npu.") and "unpermute_grad" in call["op"]:
+                self.function = unpermute_grad_on_device
 
     def __call__(self, inputs: Slots, seed: int, size: Sequence[int] | None = None) -> Slots:
         """Every slot after the call. Runs with one seed draw the same random numbers."""

@@ -103,8 +103,8 @@ class Trial:
         assert expected is not None
         due = _pieces(expected, placement, mutant.mesh)
         parts = [result for result in results if result is not None]
-        if [part.shape for part in parts] != [part.shape for part in due]:
-            return Witness(f"slot {slot} has pieces of other shapes", is_of_values=False)
+        if [(t.shape, t.dtype) for t in parts] != [(t.shape, t.dtype) for t in due]:
+            return Witness(f"slot {slot} has pieces of other types", is_of_values=False)
         if placement not in REDUCTIONS and all(map(torch.equal, parts, due)):
             return None
         dim = shard_dim(placement)
@@ -112,7 +112,7 @@ class Trial:
         differs = self._differs(slot, terms, placement)
         if self.style in EXTREME:
             # How far a NaN spreads depends on the path that PyTorch takes for a shape.
-            differs = differs & terms.isfinite()
+            differs = differs & ~terms.isnan()
         if not differs.any():
             return None
         return Witness(f"slot {slot} differs on {self.style} data", is_of_values=True)
@@ -123,7 +123,7 @@ class Trial:
         is_pending, is_product = placement in REDUCTIONS, placement == "P(product)"
         if not expected.is_floating_point():
             if placement == "P(avg)" and expected.dtype != torch.bool:
-                return terms.double().mean(0).trunc() != expected
+                return (terms != expected).any(0) & (terms.double().mean(0).trunc() != expected)
             reduce = REDUCTIONS.get("P(sum)" if placement == "P(avg)" else placement)
             return (reduce(terms, 0).to(expected.dtype) if reduce else terms) != expected
         actual = REDUCTIONS[placement](terms, 0) if is_pending else terms
@@ -131,11 +131,11 @@ class Trial:
         gap = (actual - expected).abs_()
         if gap.numel() == 0 or gap.max() <= 1e-11 * _largest(expected):
             return torch.zeros_like(terms, dtype=torch.bool)
-        allowed = 1e-7 * (
+        allowed = 1e-9 * (
             expected.abs() + (terms.abs().sum(0) if is_pending and not is_product else 0)
         )
         if expected.dtype != torch.float64:
-            allowed = allowed * 1e3
+            allowed = allowed * 1e5
         allowed = allowed + (1e-6 if is_extreme else 1e-11) * _largest(expected)
         differs = ~((actual == expected) | (gap <= allowed.nan_to_num(0, 0)))
         differs &= ~expected.isnan()
@@ -156,7 +156,7 @@ class Trial:
         expected = self.expected[slot]
         assert expected is not None
         if self.style not in SCALED:
-            return 1e-8 * (1 if _largest(expected) < 1e-12 else min(1, _largest(expected) * 1e2))
+            return 2e-9 * (1 if _largest(expected) < 1e-12 else min(1, _largest(expected) * 1e2))
         try:
             moved = self.nudged[slot]
         except REFUSALS:

@@ -61,6 +61,13 @@ KernelFn ScaledSum(std::string_view left, std::string_view right) {
   };
 }
 
+void Addmv(const Call& call, Tensors& t) {
+  if (t.In("mat").elements() == 0 && t.In("self").shape() != t.Out().shape()) {
+    Refuse("on an empty matrix, ATen gives a result of the shape of 'self'");
+  }
+  ScaledSum("mat", "vec")(call, t);
+}
+
 void Linear(const Call& call, Tensors& t) {
   const Tensor& weight = t.In("weight");
   AddProduct(t.In("input"), weight.dims() == 2 ? Transposed(weight) : weight, 1, t.Out());
@@ -95,7 +102,7 @@ void AddMatmulKernels(Kernels& kernels) {
   kernels.Add("matmul", Product("other"));
   kernels.Add("addmm", ScaledSum("mat1", "mat2"));
   kernels.Add({"baddbmm", "addbmm"}, ScaledSum("batch1", "batch2"));
-  kernels.Add("addmv", ScaledSum("mat", "vec"));
+  kernels.Add("addmv", Addmv);
   kernels.Add("linear", Linear);
   kernels.Add("_scaled_mm", ScaledMm);
 }
