@@ -7,6 +7,7 @@ name=${1:-engine}
 case $name in
   engine) targets=(//bench:engine_bench) ;;
   bytes | contest | plan | recall) targets=() ;;
+  mutation) targets=(//bench:mutation_calls) ;;
   plugin) targets=(//python/...) ;;
   *) echo "dev: unknown benchmark '$name'; docs/performance.md lists them" >&2 && exit 2 ;;
 esac
