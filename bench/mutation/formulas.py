@@ -20,7 +20,7 @@ def _gradients(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -
 
 def _swiglu(input: Tensor, dim: int) -> Tensor:
     gate, value = input.unflatten(dim, (2, input.size(dim) // 2)).unbind(dim % input.dim())
-    return silu(gate) * value
+    return torch.mul(silu(gate), value)
 
 
 def _rms_norm(input: Tensor, gamma: Tensor, epsilon: float) -> list[Tensor]:
@@ -70,7 +70,7 @@ def _permute_grad(
 
 def _permute_grad_v2(grad_permuted_tokens: Tensor, sorted_indices: Tensor, **sizes: Any) -> Tensor:
     slots = _rows_by_slot(grad_permuted_tokens, sorted_indices)
-    return slots.unflatten(0, (sizes["tokens_size_0"], sizes["num_topK"])).sum(1)
+    return torch.unflatten(slots, 0, (sizes["tokens_size_0"], sizes["num_topK"])).sum(1)
 
 
 def _unpermute(

@@ -82,7 +82,7 @@ class Trial:
                 size = None if own.shape == first.shape else own.shape
             try:
                 ranks.append(
-                    self.kernel([pieces and pieces[rank] for pieces in held], self.seed, size)
+                    self.kernel([own[rank] if own else None for own in held], self.seed, size)
                 )
             except REFUSALS as refusal:
                 return Witness(f"rank {rank} raises: {str(refusal)[:80]}", is_of_values=False)

@@ -10,7 +10,8 @@ namespace {
 
 // About this many elements of a kNearOne tensor are not 1 or -1.
 constexpr int64_t kFactorsNotOne = 16;
-constexpr double kSpike = 100;
+// Small enough to be an exponent.
+constexpr double kSpike = 9;
 
 bool IsSet(Density density, bool is_exception, Random& random) {
   switch (density) {
@@ -149,8 +150,7 @@ void AddOutliers(Values values, bool is_first_round, Random& random, Tensor& ten
   };
   const int64_t position = is_first_round ? 0 : random.Below(count);
   if (values == Values::kSpikes && dtype != DType::kBool) {
-    const double spike = IsFloating(dtype) ? 8 : kSpike;
-    put(random.Below(count), spike, IsUnsigned(dtype) ? 0 : -spike);
+    put(random.Below(count), kSpike, IsUnsigned(dtype) ? 0 : -kSpike);
   } else if (values == Values::kNan && IsFloating(dtype)) {
     tensor[position] = Limits::quiet_NaN();
   } else if (values == Values::kInfinite && IsFloating(dtype)) {

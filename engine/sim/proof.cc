@@ -111,7 +111,7 @@ class Trier {
         {.splits = is_alone ? Splits::kNoOthers : Splits::kOfRule, .is_faithful = false});
     if (!small.ok()) return due;
     const double load = LoadOf(small->call, mesh.rank_count()) * cases_.size();
-    if (load * kTrialCharacters > kMaxProofLoad / 2) return due;
+    if (2 * load * kTrialCharacters > kMaxProofLoad) return due;
     const absl::StatusOr<std::vector<Trial>> trials = DrawTrials(
         runtime_.kernels, small->call, Affordable(kScreeningTrials, load, kTrialCharacters),
         options_.seed, small->hints);

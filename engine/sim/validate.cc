@@ -51,14 +51,19 @@ class CallCheck {
     Decision plan = large;
     ASSIGN_OR_RETURN(const StandIn stand_in,
                      Shrink(runtime_.kernels, plan, solve_, mesh_, options_.hints));
-    const absl::Status status = RunOn(stand_in, plan);
+    absl::Status status = RunOn(stand_in, plan);
     const bool is_too_large = IsTooLarge(status);
     if (!report_.failures.empty() || (!is_too_large && !(status.ok() && stand_in.shrunk))) {
       return status;
     }
     RETURN_IF_ERROR(CheckShapes(large));
     if (!report_.failures.empty()) report_.shrunk.reset();
-    return is_too_large && report_.failures.empty() ? RunRoughly(large, status) : status;
+    if (!is_too_large || !report_.failures.empty()) return status;
+    const absl::Status unshrunk = CheckLoad(LoadOf(plan.call, mesh_.rank_count()));
+    if (unshrunk.ok()) return RunRoughly(large, status);
+    return RunRoughly(
+        large, NotChecked(unshrunk.message(), " for a shrunk call, and at this size it is also ",
+                          status.message()));
   }
 
  private:

@@ -33,7 +33,7 @@ double FloorDivide(double a, double b) {
 }
 
 // Runs `formula`, unless it would divide an integer by zero.
-KernelFn Dividing(const Formula& formula) {
+KernelFn Dividing(const ElementFormula& formula) {
   return [formula](const Call& call, Tensors& t) {
     if (ComputesOnIntegers(call) && t.Out().elements() > 0) {
       for (const double divisor : t.In("other").values()) {
@@ -45,7 +45,8 @@ KernelFn Dividing(const Formula& formula) {
 }
 
 void Div(const Call& call, Tensors& t) {
-  if (!call.Has("rounding_mode")) return Formula([](double a, double b) { return a / b; })(call, t);
+  if (!call.Has("rounding_mode"))
+    return ElementFormula([](double a, double b) { return a / b; })(call, t);
   if (call.String("rounding_mode") == "floor") return Dividing(FloorDivide)(call, t);
   Dividing([](double a, double b) { return std::trunc(a / b); })(call, t);
 }
@@ -90,12 +91,13 @@ double TimesLog(double x, double y, double logarithm) {
 }
 
 void Clamp(const Call& call, Tensors& t) {
-  if (!call.Has("max")) return Formula(Maximum)(call, t);
+  if (!call.Has("max")) return ElementFormula(Maximum)(call, t);
   if (!call.Has("min")) {
-    return Formula([](double x, double /*low*/, double high) { return Minimum(x, high); })(call, t);
+    return ElementFormula([](double x, double /*low*/, double high) { return Minimum(x, high); })(
+        call, t);
   }
-  Formula([](double x, double low, double high) { return Minimum(Maximum(x, low), high); })(call,
-                                                                                            t);
+  ElementFormula([](double x, double low, double high) { return Minimum(Maximum(x, low), high); })(
+      call, t);
 }
 
 void AddLogicKernels(PointwiseKernels& kernels) {
@@ -118,13 +120,13 @@ void AddLogicKernels(PointwiseKernels& kernels) {
   kernels.AddEither(
       "bitwise_not", ComputesOnBools, [](double a) { return 1 - a; },
       [](double a) { return -1 - a; });
-  kernels.Add({"bitwise_and", "__and__"}, Formula(And));
-  kernels.Add({"bitwise_or", "__or__"}, Formula(Or));
-  kernels.Add({"bitwise_xor", "__xor__"}, Formula(Xor));
-  kernels.Add({"bitwise_left_shift", "__lshift__"}, Formula(ShiftLeft));
-  kernels.Add({"bitwise_right_shift", "__rshift__"}, Formula(ShiftRight));
-  kernels.Add({"maximum", "clamp_min"}, Formula(Maximum));
-  kernels.Add({"minimum", "clamp_max"}, Formula(Minimum));
+  kernels.Add({"bitwise_and", "__and__"}, ElementFormula(And));
+  kernels.Add({"bitwise_or", "__or__"}, ElementFormula(Or));
+  kernels.Add({"bitwise_xor", "__xor__"}, ElementFormula(Xor));
+  kernels.Add({"bitwise_left_shift", "__lshift__"}, ElementFormula(ShiftLeft));
+  kernels.Add({"bitwise_right_shift", "__rshift__"}, ElementFormula(ShiftRight));
+  kernels.Add({"maximum", "clamp_min"}, ElementFormula(Maximum));
+  kernels.Add({"minimum", "clamp_max"}, ElementFormula(Minimum));
   kernels.Add({"clamp", "clip"}, Clamp);
 }
 

@@ -340,7 +340,7 @@ void AddMathKernels(PointwiseKernels& kernels) {
       {"isneginf", [](double x) -> double { return x == -kInfinity; }},
       {"signbit", [](double x) -> double { return std::signbit(x); }},
   });
-  kernels.Add({"sign", "sgn"}, Formula(Sign));
+  kernels.Add({"sign", "sgn"}, ElementFormula(Sign));
   kernels.AddEither(
       "round", [](const Call& call) { return call.Has("decimals"); }, RoundToDecimals,
       [](double x) { return std::nearbyint(x); });

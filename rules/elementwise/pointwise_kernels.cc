@@ -17,16 +17,17 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 void AddCopyKernels(PointwiseKernels& kernels) {
   kernels.Add({"clone", "alias", "detach", "contiguous", "lift_fresh", "lift_fresh_copy",
                "positive", "_to_copy", "to"},
-              Formula([](double x) { return x; }));
+              ElementFormula([](double x) { return x; }));
   kernels.Add({"copy", "fill", "full_like"},
-              Formula([](double /*self*/, double source) { return source; }));
-  kernels.Add({"zero", "zeros_like", "empty_like"}, Formula([](double /*self*/) { return 0.0; }));
-  kernels.Add({"ones_like"}, Formula([](double /*self*/) { return 1.0; }));
+              ElementFormula([](double /*self*/, double source) { return source; }));
+  kernels.Add({"zero", "zeros_like", "empty_like"},
+              ElementFormula([](double /*self*/) { return 0.0; }));
+  kernels.Add({"ones_like"}, ElementFormula([](double /*self*/) { return 1.0; }));
 }
 
 }  // namespace
 
-void Formula::operator()(const Call& call, Tensors& t) const {
+void ElementFormula::operator()(const Call& call, Tensors& t) const {
   std::vector<const Tensor*> arguments;
   for (int position = 0; position < arity_; ++position) {
     const std::string_view name = call.schema().arguments[position].name;
@@ -65,7 +66,7 @@ void PointwiseKernels::Add(std::initializer_list<std::string_view> names, const 
 }
 
 void PointwiseKernels::AddEither(std::string_view name, bool (*test)(const Call&),
-                                 const Formula& if_true, const Formula& if_false) {
+                                 const ElementFormula& if_true, const ElementFormula& if_false) {
   Add({name}, [=](const Call& call, Tensors& t) { (test(call) ? if_true : if_false)(call, t); });
 }
 

@@ -16,11 +16,12 @@ namespace shardwise {
 
 // One element of the result, from one element of each of the op's leading arguments, in the order
 // of its schema. An argument that is None reads as NaN.
-class Formula {
+class ElementFormula {
  public:
   // `lambda` takes doubles and captures nothing.
   template <typename Lambda>
-  Formula(Lambda lambda) {  // NOLINT(google-explicit-constructor): tables hold plain lambdas.
+  ElementFormula(
+      Lambda lambda) {  // NOLINT(google-explicit-constructor): tables hold plain lambdas.
     Take(+lambda);
   }
 
@@ -47,7 +48,7 @@ class PointwiseKernels {
  public:
   struct Line {
     std::string_view name;
-    Formula formula;
+    ElementFormula formula;
   };
 
   explicit PointwiseKernels(Kernels& kernels);
@@ -55,8 +56,8 @@ class PointwiseKernels {
   void Add(std::initializer_list<Line> lines);
   void Add(std::initializer_list<std::string_view> names, const KernelFn& kernel);
   // For an op with two formulas, of which the call decides.
-  void AddEither(std::string_view name, bool (*test)(const Call&), const Formula& if_true,
-                 const Formula& if_false);
+  void AddEither(std::string_view name, bool (*test)(const Call&), const ElementFormula& if_true,
+                 const ElementFormula& if_false);
 
  private:
   Kernels& kernels_;

@@ -31,7 +31,9 @@ def test_worked_example(rows, permuted, weighted, unweighted):
 
 
 def test_the_ops_equal_the_engines_kernels():
-    names = [op["name"] for op in shardwise.ops() if "moe_token_" in op["name"]]
+    names = [
+        op["name"] for op in shardwise.ops() if op["name"].lstrip("_").startswith("moe_token_")
+    ]
     assert len(names) == 7
     samples = list(probe(*names))
     assert len({sample["op"] for sample in samples}) == 7
