@@ -145,7 +145,8 @@ def test_python_runs(script, folder):
 def test_blocks_are_checked_and_links_lead_somewhere(page):
     checked = {"sh", "console", "c", "cpp", "cmake", "starlark", "json", "python", "text"}
     assert {language for language, _ in blocks(page)} <= checked
-    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

@@ -14,24 +14,24 @@ from torch.distributed.tensor import Partial, Placement, Shard
 from shardwise.torch._hooks import COLLECTIVES, has_flattened_axes
 from shardwise.torch._values import Layout
 
-type Leg = Callable[[torch.Tensor], torch.Tensor]
+type Stage = Callable[[torch.Tensor], torch.Tensor]
 
 
-def cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[Leg] | None:
+def cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[Stage] | None:
     """The slices between two layouts, if those are all it takes."""
-    legs = []
+    stages = []
     for axis, (old, new) in enumerate(zip(source, target, strict=True)):
         if old != new:
             if not old.is_replicate() or not isinstance(new, Shard) or new in source[axis:]:
                 return None
-            legs.append(_cut_along(mesh, axis, new.dim))
-    return legs
+            stages.append(_cut_along(mesh, axis, new.dim))
+    return stages
 
 
 def collectives(
     mesh: DeviceMesh, shape: Sequence[int], source: Layout, target: Layout
-) -> list[Leg] | None:
-    """The legs between two even layouts, if one for each axis that changes is all it takes."""
+) -> list[Stage] | None:
+    """The stages between two even layouts, if one for each axis that changes is all it takes."""
     axes = [axis for axis in range(mesh.ndim) if source[axis] != target[axis]]
     if mesh.get_coordinate() is None or 0 in shape or 1 in map(mesh.size, axes):
         return None
@@ -40,7 +40,7 @@ def collectives(
         return None
     # What shrinks the piece goes first, so that the rest sends less.
     axes.sort(key=lambda axis: source[axis].is_shard() - target[axis].is_shard())
-    legs = []
+    stages = []
     while axes:
         for axis in axes:
             after = (*source[:axis], target[axis], *source[axis + 1 :])
@@ -48,13 +48,13 @@ def collectives(
                 break
         else:
             return None
-        legs.append(_leg(mesh, axis, source[axis], target[axis]))
+        stages.append(_stage(mesh, axis, source[axis], target[axis]))
         axes.remove(axis)
         source = after
-    return legs
+    return stages
 
 
-def _leg(mesh: DeviceMesh, axis: int, old: Placement, new: Placement) -> Leg:
+def _stage(mesh: DeviceMesh, axis: int, old: Placement, new: Placement) -> Stage:
     """`new` is a split or whole."""
     group = _Group(mesh.get_group(axis).group_name, mesh.size(axis))
     if isinstance(old, Shard):
@@ -78,7 +78,7 @@ def _is_plain(mesh: DeviceMesh, shape: Sequence[int], axis: int, layout: Layout)
     return axes[-1] == axis and shape[placement.dim] % math.prod(map(mesh.size, axes)) == 0
 
 
-def _cut_along(mesh: DeviceMesh, axis: int, dim: int) -> Leg:
+def _cut_along(mesh: DeviceMesh, axis: int, dim: int) -> Stage:
     coordinate = mesh.get_coordinate() or [0] * mesh.ndim
     return partial(_cut, dim=dim, ranks=mesh.size(axis), index=coordinate[axis])
 

@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Replicate
 
 from shardwise.torch import _hooks
-from shardwise.torch._collectives import Leg, collectives, cuts
+from shardwise.torch._collectives import Stage, collectives, cuts
 from shardwise.torch._strides import dense_strides
 from shardwise.torch._values import Json, Layout, decode_layout
 
@@ -32,7 +32,7 @@ class Move:
     ) -> None:
         # Text, because placements are slow to hash.
         self.route = str((list(shape), layouts))
-        self._legs: list[Leg] = []
+        self._stages: list[Stage] = []
         for source, target in pairwise(layouts):
             starting = {
                 axis: new.reduce_op
@@ -40,28 +40,28 @@ class Move:
                 if isinstance(new, Partial) and new != old
             }
             whole = tuple(Replicate() if axis in starting else p for axis, p in enumerate(target))
-            self._legs += _legs(mesh, shape, dtype, source, whole)
+            self._stages += _stages(mesh, shape, dtype, source, whole)
             if (identity := _identity(mesh, starting)) is not None:
-                self._legs.append(partial(torch.full_like, fill_value=identity))
+                self._stages.append(partial(torch.full_like, fill_value=identity))
 
     def __call__(self, piece: torch.Tensor) -> torch.Tensor:
-        for leg in self._legs:
-            piece = leg(piece)
+        for stage in self._stages:
+            piece = stage(piece)
         return piece
 
 
-def _legs(
+def _stages(
     mesh: DeviceMesh, shape: Sequence[int], dtype: torch.dtype, source: Layout, target: Layout
-) -> list[Leg]:
+) -> list[Stage]:
     if (slices := cuts(mesh, source, target)) is not None:
         return slices
     old, new = (
         _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
         for layout in (source, target)
     )
-    if dtype.is_complex or (legs := collectives(mesh, shape, source, target)) is None:
+    if dtype.is_complex or (stages := collectives(mesh, shape, source, target)) is None:
         return [partial(_hooks.redistribute, source=old, target=new)]
-    return [partial(_hooks.announce, source=old, target=new), *legs]
+    return [partial(_hooks.announce, source=old, target=new), *stages]
 
 
 def _identity(mesh: DeviceMesh, starting: dict[int, str]) -> int | None:
