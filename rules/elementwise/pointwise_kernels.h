@@ -20,8 +20,7 @@ class ElementFormula {
  public:
   // `lambda` takes doubles and captures nothing.
   template <typename Lambda>
-  ElementFormula(
-      Lambda lambda) {  // NOLINT(google-explicit-constructor): tables hold plain lambdas.
+  ElementFormula(Lambda lambda) {  // NOLINT(google-explicit-constructor): tables hold lambdas.
     Take(+lambda);
   }
 
