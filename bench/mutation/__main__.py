@@ -67,6 +67,8 @@ def _judge(outcomes: list[Outcome], seed: int) -> Iterator[tuple[str, str]]:
         is_refused = outcome.is_refuted and not is_by_value
         if witness is None and is_refused and is_stood_in_for(outcome.call["op"]):
             yield "unjudged", "no kernel of PyTorch's can say whether these shapes fit"
+        elif witness is None and is_by_value and not judge.sees_every_result():
+            yield "unjudged", "PyTorch gives no value for a result"
         elif witness is None:
             yield "right", ""
         else:

@@ -180,6 +180,12 @@ class Judge:
             raise Unjudged
         return None
 
+    def sees_every_result(self) -> bool:
+        """A formula gives no value for what depends on a device's random numbers."""
+        defined = sum(output is not None for output in self.call["outputs"])
+        trial = next(filter(None, self.trials.values()))
+        return len(trial.compared) == defined + len(self.call["written"])
+
     def _trial(self, index: int) -> Trial | None:
         if index not in self.trials:
             style = STYLES[index % len(STYLES)]
