@@ -8,6 +8,7 @@ cc_library(
 
 cc_test(
     name = "reshard_test",
+    size = "large",
     srcs = ["reshard_test.cc"],
     deps = [
         ":brute_force",
@@ -17,6 +18,7 @@ cc_test(
 
 cc_test(
     name = "solve_test",
+    size = "large",
     srcs = ["solve_test.cc"],
     deps = [
         ":brute_force",

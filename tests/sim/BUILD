@@ -12,6 +12,7 @@ cc_library(
 
 cc_test(
     name = "sim_test",
+    size = "large",
     srcs = [
         "executor_test.cc",
         "large_calls_test.cc",
