@@ -9,6 +9,7 @@ cc_library(
         "//engine/solve",
         "//moe",
         "//rules",
+        "//rules/paddle",
         "@deps//:abseil",
     ],
 )
@@ -20,8 +21,12 @@ cc_library(
     deps = [
         ":engine",
         "//engine/sim",
+        "//moe",
         "//moe:kernels",
+        "//rules",
         "//rules:kernels",
+        "//rules/paddle",
+        "//rules/paddle:kernels",
         "@deps//:abseil",
     ],
 )
@@ -61,6 +66,7 @@ cc_library(
         ":engine",
         "//engine/description",
         "//engine/explain",
+        "//engine/interop",
         "//engine/json:unicode",
         "//engine/plan",
         "@deps//:abseil",

@@ -6,8 +6,10 @@
 #include "engine/base/status.h"
 #include "engine/solve/cache.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/whole_program.h"
 #include "moe/ops.h"
 #include "rules/builtin.h"
+#include "rules/paddle/ops.h"
 
 namespace shardwise {
 namespace {
@@ -43,6 +45,7 @@ absl::StatusOr<Engine> Engine::Create(const EngineOptions& options) {
   AddMoeOps(ops);
   Engine engine(options);
   RETURN_IF_ERROR(engine.registry_.AddAll(std::move(ops)));
+  RETURN_IF_ERROR(AddPaddleOps(engine.registry_));
   return engine;
 }
 
@@ -61,10 +64,10 @@ absl::Status Engine::SetRule(std::string_view op, RuleFn rule) {
 
 void Engine::ClearCache() const { cache_->Clear(); }
 
-absl::StatusOr<std::vector<Strategy>> Engine::Candidates(const Request& request,
-                                                         const Mesh& mesh) const {
+absl::StatusOr<std::vector<Strategy>> Engine::Candidates(const Request& request, const Mesh& mesh,
+                                                         Features features) const {
   ASSIGN_OR_RETURN(const Call call, registry_.Bind(request));
-  return shardwise::Candidates(call, mesh);
+  return shardwise::Candidates(call, mesh, features);
 }
 
 absl::StatusOr<std::shared_ptr<const Decision>> Engine::Solve(const Request& request,
@@ -84,6 +87,13 @@ absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& 
   const std::optional<int64_t> position = mesh.PositionOfRank(rank);
   if (!position) return Program();
   return ProgramAt(registry_, decision.call, decision.strategy, mesh, mesh.CoordinateAt(*position));
+}
+
+absl::StatusOr<Program> Engine::WholeProgramOf(const Decision& decision, const Mesh& mesh,
+                                               int64_t rank) const {
+  const std::optional<int64_t> position = mesh.PositionOfRank(rank);
+  if (!position) return ProgramOf(decision, mesh, rank);
+  return WholeProgramAt(registry_, decision, mesh, mesh.CoordinateAt(*position));
 }
 
 }  // namespace shardwise

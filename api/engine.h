@@ -40,7 +40,8 @@ class Engine {
   const Registry& registry() const { return registry_; }
 
   // The strategies that are right on the mesh's first axis.
-  absl::StatusOr<std::vector<Strategy>> Candidates(const Request& request, const Mesh& mesh) const;
+  absl::StatusOr<std::vector<Strategy>> Candidates(const Request& request, const Mesh& mesh,
+                                                   Features features = {}) const;
 
   // The cheapest strategy on the whole mesh. Asking again allocates nothing.
   absl::StatusOr<std::shared_ptr<const Decision>> Solve(const Request& request, const Mesh& mesh,
@@ -51,6 +52,9 @@ class Engine {
 
   // What `rank` runs between the decision's reshards. It has no steps outside the mesh.
   absl::StatusOr<Program> ProgramOf(const Decision& decision, const Mesh& mesh, int64_t rank) const;
+  // All that it runs, with those reshards: an executor need only interpret it.
+  absl::StatusOr<Program> WholeProgramOf(const Decision& decision, const Mesh& mesh,
+                                         int64_t rank) const;
 
  private:
   explicit Engine(const EngineOptions& options);

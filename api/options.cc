@@ -24,6 +24,12 @@ constexpr Option kNoRule = {"no_rule", "--no-rule", kSwitch, "",
                             "Take the fallback even if the op has a rule"};
 constexpr Option kRank = {"rank", "--rank", kNumber, "N",
                           "Add that rank's shapes, offsets and local program"};
+constexpr Option kWithReshards = {"with_reshards", "--with-reshards", kSwitch, "",
+                                  "With --rank: put the reshards into that rank's program"};
+constexpr Option kFeatures = {"features", "--features", kWords, "NAMES",
+                              "What answers may hold: all, or of collectives,strided"};
+constexpr Option kNotation = {"notation", "--notation", kWord, "NAME",
+                              "Write layouts as placements (the default), or as paddle does"};
 constexpr Option kDataSeed = {"seed", "--seed", kNumber, "N",
                               "The seed of the simulated data (default 0)"};
 constexpr Option kSearchSeed = {"seed", "--seed", kNumber, "N",
@@ -52,6 +58,14 @@ absl::StatusOr<Objective> ParseObjective(std::string_view text) {
   if (absl::EqualsIgnoreCase(word, "bytes")) return Objective::kBytes;
   return Invalid("expected 'seconds' or 'bytes', found ", Quoted(text),
                  DidYouMean(word, {"seconds", "bytes"}));
+}
+
+absl::StatusOr<Notation> ParseNotation(std::string_view text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "placements") return Notation::kPlacements;
+  if (word == "paddle") return Notation::kPaddle;
+  return Invalid("expected 'placements' or 'paddle', found ", Quoted(text),
+                 DidYouMean(word, {"placements", "paddle"}));
 }
 
 absl::StatusOr<int64_t> ParseCount(std::string_view text) {
@@ -110,27 +124,38 @@ BoundOptions Joined(BoundOptions first, const BoundOptions& second) {
   return first;
 }
 
+// Those of every ability that solves a call.
+template <typename Settings>
+BoundOptions SolvingOptionsOf(Settings& settings) {
+  return {Bind(kObjective, settings.objective, ParseObjective),
+          Bind(kFeatures, settings.features, ParseFeatures), Switch(kStrict, settings.strict),
+          Switch(kNoRule, settings.no_rule)};
+}
+
 }  // namespace
 
 BoundOption Switch(const Option& option, bool& field) { return Bind(option, field, ParseSwitch); }
 
 BoundOptions OptionsOf(OpsSettings& settings) { return {BindNames(settings.names)}; }
 
-BoundOptions OptionsOf(StrategiesSettings& /*settings*/) { return {}; }
+BoundOptions OptionsOf(StrategiesSettings& settings) {
+  return {Bind(kFeatures, settings.features, ParseFeatures),
+          Bind(kNotation, settings.notation, ParseNotation)};
+}
 
 BoundOptions OptionsOf(SolveSettings& settings) {
-  return {Bind(kObjective, settings.objective, ParseObjective), Switch(kStrict, settings.strict),
-          Switch(kNoRule, settings.no_rule), Bind(kRank, settings.rank, ParseCount)};
+  return Joined(SolvingOptionsOf(settings), {Bind(kRank, settings.rank, ParseCount),
+                                             Switch(kWithReshards, settings.with_reshards),
+                                             Bind(kNotation, settings.notation, ParseNotation)});
 }
 
 BoundOptions OptionsOf(ReshardSettings& settings) {
-  return {Bind(kObjective, settings.objective, ParseObjective)};
+  return {Bind(kObjective, settings.objective, ParseObjective),
+          Bind(kFeatures, settings.features, ParseFeatures), Bind(kRank, settings.rank, ParseCount),
+          Bind(kNotation, settings.notation, ParseNotation)};
 }
 
-BoundOptions OptionsOf(ShowSettings& settings) {
-  return {Bind(kObjective, settings.objective, ParseObjective), Switch(kStrict, settings.strict),
-          Switch(kNoRule, settings.no_rule)};
-}
+BoundOptions OptionsOf(ShowSettings& settings) { return SolvingOptionsOf(settings); }
 
 BoundOptions GraphOptionsOf(PlanSettings& settings) {
   return {Bind(kMemoryLimit, settings.memory_limit, ParseBytes),
@@ -144,20 +169,21 @@ BoundOptions GraphOptionsOf(PlanSettings& settings) {
 
 BoundOptions OptionsOf(PlanSettings& settings) {
   return Joined(
-      {Bind(kObjective, settings.objective, ParseObjective), Switch(kStrict, settings.strict),
-       Bind(kRank, settings.rank, ParseCount), Bind(kSearchSeed, settings.seed, ParseCount)},
+      {Bind(kObjective, settings.objective, ParseObjective),
+       Bind(kFeatures, settings.features, ParseFeatures), Switch(kStrict, settings.strict),
+       Bind(kRank, settings.rank, ParseCount), Bind(kSearchSeed, settings.seed, ParseCount),
+       Bind(kNotation, settings.notation, ParseNotation)},
       GraphOptionsOf(settings));
 }
 
 BoundOptions OptionsOf(ValidateSettings& settings) {
-  return Joined(
-      {Bind(kObjective, settings.objective, ParseObjective), Switch(kStrict, settings.strict),
-       Switch(kNoRule, settings.no_rule), Bind(kDataSeed, settings.seed, ParseCount)},
-      GraphOptionsOf(settings.plan));
+  return Joined(Joined(SolvingOptionsOf(settings), {Bind(kDataSeed, settings.seed, ParseCount)}),
+                GraphOptionsOf(settings.plan));
 }
 
 BoundOptions OptionsOf(ValidateAllOptions& settings) {
-  return {BindNames(settings.ops), Bind(kDataSeed, settings.seed, ParseCount)};
+  return {BindNames(settings.ops), Bind(kDataSeed, settings.seed, ParseCount),
+          Bind(kFeatures, settings.features, ParseFeatures)};
 }
 
 BoundOptions OptionsOf(DiscoverSettings& settings) {

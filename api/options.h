@@ -21,6 +21,7 @@ struct Option {
     kNumber,
     kWord,
     kQuantity,  // A number, or a string with a unit.
+    kWords,     // A string with commas, or a list of strings.
     kNames,     // A list of strings, each set in turn. The program takes them as operands.
   };
 

@@ -1,12 +1,17 @@
 #include "api/prover.h"
 
 #include <exception>
+#include <map>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "moe/kernels.h"
+#include "moe/ops.h"
+#include "rules/builtin.h"
 #include "rules/builtin_kernels.h"
+#include "rules/paddle/kernels.h"
+#include "rules/paddle/ops.h"
 
 namespace shardwise {
 namespace {
@@ -26,12 +31,32 @@ KernelFn Guarded(KernelFn kernel) {
   };
 }
 
+// Those that no user's op has replaced. Each maps all sizes alike.
+std::vector<const Op*> BuiltinAdapters(const Registry& registry) {
+  OpList defs;
+  AddBuiltinOps(defs);
+  AddMoeOps(defs);
+  std::map<std::string_view, std::string_view> mappings;
+  for (const OpDef& def : defs) mappings[def.schema] = def.same_as;
+  std::vector<const Op*> adapters = PaddleAdapters(registry);
+  for (const Op* op : registry.ops()) {
+    if (op->adapter != nullptr && mappings[op->def().schema] == op->def().same_as) {
+      adapters.push_back(op);
+    }
+  }
+  return adapters;
+}
+
 }  // namespace
 
 Prover::Prover(const Engine& engine) : engine_(&engine) {
   AddBuiltinKernels(kernels_);
   AddMoeKernels(kernels_);
+  AddPaddleKernels(kernels_);
   kernels_.VouchForAll();
+  for (const Op* adapter : BuiltinAdapters(engine.registry())) {
+    if (kernels_.ModelOf(*adapter) == nullptr) kernels_.VouchAsFor(*adapter, *adapter);
+  }
 }
 
 absl::Status Prover::AddKernel(std::string_view op, KernelFn kernel) {
@@ -71,8 +96,8 @@ absl::StatusOr<Report> Prover::ValidateClaim(const Request& request, const Strat
 
 absl::StatusOr<Report> Prover::ValidateReshard(const TensorSpec& tensor, Layout to,
                                                const Mesh& mesh, Objective objective,
-                                               const SimOptions& options) {
-  return shardwise::ValidateReshard(tensor, to, mesh, objective, options);
+                                               const SimOptions& options, Features features) {
+  return shardwise::ValidateReshard(tensor, to, mesh, objective, options, features);
 }
 
 absl::StatusOr<std::vector<OpReport>> Prover::ValidateAll(const ValidateAllOptions& options) const {

@@ -41,7 +41,8 @@ class Prover {
   static absl::StatusOr<Report> ValidateReshard(const TensorSpec& tensor, Layout to,
                                                 const Mesh& mesh,
                                                 Objective objective = Objective::kSeconds,
-                                                const SimOptions& options = {});
+                                                const SimOptions& options = {},
+                                                Features features = {});
   absl::StatusOr<std::vector<OpReport>> ValidateAll(const ValidateAllOptions& options = {}) const;
   absl::StatusOr<Discovery> Discover(const Request& request, const Mesh& mesh,
                                      const SimOptions& options = {}) const;

@@ -6,26 +6,58 @@
 #include "api/settings.h"
 #include "engine/base/status.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/whole_program.h"
 
 namespace shardwise {
 namespace {
 
-absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decision,
-                                    const Mesh& mesh, int64_t rank) {
+// Where the rank is, and its pieces of `tensors`, which have their layouts.
+absl::StatusOr<LocalAnswer> PiecesOfRank(absl::Span<const Slot> tensors, const Mesh& mesh,
+                                         int64_t rank, std::optional<Coordinate>& at) {
+  if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
   LocalAnswer local = {.rank = rank};
-  ASSIGN_OR_RETURN(local.program, engine.ProgramOf(decision, mesh, rank));
-  const std::optional<int64_t> position = mesh.PositionOfRank(rank);
-  const Coordinate coordinate = mesh.CoordinateAt(position.value_or(0));
-  if (position) local.coordinate.emplace(coordinate.begin(), coordinate.begin() + mesh.axes());
-  const Call& call = decision.call;
-  for (int slot = 0; slot < call.slots().size(); ++slot) {
-    std::optional<Piece>& piece = local.pieces.emplace_back();
-    if (!call.slots()[slot]) continue;
-    const bool is_input = slot < call.inputs().size();
-    const Layout layout = (is_input ? decision.strategy.layouts : decision.final_layouts)[slot];
-    piece = position ? PieceAt(call.slots()[slot]->shape, layout, mesh, coordinate)
-                     : Piece{.offsets = {0}, .shape = {0}};
+  if (const std::optional<int64_t> position = mesh.PositionOfRank(rank)) {
+    at = mesh.CoordinateAt(*position);
+    local.coordinate.emplace(at->begin(), at->begin() + mesh.axes());
   }
+  for (const Slot& tensor : tensors) {
+    std::optional<Piece>& piece = local.pieces.emplace_back();
+    std::vector<Intervals>& stretches = local.stretches.emplace_back();
+    if (!tensor) continue;
+    piece = at ? PieceAt(tensor->shape, tensor->layout, mesh, *at)
+               : Piece{.offsets = {0}, .shape = {0}};
+    for (int dim = 0; at && tensor->layout.is_strided() && dim < tensor->dims(); ++dim) {
+      stretches.push_back(IntervalsAt(tensor->shape[dim], tensor->layout, dim, mesh, *at));
+    }
+  }
+  return local;
+}
+
+absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decision,
+                                    const Mesh& mesh, int64_t rank, bool with_reshards = false) {
+  const Call& call = decision.call;
+  std::vector<Slot> tensors(call.slots().begin(), call.slots().end());
+  for (size_t slot = with_reshards ? call.inputs().size() : 0; slot < tensors.size(); ++slot) {
+    const bool is_input = slot < call.inputs().size();
+    if (!tensors[slot]) continue;
+    tensors[slot]->layout = (is_input ? decision.strategy.layouts : decision.final_layouts)[slot];
+  }
+  std::optional<Coordinate> at;
+  ASSIGN_OR_RETURN(LocalAnswer local, PiecesOfRank(tensors, mesh, rank, at));
+  local.has_reshards = with_reshards;
+  ASSIGN_OR_RETURN(local.program, with_reshards ? engine.WholeProgramOf(decision, mesh, rank)
+                                                : engine.ProgramOf(decision, mesh, rank));
+  return local;
+}
+
+absl::StatusOr<LocalAnswer> ShareOf(const ReshardAnswer& answer, int64_t rank) {
+  const ReshardDescription& reshard = answer.description;
+  const TensorSpec moved = {reshard.tensor.shape, reshard.tensor.dtype, reshard.to};
+  std::optional<Coordinate> at;
+  ASSIGN_OR_RETURN(LocalAnswer local,
+                   PiecesOfRank({reshard.tensor, moved}, reshard.mesh, rank, at));
+  if (!at) return local;
+  ASSIGN_OR_RETURN(local.program, WholeProgramAt(reshard.tensor, answer.plan, reshard.mesh, *at));
   return local;
 }
 
@@ -54,37 +86,50 @@ absl::StatusOr<OpsAnswer> AnswerOps(const Engine& engine, const OpsSettings& set
 
 absl::StatusOr<StrategiesAnswer> AnswerStrategies(const Engine& /*engine*/,
                                                   CallDescription description,
-                                                  const StrategiesSettings& /*settings*/) {
-  ASSIGN_OR_RETURN(std::vector<Strategy> strategies,
-                   Candidates(description.call, description.mesh));
+                                                  const StrategiesSettings& settings) {
+  ASSIGN_OR_RETURN(
+      std::vector<Strategy> strategies,
+      Candidates(description.call, description.mesh, description.features | settings.features));
   const bool fallback = !description.call.op().def().rule;
   return StrategiesAnswer{std::move(description.mesh), std::move(description.call),
-                          std::move(strategies), fallback};
+                          std::move(strategies), fallback, settings.notation};
 }
 
 absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, CallDescription description,
                                         const SolveSettings& settings) {
   const SolveOptions options = SolveOptionsFor(description, settings);
-  SolveAnswer answer = {.mesh = std::move(description.mesh)};
+  SolveAnswer answer = {.mesh = std::move(description.mesh), .notation = settings.notation};
   ASSIGN_OR_RETURN(answer.decision,
                    engine.SolveBound(std::move(description.call), answer.mesh, options));
   if (settings.rank) {
-    ASSIGN_OR_RETURN(answer.local, ShareOf(engine, *answer.decision, answer.mesh, *settings.rank));
+    ASSIGN_OR_RETURN(answer.local, ShareOf(engine, *answer.decision, answer.mesh, *settings.rank,
+                                           settings.with_reshards));
+  } else if (settings.with_reshards) {
+    return Invalid("a program with its reshards is that of one rank: give a rank too");
   }
   return answer;
 }
 
 absl::StatusOr<ReshardAnswer> AnswerReshard(ReshardDescription description,
                                             const ReshardSettings& settings) {
-  ASSIGN_OR_RETURN(ReshardPlan plan, PlanReshard(description.tensor, description.to,
-                                                 description.mesh, settings.objective));
-  return ReshardAnswer{std::move(description), std::move(plan)};
+  ASSIGN_OR_RETURN(ReshardPlan plan,
+                   PlanReshard(description.tensor, description.to, description.mesh,
+                               settings.objective, description.features | settings.features));
+  ReshardAnswer answer = {.description = std::move(description),
+                          .plan = std::move(plan),
+                          .notation = settings.notation};
+  if (settings.rank) {
+    ASSIGN_OR_RETURN(answer.local, ShareOf(answer, *settings.rank));
+  }
+  return answer;
 }
 
 absl::StatusOr<ExplainAnswer> AnswerExplain(const Engine& engine, CallOrReshard description,
                                             const ExplainSettings& settings) {
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
-    return AnswerReshard(std::move(*reshard), {.objective = settings.objective});
+    return AnswerReshard(std::move(*reshard), {.objective = settings.objective,
+                                               .features = settings.features,
+                                               .notation = settings.notation});
   }
   auto& described = std::get<CallDescription>(description);
   const SolveOptions options = SolveOptionsFor(described, settings);
@@ -92,20 +137,24 @@ absl::StatusOr<ExplainAnswer> AnswerExplain(const Engine& engine, CallOrReshard 
   std::optional<LocalAnswer> local;
   if (settings.rank || why.decision.strategy.rewrite != nullptr) {
     const int64_t rank = settings.rank.value_or(SecondAlongEachAxis(described.mesh));
-    ASSIGN_OR_RETURN(local, ShareOf(engine, why.decision, described.mesh, rank));
+    ASSIGN_OR_RETURN(local,
+                     ShareOf(engine, why.decision, described.mesh, rank, settings.with_reshards));
   }
   return ExplainedCall{std::move(described.mesh), settings.objective, std::move(why),
-                       std::move(local)};
+                       std::move(local), settings.notation};
 }
 
 absl::StatusOr<ShowAnswer> AnswerShow(const Engine& engine, CallOrReshard description,
                                       const ShowSettings& settings) {
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
-    return AnswerReshard(std::move(*reshard), {.objective = settings.objective});
+    return AnswerReshard(std::move(*reshard),
+                         {.objective = settings.objective, .features = settings.features});
   }
-  return AnswerSolve(
-      engine, std::get<CallDescription>(std::move(description)),
-      {.objective = settings.objective, .strict = settings.strict, .no_rule = settings.no_rule});
+  return AnswerSolve(engine, std::get<CallDescription>(std::move(description)),
+                     {.objective = settings.objective,
+                      .strict = settings.strict,
+                      .no_rule = settings.no_rule,
+                      .features = settings.features});
 }
 
 absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription description,
@@ -119,7 +168,7 @@ absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription des
   }
   options.on_progress = nullptr;  // The answer may outlive what that refers to.
   return PlanAnswer{std::move(description.graph), std::move(options), std::move(plan),
-                    std::move(locals)};
+                    std::move(locals), settings.notation};
 }
 
 }  // namespace shardwise

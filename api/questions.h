@@ -22,6 +22,8 @@
 #include "api/engine.h"
 #include "engine/description/description.h"
 #include "engine/explain/explain.h"
+#include "engine/interop/interop.h"
+#include "engine/layout/pieces.h"
 #include "engine/plan/plan.h"
 
 namespace shardwise {
@@ -39,13 +41,19 @@ absl::StatusOr<OpsAnswer> AnswerOps(const Engine& engine, const OpsSettings& set
 
 // ---- strategies
 
-struct StrategiesSettings {};
+struct StrategiesSettings {
+  Features features;  // Here and below, beside those of the description.
+  // Here and below, how the answer's layouts are written as JSON and as text. In C++ they stay
+  // Layouts, which DimsMappingOf converts.
+  Notation notation = Notation::kPlacements;
+};
 
 struct StrategiesAnswer {
   Mesh mesh;
   Call call;
   std::vector<Strategy> strategies;
   bool fallback = false;
+  Notation notation = Notation::kPlacements;
 };
 
 // The strategies that are right on the mesh's first axis.
@@ -59,21 +67,28 @@ struct SolveSettings {
   bool strict = false;          // Refuse an op that has no rule.
   bool no_rule = false;         // Take the fallback even if the op has a rule.
   std::optional<int64_t> rank;  // Whose share to add.
+  Features features;
+  bool with_reshards = false;  // The rank's program is the whole one, with its reshards.
+  Notation notation = Notation::kPlacements;
 };
 
 // One rank's share of a decision.
 struct LocalAnswer {
   int64_t rank = 0;
   std::optional<IntList> coordinate;  // Nothing outside the mesh.
-  // For each slot that is not None: an input as the kernel reads it, an output as it ends up.
+  // For each slot that is not None: an input as the program reads it, an output as it ends up.
   std::vector<std::optional<Piece>> pieces;
   Program program;
+  // For each slot whose piece is strided, the stretches that it has of each dim.
+  std::vector<std::vector<Intervals>> stretches;
+  bool has_reshards = false;
 };
 
 struct SolveAnswer {
   Mesh mesh;
   std::shared_ptr<const Decision> decision;
   std::optional<LocalAnswer> local;
+  Notation notation = Notation::kPlacements;
 };
 
 // The cheapest strategy on the whole mesh, from the engine's cache if it is there.
@@ -84,11 +99,16 @@ absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, CallDescription de
 
 struct ReshardSettings {
   Objective objective = Objective::kSeconds;
+  Features features;
+  std::optional<int64_t> rank;  // Whose program to add.
+  Notation notation = Notation::kPlacements;
 };
 
 struct ReshardAnswer {
   ReshardDescription description;
   ReshardPlan plan;
+  std::optional<LocalAnswer> local;  // Its two slots are the tensor before and after.
+  Notation notation = Notation::kPlacements;
 };
 
 // The cheapest collectives between two layouts.
@@ -105,6 +125,7 @@ struct ExplainedCall {
   Explanation explanation;
   // The share of the rank that was asked for; or else, to show a rewrite, of one with offsets.
   std::optional<LocalAnswer> local;
+  Notation notation = Notation::kPlacements;
 };
 
 using ExplainAnswer = std::variant<ExplainedCall, ReshardAnswer>;
@@ -119,6 +140,7 @@ struct ShowSettings {
   Objective objective = Objective::kSeconds;
   bool strict = false;
   bool no_rule = false;
+  Features features;
 };
 
 using ShowAnswer = std::variant<SolveAnswer, ReshardAnswer>;
@@ -146,6 +168,8 @@ struct PlanSettings {
   std::optional<int64_t> work_limit;
   int threads = 1;
   ProgressFn on_progress;  // It can stop or cancel the search.
+  Features features;
+  Notation notation = Notation::kPlacements;
 };
 
 struct PlanAnswer {
@@ -153,6 +177,7 @@ struct PlanAnswer {
   PlanOptions options;  // What the description and the settings came to.
   Plan plan;
   std::vector<LocalAnswer> locals;  // For each node, if a rank was asked for.
+  Notation notation = Notation::kPlacements;
 };
 
 // The cheapest placements for a whole graph. That nothing fits is an answer, and no error.

@@ -30,6 +30,7 @@ absl::StatusOr<PlanOptions> PlanOptionsFor(const GraphDescription& description,
   options.device = {settings.device_flops.value_or(description.device.flops),
                     settings.device_bandwidth.value_or(description.device.memory_bandwidth)};
   options.memory_limit = settings.memory_limit ? settings.memory_limit : description.memory_limit;
+  options.features = description.features | settings.features;
   options.optimizer_state = settings.optimizer_state;
   return options;
 }

@@ -17,7 +17,8 @@ SolveOptions SolveOptionsFor(const CallDescription& description, const Settings&
           .inplace = description.inplace,
           .to = description.to,
           .strict = settings.strict,
-          .no_rule = settings.no_rule};
+          .no_rule = settings.no_rule,
+          .features = description.features | settings.features};
 }
 
 // Those that say how to search, which need no graph.

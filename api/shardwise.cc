@@ -27,9 +27,9 @@ struct shardwise_reply {
 namespace shardwise {
 namespace {
 
-using Message = absl::StatusOr<std::string>;
+using Response = absl::StatusOr<std::string>;
 
-Message NoMessage(const absl::Status& status) {
+Response NoMessage(const absl::Status& status) {
   if (!status.ok()) return status;
   return std::string();
 }
@@ -39,7 +39,7 @@ template <typename Work>
 shardwise_status Deliver(char** message, Work work) noexcept {
   if (message != nullptr) *message = nullptr;
   try {
-    const Message outcome = work();
+    const Response outcome = work();
     const std::string text = outcome.ok() ? *outcome : std::string(outcome.status().message());
     if (message != nullptr && !text.empty()) {
       *message = strdup(text.c_str());
@@ -57,7 +57,7 @@ shardwise_status Deliver(char** message, Work work) noexcept {
 
 std::string OrEmpty(const char* text) { return text != nullptr ? text : ""; }
 
-Message Outcome(int code, shardwise_reply& reply) {
+Response Outcome(int code, shardwise_reply& reply) {
   if (reply.is_lost) return Invalid("there was no memory for the callback's reply");
   if (code == 0) return std::move(reply.text);
   return Invalid(reply.text.empty() ? absl::StrCat("the callback returned ", code) : reply.text);
@@ -93,7 +93,7 @@ KernelFn Adapt(shardwise_kernel kernel, void* context) {
     shardwise_reply reply;
     const int code = kernel(context, CallText(call).c_str(), inputs.data(), inputs.size(),
                             outputs.data(), outputs.size(), &reply);
-    if (const Message outcome = Outcome(code, reply); !outcome.ok()) {
+    if (const Response outcome = Outcome(code, reply); !outcome.ok()) {
       Refuse(std::string(outcome.status().message()));
     }
   };
@@ -117,9 +117,9 @@ ProgressFn Adapt(shardwise_progress_callback callback, void* context) {
 using ::shardwise::Adapt;
 using ::shardwise::Deliver;
 using ::shardwise::Invalid;
-using ::shardwise::Message;
 using ::shardwise::NoMessage;
 using ::shardwise::OrEmpty;
+using ::shardwise::Response;
 
 int shardwise_abi_version() { return SHARDWISE_ABI_VERSION; }
 
@@ -129,7 +129,7 @@ const char* shardwise_version() { return shardwise::kVersion.data(); }
 void shardwise_free(char* message) { std::free(message); }
 
 shardwise_status shardwise_create(int abi_version, shardwise_engine** engine, char** message) {
-  return Deliver(message, [&]() -> Message {
+  return Deliver(message, [&]() -> Response {
     if (engine == nullptr) return Invalid("there is no place for the engine: it is NULL");
     *engine = nullptr;
     if (abi_version != SHARDWISE_ABI_VERSION) {
@@ -154,7 +154,7 @@ shardwise_status shardwise_ask_with_progress(const shardwise_engine* engine, con
                                              const char* description, const char* options,
                                              shardwise_progress_callback on_progress, void* context,
                                              char** message) {
-  return Deliver(message, [&]() -> Message {
+  return Deliver(message, [&]() -> Response {
     if (engine == nullptr) return Invalid("the engine is NULL");
     return engine->service->Ask(OrEmpty(command), OrEmpty(description), OrEmpty(options),
                                 {.on_progress = Adapt(on_progress, context)});
@@ -166,7 +166,7 @@ void shardwise_clear_cache(const shardwise_engine* engine) {
 }
 
 shardwise_status shardwise_load_rules(shardwise_engine* engine, const char* rules, char** message) {
-  return Deliver(message, [&]() -> Message {
+  return Deliver(message, [&]() -> Response {
     if (engine == nullptr) return Invalid("the engine is NULL");
     return NoMessage(engine->service->LoadRules(shardwise::TextInput::FromBytes(OrEmpty(rules))));
   });
@@ -183,7 +183,7 @@ void shardwise_set_reply(shardwise_reply* reply, const char* text) {
 
 shardwise_status shardwise_define(shardwise_engine* engine, const char* entry,
                                   const shardwise_callbacks* callbacks, char** message) {
-  return Deliver(message, [&]() -> Message {
+  return Deliver(message, [&]() -> Response {
     if (engine == nullptr) return Invalid("the engine is NULL");
     const auto [context, outputs, rule, kernel] =
         callbacks != nullptr ? *callbacks : shardwise_callbacks{};

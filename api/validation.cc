@@ -35,10 +35,10 @@ absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, CallDescription& d
 
 absl::StatusOr<ValidateAnswer> Validate(const Prover& /*prover*/, ReshardDescription& described,
                                         const ValidateSettings& settings) {
-  ASSIGN_OR_RETURN(
-      Report report,
-      ValidateReshard(described.tensor, described.to, described.mesh, settings.objective,
-                      {.seed = settings.seed, .hints = described.hints}));
+  ASSIGN_OR_RETURN(Report report, ValidateReshard(described.tensor, described.to, described.mesh,
+                                                  settings.objective,
+                                                  {.seed = settings.seed, .hints = described.hints},
+                                                  described.features | settings.features));
   return ValidateAnswer{std::move(described.mesh), std::nullopt, std::move(report)};
 }
 
@@ -61,6 +61,7 @@ absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, const GraphDescrip
   search.objective = settings.objective;
   search.strict = settings.strict;
   search.seed = settings.seed;
+  search.features = search.features | settings.features;
   ASSIGN_OR_RETURN(const PlanOptions options, PlanOptionsFor(described, search));
   ASSIGN_OR_RETURN(Report report, PlanAndValidate(prover.runtime(), described, options));
   return ValidateAnswer{

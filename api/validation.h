@@ -25,6 +25,7 @@ struct ValidateSettings {
   KernelFn kernel;    // For a call: it stands in for that of the op.
   // For a graph. The settings above replace those of their names, and its rank is not read.
   PlanSettings plan;
+  Features features;
 };
 
 struct ValidateAnswer {

@@ -37,9 +37,9 @@ def medians(pattern: str) -> Seconds:
     return {name: statistics.median(runs) for name, runs in sample(pattern, 5, {}).items()}
 
 
-def bests(pattern: str, environment: dict[str, str]) -> Seconds:
+def bests(pattern: str, environment: dict[str, str], count: int = 25) -> Seconds:
     """For a ratio of two of our own times, which a busy machine would otherwise decide."""
-    return {name: min(runs) for name, runs in sample(pattern, 25, environment).items()}
+    return {name: min(runs) for name, runs in sample(pattern, count, environment).items()}
 
 
 def compare(title: str, kind: str, ours: Seconds, theirs: Seconds) -> list[float]:
@@ -68,9 +68,16 @@ def foreach_growth(environment: dict[str, str]) -> str:
     return f"{duration(ours['foreach/1000'])}, {times(growth)} the time for 100"
 
 
+def cost_of_features(calls: list[str]) -> str:
+    ours = bests("^(uncached|features)/", {}, count=5)
+    ratios = [ours[f"features/{name}"] / ours[f"uncached/{name}"] for name in calls]
+    mean = statistics.geometric_mean(ratios)
+    return f"geometric mean {times(mean)} as long; at most {times(max(ratios))}"
+
+
 def report(uncached: Seconds) -> dict[str, str]:
     """Prints the details, and returns a result for each measure. `uncached` is DTensor's."""
-    ours, threads = medians("-^(foreach|threads)"), bests("^threads", {})
+    ours, threads = medians("-^(features|foreach|threads)"), bests("^threads", {})
     calls: list[Json] = read_lines(CALLS)
     ops = {call["id"]: uncached[call["id"]] for call in calls if "op" in call}
     reshards = {name: seconds for name, seconds in uncached.items() if name not in ops}
@@ -79,6 +86,7 @@ def report(uncached: Seconds) -> dict[str, str]:
     three_axes = uncached["mm/4x4x8"]
     return {
         "Uncached decision": spread(compare("Uncached decisions", "uncached", ours, ops)),
+        "The same with all features, against ours without": cost_of_features(list(ops)),
         # DTensor's cache lies inside its dispatch, and cannot be timed alone.
         "Cached decision of `add` or `mm`": f"{duration(min(cached))} to {duration(max(cached))}",
         "Exact reshard plan": spread(compare("Reshard plans", "reshard", ours, reshards)),

@@ -17,6 +17,7 @@ namespace {
 struct Question {
   Request request;
   Mesh mesh;
+  SolveOptions options;
 };
 
 void ExitUnlessOk(const absl::Status& status) {
@@ -33,10 +34,11 @@ T OrExit(absl::StatusOr<T> result) {
 
 void TimeDecisions(benchmark::State& state, const Engine* engine,
                    const std::vector<Question>& questions) {
-  for (const Question& question : questions) OrExit(engine->Solve(question.request, question.mesh));
+  for (const Question& question : questions)
+    OrExit(engine->Solve(question.request, question.mesh, question.options));
   while (state.KeepRunningBatch(static_cast<int64_t>(questions.size()))) {
     for (const Question& question : questions) {
-      benchmark::DoNotOptimize(engine->Solve(question.request, question.mesh));
+      benchmark::DoNotOptimize(engine->Solve(question.request, question.mesh, question.options));
     }
   }
 }
@@ -99,6 +101,8 @@ void RunBenchmarks() {
   for (const auto& [id, question] : Load("bench/calls.jsonl", cached)) {
     add("uncached/" + id, uncached, question);
     add("cached/" + id, cached, question);
+    add("features/" + id, uncached,
+        {question.request, question.mesh, {.features = Features::All()}});
     all.push_back(question);
   }
   for (const auto& [id, question] : Load("bench/many_axes.jsonl", cached)) {

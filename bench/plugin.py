@@ -8,7 +8,7 @@ import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -25,7 +25,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 import shardwise.torch
 from bench.common import duration, print_table, times
 from bench.dtensor import fake_mesh
-from shardwise.torch import _hooks
+from shardwise.torch._hooks import dispatch
+from shardwise.torch._plugin import Plugin
 
 MESHES = ((2, 2), (2, 2, 2))
 LATER_STEPS = 60
@@ -77,28 +78,19 @@ def make_step(mesh: DeviceMesh) -> Callable[[], None]:
 
 
 @contextmanager
-def timing_decisions(first: FirstStep) -> Iterator[None]:
-    """Adds up the time that DTensor's misses take, but for that of running a call."""
-    deciding = [False]
+def timing_decisions(first: FirstStep, with_plugin: bool) -> Iterator[None]:
+    """Adds up the time that the calls take which no cache answers, but for that of running them."""
+    owner, name = (Plugin, "decide") if with_plugin else dispatch.DECIDING
+    decide = getattr(owner, name)
 
-    def timed(function: Callable[..., Any], is_deciding: bool) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
-            weight = is_deciding - deciding[-1]
-            deciding.append(is_deciding)
-            start = time.thread_time()
-            try:
-                return function(*args)
-            finally:
-                first.deciding += weight * (time.thread_time() - start)
-                deciding.pop()
+    def timed(*args: Any) -> Any:
+        start = time.thread_time()
+        try:
+            return decide(*args)
+        finally:
+            first.deciding += time.thread_time() - start
 
-        return call
-
-    targets: list[tuple[object, str, bool]] = [(*_hooks.MISS_HOOK, True)]
-    targets += [(_hooks.Miss, name, False) for name in ("run_uncached", "dispatch_again")]
-    with ExitStack() as stack:
-        for owner, name, is_deciding in targets:
-            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), is_deciding)))
+    with patch.object(owner, name, timed):
         yield
 
 
@@ -108,13 +100,13 @@ def seconds_of(step: Callable[[], None]) -> float:
     return time.thread_time() - start
 
 
-def time_first_step(step: Callable[[], None], first: FirstStep) -> None:
+def time_first_step(step: Callable[[], None], first: FirstStep, with_plugin: bool) -> None:
     def give_up(*_: object) -> None:
         raise OutOfTime
 
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, first.allowed)
-    with suppress(OutOfTime), timing_decisions(first):
+    with suppress(OutOfTime), timing_decisions(first, with_plugin):
         first.seconds = seconds_of(step)
         first.finished = True
     signal.setitimer(signal.ITIMER_PROF, 0)
@@ -130,7 +122,7 @@ def serve(pipe: Connection, shape: tuple[int, ...], with_plugin: bool, allowed: 
         if with_plugin:
             shardwise.torch.install()
         gc.freeze()  # One collection of all that is imported would outweigh the decisions.
-        time_first_step(step, first)
+        time_first_step(step, first, with_plugin)
         first.left_to_dtensor = shardwise.torch.decisions()["dtensor"].total()
         pipe.send(first)
         while pipe.recv():

@@ -17,7 +17,7 @@ from bench import dtensor, oracle
 from bench.common import PROGRAM, ROOT, Json, ask, print_table, read_lines
 
 # The placements of the inputs and of the results that are tensors.
-type Row = tuple[tuple[str, ...], tuple[str, ...]]
+Row = tuple[tuple[str, ...], tuple[str, ...]]
 
 KINDS: dict[str, Callable[[str], bool]] = {
     "`R` and `S`": lambda placement: placement[0] != "P",

@@ -25,10 +25,11 @@ absl::StatusOr<Exit> ForEachDescription(const Arguments& arguments, Context& con
 // Writes what `ask` answers to each description: as JSON, or else through `print`. A command that
 // checks something says with `holds` which answers pass.
 template <typename Answer>
-absl::StatusOr<Exit> AnswerEach(const Arguments& arguments, Context& context,
-                                absl::FunctionRef<absl::StatusOr<Answer>(Json)> ask,
-                                void (*print)(Json description, const Answer&, Printer&),
-                                bool (*holds)(const Answer&) = nullptr) {
+absl::StatusOr<Exit> AnswerEach(
+    const Arguments& arguments, Context& context,
+    absl::FunctionRef<absl::StatusOr<Answer>(Json)> ask,
+    absl::FunctionRef<void(Json description, const Answer&, Printer&)> print,
+    bool (*holds)(const Answer&) = nullptr) {
   Output& out = context.out();
   const bool as_json = arguments.Has(kJson);
   bool is_first = true;

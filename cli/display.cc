@@ -1,6 +1,7 @@
 #include "cli/display.h"
 
 #include "engine/json/writer.h"
+#include "engine/plan/options.h"
 
 namespace shardwise::cli {
 
@@ -19,6 +20,15 @@ Printer& PrintId(Json description, Printer& out) {
 
 void PrintTitle(Json description, std::string_view subject, const Mesh& mesh, Printer& out) {
   render::PrintTitle(subject, mesh, PrintId(description, out));
+}
+
+void SuggestFeatures(const Cost& cost, const Cost& with_features, Objective objective,
+                     Printer& out) {
+  constexpr double kRounding = 1 + 1e-12;
+  if (Measure(with_features, objective) * kRounding >= Measure(cost, objective)) return;
+  out.Line(absl::StrCat("  With --features all it would send ", BytesText(with_features.bytes),
+                        " in ", SecondsText(with_features.seconds), "."),
+           Style::kWarning);
 }
 
 void PrintShrunk(const std::optional<Shrunk>& shrunk, Printer& out) {

@@ -33,6 +33,10 @@ Printer& PrintId(Json description, Printer& out);
 // "ID: SUBJECT on mesh dp=2, tp=4".
 void PrintTitle(Json description, std::string_view subject, const Mesh& mesh, Printer& out);
 
+// One line, if `with_features` is the cheaper.
+void SuggestFeatures(const Cost& cost, const Cost& with_features, Objective objective,
+                     Printer& out);
+
 void PrintShrunk(const std::optional<Shrunk>& shrunk, Printer& out);
 
 }  // namespace shardwise::cli

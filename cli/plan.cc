@@ -70,6 +70,9 @@ absl::Status WriteFiles(Json description, const PlanAnswer& answer, const Argume
 absl::StatusOr<Exit> PlanGraphs(const Arguments& arguments, PlanSettings settings,
                                 Context& context) {
   if (settings.rank && !arguments.Has(kJson)) return Invalid("--rank needs --json");
+  if (settings.notation != Notation::kPlacements && !arguments.Has(kJson)) {
+    return Invalid("--notation needs --json");
+  }
   ASSIGN_OR_RETURN(const std::optional<Mesh> mesh, ReadOtherMesh(arguments));
   int graphs = 0;
   absl::Status written;  // A file that cannot be written does not cost the user the plan.

@@ -160,16 +160,19 @@ void ForEachReshard(const Graph& graph, const Plan& plan,
   }
 }
 
-Section Collectives(const Graph& graph, const Plan& plan, Objective objective) {
+Section CollectivesByAxis(const Graph& graph, const Plan& plan, Objective objective) {
   Groups groups;
+  const auto add = [&](Collective collective, AxisSet axes, const Cost& cost) {
+    if (IsLocal(collective) || cost.bytes == 0) return;
+    groups.Add("", {{AxesText(axes, graph.mesh())}, {std::string(ToString(collective))}}, cost);
+  };
   ForEachReshard(graph, plan, [&](const GraphTensor&, const ReshardPlan& reshard) {
-    for (const Step& step : reshard.steps) {
-      if (IsLocal(step.collective) || step.cost.bytes == 0) continue;
-      groups.Add("",
-                 {{AxesText(step.axes, graph.mesh())}, {std::string(ToString(step.collective))}},
-                 step.cost);
-    }
+    for (const Step& step : reshard.steps) add(step.collective, step.axes, step.cost);
   });
+  for (const PlannedNode& node : plan.nodes) {
+    for (const auto& [collective, axes, cost] : node.decision.collectives)
+      add(collective, axes, cost);
+  }
   std::vector<Group> sorted = groups.Largest(objective, groups.all().size());
   std::ranges::stable_sort(sorted, {}, [](const Group& group) { return group.cells[0].text; });
   return {"Collectives by axis",
@@ -221,7 +224,7 @@ PlanSummary Summarise(const PlanAnswer& answer) {
   return {.sentences = Sentences(answer),
           .comparison = Comparison(plan),
           .inputs = Inputs(graph, plan),
-          .collectives = Collectives(graph, plan, objective),
+          .collectives = CollectivesByAxis(graph, plan, objective),
           .reshards = Reshards(graph, plan, objective),
           .peak = Peak(graph, plan)};
 }

@@ -1,4 +1,5 @@
 // shardwise reshard
+#include "api/render/decision.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
 #include "cli/display.h"
@@ -7,19 +8,27 @@
 namespace shardwise::cli {
 namespace {
 
-void Print(Json description, const ReshardAnswer& answer, Printer& out) {
+void Print(Json description, const ReshardAnswer& answer, Objective objective, Printer& out) {
   const Mesh& mesh = answer.description.mesh;
   PrintTitle(description, ToString(answer.description.tensor), mesh, out);
   Table steps = render::StepsTable();
-  AddSteps(answer.plan, mesh, steps);
+  AddSteps(answer.plan, answer.description.tensor.dims(), mesh, answer.notation, steps);
   if (!answer.plan.steps.empty()) steps.Print(out.Line());
   PrintCost(answer.plan.cost, answer.plan.exact, out.Line());
+  if (const auto other = AnswerReshard(answer.description, {objective, Features::All()});
+      other.ok()) {
+    SuggestFeatures(answer.plan.cost, other->plan.cost, objective, out);
+  }
+  if (answer.local) render::PrintLocal(*answer.local, nullptr, out.Line());
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   ASSIGN_OR_RETURN(const auto settings, ReadSettings<ReshardSettings>(arguments));
   const auto ask = [&](Json json) { return AnswerReshard(json, settings); };
-  return AnswerEach<ReshardAnswer>(arguments, context, ask, Print);
+  const auto print = [&](Json json, const ReshardAnswer& answer, Printer& out) {
+    Print(json, answer, settings.objective, out);
+  };
+  return AnswerEach<ReshardAnswer>(arguments, context, ask, print);
 }
 
 }  // namespace

@@ -8,16 +8,25 @@
 namespace shardwise::cli {
 namespace {
 
-void Print(Json description, const SolveAnswer& answer, Printer& out) {
-  PrintTitle(description, answer.decision->call.op().name, answer.mesh, out);
-  PrintDecision(*answer.decision, answer.mesh, out);
-  if (answer.local) PrintLocal(*answer.local, answer.decision->call, out.Line());
+void Print(Json description, const SolveAnswer& answer, const Engine& engine,
+           SolveSettings settings, Printer& out) {
+  const Decision& decision = *answer.decision;
+  PrintTitle(description, decision.call.op().name, answer.mesh, out);
+  PrintDecision(decision, answer.mesh, answer.notation, out);
+  settings = {settings.objective, settings.strict, settings.no_rule, std::nullopt, Features::All()};
+  if (const auto other = AnswerSolve(engine, description, settings); other.ok()) {
+    SuggestFeatures(decision.cost, other->decision->cost, settings.objective, out);
+  }
+  if (answer.local) PrintLocal(*answer.local, &decision.call, out.Line());
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {
   ASSIGN_OR_RETURN(const auto settings, ReadSettings<SolveSettings>(arguments));
   const auto ask = [&](Json json) { return AnswerSolve(context.engine(), json, settings); };
-  return AnswerEach<SolveAnswer>(arguments, context, ask, Print);
+  const auto print = [&](Json json, const SolveAnswer& answer, Printer& out) {
+    Print(json, answer, context.engine(), settings, out);
+  };
+  return AnswerEach<SolveAnswer>(arguments, context, ask, print);
 }
 
 }  // namespace

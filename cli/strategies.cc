@@ -10,7 +10,7 @@ void Print(Json description, const StrategiesAnswer& answer, Printer& out) {
   PrintTitle(description, answer.call.op().name, answer.mesh, out);
   if (answer.mesh.axes() > 1) out.Text("  Along axis ").Text(answer.mesh.name(0)).Line(":");
   if (answer.fallback) PrintFallback(out);
-  PrintStrategies(answer.strategies, answer.call, out.Line());
+  PrintStrategies(answer.strategies, answer.call, out.Line(), answer.notation);
 }
 
 absl::StatusOr<Exit> Run(const Arguments& arguments, Context& context) {

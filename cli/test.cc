@@ -111,7 +111,7 @@ class TestRun {
   }
 
   absl::Status UpdateFile(const std::string& file) {
-    ASSIGN_OR_RETURN(Update update, Update::Of(file));
+    ASSIGN_OR_RETURN(CaseUpdate update, CaseUpdate::Of(file));
     JsonReader reader(update.input());
     while (reader.Next(document_)) {
       // What is refused or refuted is no expectation to keep.

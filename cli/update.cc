@@ -13,10 +13,10 @@ constexpr size_t kLargestFile = size_t{256} << 20;
 
 }  // namespace
 
-absl::StatusOr<Update> Update::Of(const std::string& path) {
+absl::StatusOr<CaseUpdate> CaseUpdate::Of(const std::string& path) {
   if (path == "-") return Invalid("--update needs a file to write, and not standard input");
   ASSIGN_OR_RETURN(TextInput input, TextInput::Open(path));
-  Update update;
+  CaseUpdate update;
   ASSIGN_OR_RETURN(update.old_, input.ReadAll(kLargestFile));
   update.path_ = path;
   update.is_plain_ = input.is_plain();
@@ -24,12 +24,12 @@ absl::StatusOr<Update> Update::Of(const std::string& path) {
   return update;
 }
 
-void Update::CopyUpTo(size_t end) {
+void CaseUpdate::CopyUpTo(size_t end) {
   new_.append(old_, copied_, end - copied_);
   copied_ = end;
 }
 
-void Update::Add(JsonReader::Ending ending, std::string_view expect) {
+void CaseUpdate::Add(JsonReader::Ending ending, std::string_view expect) {
   CopyUpTo(ending.contents);
   if (new_.back() != ',') new_ += ',';
   // After any comments. Where the closing bracket has a line to itself, so does the new member.
@@ -41,12 +41,12 @@ void Update::Add(JsonReader::Ending ending, std::string_view expect) {
   ++added_;
 }
 
-absl::Status Update::Save() const {
+absl::Status CaseUpdate::Save() const {
   if (added_ == 0) return absl::OkStatus();
   if (!is_plain_) return Invalid(path_, ": --update writes only UTF-8 that is not compressed");
   return ReplaceFile(path_, new_ + old_.substr(copied_), [this] {
     // A time stamp may be too coarse to tell.
-    const absl::StatusOr<Update> now = Of(path_);
+    const absl::StatusOr<CaseUpdate> now = Of(path_);
     if (now.ok() && now->is_plain_ && now->old_ == old_) return absl::OkStatus();
     return Invalid(path_, ": the file changed while its cases ran, so --update left it as it is");
   });

@@ -11,10 +11,10 @@
 
 namespace shardwise::cli {
 
-class Update {
+class CaseUpdate {
  public:
   // Reads the whole file.
-  static absl::StatusOr<Update> Of(const std::string& path);
+  static absl::StatusOr<CaseUpdate> Of(const std::string& path);
 
   // The text as it was read, for the reader whose endings Add takes.
   TextInput input() const { return TextInput::FromBytes(old_, path_); }

@@ -34,6 +34,10 @@ void PrintReport(const Report& report, Printer& out) {
   if (shown < report.failures.size()) {
     out.Line(absl::StrCat("    and ", report.failures.size() - shown, " more, which --json lists"));
   }
+  if (report.bytes && report.bytes->priced > 0) {
+    out.Line(absl::StrCat("  The messages come to ", report.bytes->sent,
+                          " bytes, and the price is ", report.bytes->priced, "."));
+  }
   PrintShrunk(report.shrunk, out);
   if (report.screened.empty()) return;
   out.Text(absl::StrCat("  ", Counted(report.trials, "draw"), " of the data, and every kind as: "))
@@ -64,7 +68,7 @@ void PrintAll(const std::vector<OpReport>& reports, uint64_t seed, Printer& out)
 }
 
 absl::StatusOr<Exit> RunAll(const Arguments& arguments, Context& context) {
-  RETURN_IF_ERROR(CheckGoesWith(arguments, kAll, {kJson.name, "--seed"}));
+  RETURN_IF_ERROR(CheckGoesWith(arguments, kAll, {kJson.name, "--seed", "--features"}));
   ASSIGN_OR_RETURN(auto settings, ReadSettings<ValidateAllOptions>(arguments));
   settings.progress = [&](const OpReport& finished, int done, int total) {
     context.err().Progress(done < total ? absl::StrCat(done, "/", total, " ", finished.op->name)

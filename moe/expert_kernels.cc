@@ -140,6 +140,42 @@ void Combine(const Call& /*call*/, Tensors& t) {
   });
 }
 
+void InitRouting(const Call& /*call*/, Tensors& t) {
+  const Tensor& x = t.In("x");
+  const Tensor& experts = t.In("expert_idx");
+  const std::vector<int64_t> order = StableOrder(experts.values(), std::less<>());
+  for (int64_t row = 0; row < order.size(); ++row) {
+    const auto slot = static_cast<int64_t>(t.In("row_idx")[order[row]]);
+    t.Out(1)[slot] = static_cast<double>(row);
+    t.Out(2)[row] = experts[order[row]];
+    for (int64_t h = 0; row < t.Out(0).size(0) && h < x.size(1); ++h) {
+      t.Out(0).at({row, h}) = x.at({slot % x.size(0), h});
+    }
+  }
+}
+
+void FinalizeRouting(const Call& call, Tensors& t) {
+  const Tensor& rows = t.In("expanded_permuted_rows");
+  const Tensor& row_of_slot = t.In("expanded_src_to_dst_row");
+  const int64_t mode = call.IntOr("drop_pad_mode", 0);
+  const int64_t tokens = t.Out().size(0);
+  ForEachIndex(t.Out().shape(), [&](const IntList& i) {
+    const int64_t visits = row_of_slot.elements() / tokens;
+    double& sum = t.Out().at(i);
+    for (const char* skip : {"skip1", "skip2"}) sum += call.Has(skip) ? t.In(skip).at(i) : 0;
+    for (int64_t k = 0; k < visits; ++k) {
+      const auto row =
+          static_cast<int64_t>(row_of_slot[mode < 2 ? k * tokens + i[0] : i[0] * visits + k]);
+      double term = row == -1 && mode % 2 == 1 ? 0 : rows[row * rows.size(-1) + i[1]];
+      if (call.Has("bias")) {
+        const auto expert = static_cast<int64_t>(t.In("export_for_source_row").at({i[0], k}));
+        term += t.In("bias").at({expert, i[1]});
+      }
+      sum += call.Has("scales") ? t.In("scales").at({i[0], k}) * term : term;
+    }
+  });
+}
+
 // Where element (`row`, `column`) of a group's matrix is, whether or not each group has its own.
 int64_t InGroup(const Tensor& matrix, int64_t group, int64_t row, int64_t column) {
   return ((matrix.dims() == 3 ? group : 0) * matrix.size(-2) + row) * matrix.size(-1) + column;
@@ -187,6 +223,8 @@ void AddMoeKernels(Kernels& kernels) {
   kernels.Add({"npu.npu_moe_token_unpermute_grad", "npu.npu_moe_token_unpermute_grad_v2"},
               UnpermuteGradOnDevice);
   kernels.Add("moe_combine", Combine);
+  kernels.Add("npu.npu_moe_init_routing", InitRouting);
+  kernels.Add("npu.npu_moe_finalize_routing", FinalizeRouting);
   kernels.Add("_grouped_mm", GroupedMm);
 }
 

@@ -10,6 +10,8 @@ namespace shardwise {
 void AddGatingOps(OpList& ops);
 // Sorting tokens by expert and back, and the gradients of that.
 void AddTokenOps(OpList& ops);
+// The same for inference, under torch_npu's other numbering.
+void AddRoutingOps(OpList& ops);
 // The experts' matrix products.
 void AddGroupedMmOps(OpList& ops);
 // The gradient of unpermute as torch_npu's device kernel has it. It comes after the token ops.
@@ -19,6 +21,7 @@ void AddNpuUnpermuteGradOps(OpList& ops);
 inline void AddMoeOps(OpList& ops) {
   AddGatingOps(ops);
   AddTokenOps(ops);
+  AddRoutingOps(ops);
   AddGroupedMmOps(ops);
   AddNpuUnpermuteGradOps(ops);
 }

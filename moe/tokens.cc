@@ -20,8 +20,6 @@ namespace shardwise {
 namespace {
 
 constexpr int64_t kMostExpertsPerToken = 512;
-// Few enough that tokens share experts.
-constexpr int64_t kSimulatedExperts = 4;
 
 // ---- Inference.
 

@@ -20,6 +20,7 @@
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/string_view.h"
 #include "python/convert.h"
+#include "python/reference.h"
 
 namespace shardwise {
 namespace {
@@ -152,6 +153,16 @@ class Native {
     return ValueOrRaise(std::move(answer));
   }
 
+  // A function of reference.h. It too keeps the GIL.
+  template <auto Function, typename... Args>
+  auto Refer(Args... args) {
+    const OpenQuestion question(this);
+    const std::shared_ptr<const Service> service = Current();
+    auto answer = Function(*service, std::forward<Args>(args)...);
+    question.PassOn();
+    return ValueOrRaise(std::move(answer));
+  }
+
   void LoadRules(const nb::bytes& file, const std::string& name) {
     Apply([text = std::string(file.c_str(), file.size()), name](Service& service) {
       return service.LoadRules(TextInput::FromBytes(text, name));
@@ -201,6 +212,12 @@ void DefineModule(nb::module_& module) {
       .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description"), nb::arg("options"))
       .def("ask_at_length", &Native::AskAtLength, nb::arg("command"), nb::arg("description"),
            nb::arg("options"), nb::arg("kernel").none(), nb::arg("on_progress").none())
+      .def("samples", &Native::Refer<SamplesOf, std::string_view>, nb::arg("op"))
+      .def("rows", &Native::Refer<RowsOf, std::string>, nb::arg("description"))
+      .def("draw", &Native::Refer<DrawFor, std::string, uint64_t>, nb::arg("description"),
+           nb::arg("seed"))
+      .def("run", &Native::Refer<RunOn, std::string, const nb::list&>, nb::arg("description"),
+           nb::arg("inputs"))
       .def("clear_cache", &Native::ClearCache)
       .def("load_rules", &Native::LoadRules, nb::arg("file"), nb::arg("name"))
       .def("define", &Native::Define, nb::arg("entry"), nb::arg("outputs").none(),

@@ -1,10 +1,10 @@
 #include "rules/builtin.h"
 
+#include "rules/composite/ops.h"
 #include "rules/contraction/ops.h"
 #include "rules/elementwise/ops.h"
 #include "rules/movement/ops.h"
 #include "rules/npu/ops.h"
-#include "rules/paddle/ops.h"
 #include "rules/reduction/ops.h"
 #include "rules/training/ops.h"
 
@@ -15,8 +15,8 @@ void AddBuiltinOps(OpList& ops) {
   AddMovementOps(ops);
   AddReductionOps(ops);
   AddContractionOps(ops);
+  AddCompositeOps(ops);
   AddTrainingOps(ops);
-  AddPaddleOps(ops);
   AddNpuOps(ops);
 }
 

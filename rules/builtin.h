@@ -1,4 +1,4 @@
-// The ops of ATen, Paddle and torch_npu that every engine starts with.
+// The ops of ATen and torch_npu that every engine starts with.
 #ifndef SHARDWISE_RULES_BUILTIN_H_
 #define SHARDWISE_RULES_BUILTIN_H_
 

@@ -1,10 +1,10 @@
 #include "rules/builtin_kernels.h"
 
+#include "rules/composite/kernels.h"
 #include "rules/contraction/kernels.h"
 #include "rules/elementwise/kernels.h"
 #include "rules/movement/kernels.h"
 #include "rules/npu/kernels.h"
-#include "rules/paddle/kernels.h"
 #include "rules/reduction/kernels.h"
 #include "rules/training/kernels.h"
 
@@ -15,9 +15,10 @@ void AddBuiltinKernels(Kernels& kernels) {
   AddMovementKernels(kernels);
   AddReductionKernels(kernels);
   AddContractionKernels(kernels);
+  AddCompositeKernels(kernels);
   AddTrainingKernels(kernels);
-  AddPaddleKernels(kernels);
   AddNpuKernels(kernels);
+  ExtendToComplexNumbers(kernels);
 }
 
 }  // namespace shardwise

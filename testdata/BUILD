@@ -6,7 +6,11 @@ cc_test(
         "test",
         "testdata",
     ],
-    data = glob(["**/*.jsonl"]),
+    # tests/python/test_proofs.py runs the claims, which are too large for the sanitizers.
+    data = glob(
+        ["**/*.jsonl"],
+        exclude = ["claims.jsonl"],
+    ),
     deps = ["//cli:program"],
 )
 

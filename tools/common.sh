@@ -11,12 +11,15 @@ in_env() {
   PATH=$prefix/bin:$PATH "$prefix/bin/$2" "${@:3}"
 }
 
-# Runs the Python that has PyTorch. It imports shardwise from the sources, with the native module
-# that `./dev build //python/...` left.
+# Runs the Python that has PyTorch, or that of the environment $torch_env. It imports shardwise from
+# the sources, with the native module that Bazel left.
 python_with_package() {
-  local link=$root/python/shardwise/_native.so
-  [[ -L $link ]] || ln -s ../../bazel-bin/python/shardwise/_native.so "$link"
-  PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH} in_env torch python "$@"
+  local suffix link
+  for suffix in {,.cpython-31{0,1}-x86_64-linux-gnu}.so; do
+    link=python/shardwise/_native$suffix
+    [[ -L $root/$link ]] || ln -s "../../bazel-bin/$link" "$root/$link"
+  done
+  PYTHONPATH=$root/python${PYTHONPATH:+:$PYTHONPATH} in_env "${torch_env:-torch}" python "$@"
 }
 
 # Runs Bazel in the repository's root, or in $bazel_workspace. Each sanitizer gets a server of its

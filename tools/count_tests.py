@@ -6,11 +6,13 @@ Usage: count_tests.py FOLDER STATUS, where STATUS is not 0 if a runner failed.
 import json
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
+
+OUTCOMES = ("failed", "passed", "skipped")
 
 
 def count_log(log: str, succeeded: bool) -> Counter[str]:
@@ -56,15 +58,15 @@ def count_bazel(folder: Path) -> Counter[str]:
 
 
 def count_pytest(folder: Path) -> Counter[str]:
-    counts: Counter[str] = Counter()
+    """Counts each case once: it fails if it does in any environment, and else passes if it ran."""
+    outcomes = defaultdict(set)
     for report in folder.glob("*.xml"):
         for case in ElementTree.parse(report).iter("testcase"):
             tags = {child.tag for child in case}
-            if tags & {"failure", "error"}:
-                counts["failed"] += 1
-            else:
-                counts["skipped" if "skipped" in tags else "passed"] += 1
-    return counts
+            outcome = "skipped" if "skipped" in tags else "passed"
+            name = case.get("classname"), case.get("name")
+            outcomes[name].add("failed" if tags & {"failure", "error"} else outcome)
+    return Counter(min(each, key=OUTCOMES.index) for each in outcomes.values())
 
 
 def main() -> int:

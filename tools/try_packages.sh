@@ -62,9 +62,9 @@ use_tarball() {
   stands_alone build/{c_client,convert_layout,custom_op} c_client custom_op
 }
 
-# An environment that sees PyTorch and pip, and installs into itself.
+# enter_venv FOLDER [ENVIRONMENT]: one that sees PyTorch and pip, and installs into itself.
 enter_venv() {
-  in_env torch python -m venv --without-pip --system-site-packages "$1"
+  in_env "${2:-torch}" python -m venv --without-pip --system-site-packages "$1"
   export VIRTUAL_ENV=$PWD/$1 PATH=$PWD/$1/bin:$PATH
 }
 
@@ -90,7 +90,7 @@ assert os.environ["build_env"] not in open("/proc/self/maps").read()
   echo "With no other package, and then beside PyTorch in either order"
   PYTHONPATH=${packages[0]} python -S -c "$solve"
   python -c "import torch; $solve"
-  python -c "$solve"$'import shardwise.torch, torch; assert torch.ones(3).sum() == 3'
+  python -W error::UserWarning -c "$solve"$'import shardwise.torch, torch; assert torch.ones(3).sum() == 3'
 }
 
 try_tarball() {
@@ -100,9 +100,15 @@ try_tarball() {
 
 try_wheel() {
   "$root/dev" package wheel --output "$scratch/dist"
-  enter_venv from_wheel
-  python -m pip install dist/shardwise-*.whl
-  hidden use_python
+  for spec in "$root"/tools/env/torch*.yml; do
+    (
+      name=$(basename "$spec" .yml)
+      enter_venv "from_wheel_$name" "$name"
+      python --version
+      python -m pip install dist/shardwise-*.whl
+      hidden use_python
+    )
+  done
 }
 
 # It installs what is committed.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/reader.h"
@@ -26,7 +27,15 @@ absl::StatusOr<std::string> TextOf(Json json, Option::Kind kind) {
     ASSIGN_OR_RETURN(const bool is_on, json.Bool());
     return is_on ? "true" : "false";
   }
-  if (kind == kWord || kind == kNames || (kind == kQuantity && json.is(Json::Kind::kString))) {
+  if (kind == kWords && json.is(Json::Kind::kList)) {
+    std::vector<std::string_view> words = {"none"};
+    for (const Json entry : json) {
+      ASSIGN_OR_RETURN(words.emplace_back(), entry.String());
+    }
+    return absl::StrJoin(words, ",");
+  }
+  if (kind == kWord || kind == kWords || kind == kNames ||
+      (kind == kQuantity && json.is(Json::Kind::kString))) {
     ASSIGN_OR_RETURN(const std::string_view text, json.String());
     return std::string(text);
   }

@@ -16,23 +16,26 @@ void WriteNode(const PlanAnswer& answer, size_t index, JsonWriter& out) {
     out.Key("ref").String(answer.graph.tensors()[tensor].name);
     if (node.shared_with[i]) out.Key("shared_with").Int(*node.shared_with[i]);
   };
-  WriteDecisionMembers(decision, answer.graph.mesh().axes(), out.BeginObject(), write_reshard);
+  WriteDecisionMembers(decision, {answer.graph.mesh().axes(), answer.notation}, out.BeginObject(),
+                       write_reshard);
   out.Key("compute_seconds").Float(node.compute_seconds);
   if (!answer.locals.empty()) WriteLocal(answer.locals[index], decision.call, out.Key("local"));
   out.EndObject();
 }
 
-void WriteEnds(const Graph& graph, const Plan& plan, JsonWriter& out) {
-  const int axes = graph.mesh().axes();
+void WriteEnds(const Graph& graph, const Plan& plan, Notation notation, JsonWriter& out) {
+  const Spelling spelling(graph.mesh().axes(), notation);
   out.Key("inputs").BeginObject();
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    WriteLayout(plan.inputs[i], axes, out.Key(graph.tensors()[i].name));
+    const auto& input = graph.tensors()[i];
+    WriteLayout(plan.inputs[i], input.spec.dims(), spelling, out.Key(input.name));
   }
   out.EndObject().Key("outputs").BeginList();
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    out.BeginObject().Key("ref").String(graph.tensors()[graph.outputs()[i].tensor].name);
-    WriteLayout(plan.outputs[i].layout, axes, out.Key("placements"));
-    WriteSteps(plan.outputs[i].reshard, axes, out.Key("steps"));
+    const auto& output = graph.tensors()[graph.outputs()[i].tensor];
+    out.BeginObject().Key("ref").String(output.name);
+    WriteLayout(plan.outputs[i].layout, output.spec.dims(), spelling, out.Key("placements"));
+    WriteSteps(plan.outputs[i].reshard, output.spec.dims(), spelling, out.Key("steps"));
     out.EndObject();
   }
   out.EndList();
@@ -67,7 +70,7 @@ void WriteMembers(const PlanAnswer& answer, JsonWriter& out) {
   WriteMesh(answer.graph.mesh(), out.Key("mesh"));
   out.Key("nodes").BeginList();
   for (size_t i = 0; i < plan.nodes.size(); ++i) WriteNode(answer, i, out);
-  WriteEnds(answer.graph, plan, out.EndList());
+  WriteEnds(answer.graph, plan, answer.notation, out.EndList());
   WriteTotals(plan.totals, out);
   out.Key("lower_bound");
   options.objective == Objective::kBytes ? out.Int(static_cast<int64_t>(plan.lower_bound))

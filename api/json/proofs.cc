@@ -32,6 +32,10 @@ void WriteReportMembers(const Report& report, const Call* call, int axes, JsonWr
     WriteFailureMembers(failure, out);
     out.EndObject();
   });
+  if (report.bytes) {
+    out.Key("bytes").BeginObject().Key("priced").Int(report.bytes->priced);
+    out.Key("sent").Int(report.bytes->sent).EndObject();
+  }
   if (report.trials > 0) out.Key("trials").Int(report.trials);
   if (!report.screened.empty()) out.Key("screened").String(report.screened);
   WriteTrialMembers(report.seed, report.shrunk, out);

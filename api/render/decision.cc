@@ -6,14 +6,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "api/render/display.h"
+#include "engine/layout/layout_text.h"
 
 namespace shardwise::render {
 namespace {
 
-void PrintTensors(const Decision& decision, int axes, Printer& out) {
+void PrintTensors(const Decision& decision, Spelling spelling, Printer& out) {
   const Call& call = decision.call;
-  std::vector<bool> is_written(call.inputs().size());
-  for (const Write& write : call.writes()) is_written[write.input] = true;
+  // For each slot that has a layout afterwards, the tensor that it then is.
+  std::vector<Slot> after(call.inputs().size());
+  after.insert(after.end(), call.outputs().begin(), call.outputs().end());
+  for (const Write& write : call.writes()) {
+    after[write.input] =
+        write.output >= 0 ? call.outputs()[write.output] : call.inputs()[write.input];
+  }
   Table table({"tensor", "type", "before", "kernel", "after"});
   for (int slot = 0; slot < call.slots().size(); ++slot) {
     const Slot& tensor = call.slots()[slot];
@@ -22,17 +28,17 @@ void PrintTensors(const Decision& decision, int axes, Printer& out) {
       continue;
     }
     const bool is_input = slot < call.inputs().size();
-    table.Add(
-        {{call.SlotName(slot)},
-         {ToString(*tensor)},
-         is_input ? LayoutCell(tensor->layout, axes) : Cell(),
-         LayoutCell(decision.strategy.layouts[slot], axes),
-         !is_input || is_written[slot] ? LayoutCell(decision.final_layouts[slot], axes) : Cell()});
+    table.Add({{call.SlotName(slot)},
+               {ToString(*tensor)},
+               is_input ? LayoutCell(tensor->layout, tensor->dims(), spelling) : Cell(),
+               LayoutCell(decision.strategy.layouts[slot], tensor->dims(), spelling),
+               after[slot] ? LayoutCell(decision.final_layouts[slot], after[slot]->dims(), spelling)
+                           : Cell()});
   }
   table.Print(out);
 }
 
-std::string ArgumentText(const Value& value, const Call& call) {
+std::string ArgumentText(const Value& value, const Call* call) {
   if (const auto* tensor = value.If<TensorSpec>()) return VariableName(call, tensor->id);
   const auto* list = value.If<Value::List>();
   if (list == nullptr) return ToString(value);
@@ -42,7 +48,7 @@ std::string ArgumentText(const Value& value, const Call& call) {
 }
 
 // "%1 = sub(%0, 4, alpha=1)".
-std::string StepText(const Call& step, const Call& call) {
+std::string StepText(const Call& step, const Call* call) {
   std::vector<std::string> results;
   for (const Slot& output : step.outputs()) {
     results.push_back(output ? VariableName(call, output->id) : "_");
@@ -56,24 +62,69 @@ std::string StepText(const Call& step, const Call& call) {
                       "(", absl::StrJoin(arguments, ", "), ")");
 }
 
+// "0, 1, 2, …, 7".
+std::string RanksText(absl::Span<const int64_t> ranks) {
+  constexpr size_t kMostListed = 8;
+  if (ranks.size() <= kMostListed) return absl::StrJoin(ranks, ", ");
+  return absl::StrCat(absl::StrJoin(ranks.first(3), ", "), ", …, ", ranks.back());
+}
+
+// "%2 = all_reduce(%1, max) among ranks 0, 1".
+std::string StepText(const CollectiveStep& step, const Call* call) {
+  const Collective kind = step.collective;
+  std::string text = absl::StrCat(VariableName(call, step.output.id), " = ", ToString(kind), "(",
+                                  VariableName(call, step.input));
+  if (kind == Collective::kAllReduce || kind == Collective::kReduceScatter) {
+    absl::StrAppend(&text, ", ", ToString(step.reduce));
+  }
+  if (step.divisor != 1) absl::StrAppend(&text, " / ", step.divisor);
+  absl::StrAppend(&text, ") as ", ToString(step.output.shape));
+  return IsLocal(kind) ? text : absl::StrCat(text, ", among ranks ", RanksText(step.group));
+}
+
+void PrintProgram(const Program& program, const Call* call, Printer& out) {
+  for (size_t i = 0; i <= program.collectives.size(); ++i) {
+    for (const Call& step : program.StepsBefore(i)) out.Text("  ").Line(StepText(step, call));
+    if (i == program.collectives.size()) break;
+    out.Text("  ").Line(StepText(program.collectives[i], call), Style::kStrong);
+  }
+  for (const auto [input, variable] : program.updates) {
+    if (input == variable) continue;
+    out.Text("  ")
+        .Text(VariableName(call, input))
+        .Text(" takes ")
+        .Line(VariableName(call, variable));
+  }
+  std::vector<std::string> results;
+  results.reserve(program.results.size());
+  for (const int variable : program.results) {
+    results.push_back(variable >= 0 ? VariableName(call, variable) : "None");
+  }
+  if (!results.empty()) out.Text("  return ").Line(absl::StrJoin(results, ", "));
+}
+
 }  // namespace
 
-void PrintDecision(const Decision& decision, const Mesh& mesh, Printer& out) {
+void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation, Printer& out) {
   if (decision.fallback) PrintFallback(out);
-  if (const Rewrite* rewrite = decision.strategy.rewrite) {
-    out.Text("  Each rank runs the rewrite ").Text(rewrite->name, Style::kWarning).Line(".");
+  if (const std::string rewrite = RewriteName(decision.strategy); !rewrite.empty()) {
+    out.Text("  Each rank runs the rewrite ").Text(rewrite, Style::kWarning).Line(".");
   }
-  PrintTensors(decision, mesh.axes(), out.Line());
+  PrintTensors(decision, {mesh.axes(), notation}, out.Line());
   Table steps = StepsTable();
-  for (const Reshard& reshard : decision.reshards) {
-    AddSteps(reshard.plan, mesh, steps, reshard.when == When::kBefore ? "before" : "after",
-             TensorName(decision.call, reshard.slot));
+  for (const When when : {When::kBefore, When::kAfter}) {
+    for (const Reshard& reshard : decision.reshards) {
+      if (reshard.when != when) continue;
+      AddSteps(reshard.plan, decision.call.slots()[reshard.slot]->dims(), mesh, notation, steps,
+               when == When::kBefore ? "before" : "after", TensorName(decision.call, reshard.slot));
+    }
+    if (when == When::kBefore) AddSteps(decision.collectives, mesh, steps);
   }
-  if (!decision.reshards.empty()) steps.Print(out.Line());
+  if (!decision.reshards.empty() || !decision.collectives.empty()) steps.Print(out.Line());
   PrintCost(decision.cost, decision.exact, out.Line());
 }
 
-void PrintLocal(const LocalAnswer& local, const Call& call, Printer& out) {
+void PrintLocal(const LocalAnswer& local, const Call* call, Printer& out) {
   out.Text(absl::StrCat("rank ", local.rank), Style::kStrong);
   if (!local.coordinate) {
     out.Line(" is outside the mesh: it holds empty tensors and runs nothing.");
@@ -83,18 +134,16 @@ void PrintLocal(const LocalAnswer& local, const Call& call, Printer& out) {
   Table table({"tensor", "shape", "offsets"});
   for (int slot = 0; slot < local.pieces.size(); ++slot) {
     if (const std::optional<Piece>& piece = local.pieces[slot]) {
-      table.Add({{call.SlotName(slot)}, {ToString(piece->shape)}, {ToString(piece->offsets)}});
+      const bool is_strided = slot < local.stretches.size() && !local.stretches[slot].empty();
+      table.Add({{call != nullptr ? call->SlotName(slot)
+                  : slot == 0     ? "tensor"
+                                  : "result"},
+                 {ToString(piece->shape)},
+                 {absl::StrCat(ToString(piece->offsets), is_strided ? ", in strides" : "")}});
     }
   }
   table.Print(out);
-  out.Line();
-  for (const Call& step : local.program.steps) out.Text("  ").Line(StepText(step, call));
-  std::vector<std::string> results;
-  results.reserve(local.program.results.size());
-  for (const int variable : local.program.results) {
-    results.push_back(variable >= 0 ? VariableName(call, variable) : "None");
-  }
-  if (!results.empty()) out.Text("  return ").Line(absl::StrJoin(results, ", "));
+  PrintProgram(local.program, call, out.Line());
 }
 
 }  // namespace shardwise::render

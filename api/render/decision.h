@@ -8,10 +8,11 @@
 namespace shardwise::render {
 
 // Its tensors, steps and cost, below a title.
-void PrintDecision(const Decision& decision, const Mesh& mesh, Printer& out);
+void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation, Printer& out);
 
 // One rank's pieces and program.
-void PrintLocal(const LocalAnswer& local, const Call& call, Printer& out);
+// `call` is null for a reshard.
+void PrintLocal(const LocalAnswer& local, const Call* call, Printer& out);
 
 }  // namespace shardwise::render
 

@@ -20,10 +20,11 @@ std::string InUnits(double amount, double step, absl::Span<const std::string_vie
   return absl::StrFormat("%.*f %s", (amount < 10) + (amount < 100), amount, units[unit]);
 }
 
-void PrintStrategiesOfMany(absl::Span<const Strategy> strategies, const Call& call, Printer& out) {
+void PrintStrategiesOfMany(absl::Span<const Strategy> strategies, const Call& call, Printer& out,
+                           Notation notation) {
   Table table;
   for (const Strategy& strategy : strategies) {
-    table.Add({{RowText(strategy, call, call.slots().size())}, RewriteCell(strategy)});
+    table.Add({{RowText(strategy, call, call.slots().size(), notation)}, RewriteCell(strategy)});
   }
   table.Print(out);
 }
@@ -72,23 +73,29 @@ Cell LayoutCell(Layout layout, int axes) {
   return cell;
 }
 
-Cell RewriteCell(const Strategy& strategy) {
-  return {std::string(strategy.rewrite != nullptr ? strategy.rewrite->name : ""), Style::kWarning};
+Cell LayoutCell(Layout layout, int dims, Spelling spelling) {
+  Cell cell = LayoutCell(layout, spelling.axes);
+  if (spelling.notation == Notation::kPaddle) cell.text = ToString(DimsMappingOf(layout, dims));
+  return cell;
 }
 
-std::string RowText(const Strategy& row, const Call& call, size_t most) {
+Cell RewriteCell(const Strategy& strategy) { return {RewriteName(strategy), Style::kWarning}; }
+
+std::string RowText(const Strategy& row, const Call& call, size_t most, Notation notation) {
   std::vector<std::string> placed;
   for (int slot = 0; slot < call.slots().size() && placed.size() <= most; ++slot) {
-    const Placement placement = row.layouts[slot][0];
-    if (placement.is_replicate()) continue;
-    placed.push_back(absl::StrCat(call.SlotName(slot), "=", ToString(placement)));
+    if (row.layouts[slot][0].is_replicate()) continue;
+    const Cell cell = LayoutCell(row.layouts[slot], call.slots()[slot]->dims(), {1, notation});
+    placed.push_back(absl::StrCat(call.SlotName(slot), "=", cell.text));
   }
   if (placed.size() > most) placed.back() = "…";
   return placed.empty() ? "all R" : absl::StrJoin(placed, "  ");
 }
 
-void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Printer& out) {
-  if (call.slots().size() > kMostColumns) return PrintStrategiesOfMany(strategies, call, out);
+void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Printer& out,
+                     Notation notation) {
+  if (call.slots().size() > kMostColumns)
+    return PrintStrategiesOfMany(strategies, call, out, notation);
   const size_t arrow = call.inputs().size();
   std::vector<std::string> headings(call.slots().size());
   for (int slot = 0; slot < headings.size(); ++slot) headings[slot] = call.SlotName(slot);
@@ -98,8 +105,9 @@ void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Pr
   for (const Strategy& strategy : strategies) {
     Table::Row row;
     for (int slot = 0; slot < call.slots().size(); ++slot) {
-      row.push_back(call.slots()[slot] ? LayoutCell(strategy.layouts[slot], 1)
-                                       : Cell{"None", Style::kFaint});
+      const Slot& tensor = call.slots()[slot];
+      row.push_back(tensor ? LayoutCell(strategy.layouts[slot], tensor->dims(), {1, notation})
+                           : Cell{"None", Style::kFaint});
     }
     row.insert(row.begin() + arrow, Cell{call.outputs().empty() ? "" : "→", Style::kFaint});
     row.push_back(RewriteCell(strategy));
@@ -112,17 +120,30 @@ Table StepsTable() {
   return Table({"when", "tensor", "collective", "axes", "from", "to", "bytes", "time"});
 }
 
-void AddSteps(const ReshardPlan& plan, const Mesh& mesh, Table& table, std::string_view when,
-              std::string_view tensor) {
+void AddSteps(const ReshardPlan& plan, int dims, const Mesh& mesh, Notation notation, Table& table,
+              std::string_view when, std::string_view tensor) {
   for (const Step& step : plan.steps) {
     table.Add({{std::string(when)},
                {std::string(tensor)},
                {std::string(ToString(step.collective))},
                {AxesText(step.axes, mesh)},
-               LayoutCell(step.from, mesh.axes()),
-               LayoutCell(step.to, mesh.axes()),
+               LayoutCell(step.from, dims, {mesh.axes(), notation}),
+               LayoutCell(step.to, dims, {mesh.axes(), notation}),
                {.text = BytesText(step.cost.bytes), .is_figure = true},
                {.text = SecondsText(step.cost.seconds), .is_figure = true}});
+  }
+}
+
+void AddSteps(absl::Span<const InnerCollective> collectives, const Mesh& mesh, Table& table) {
+  for (const InnerCollective& inner : collectives) {
+    table.Add({{"inside"},
+               {},
+               {std::string(ToString(inner.collective))},
+               {AxesText(inner.axes, mesh)},
+               {},
+               {},
+               {.text = BytesText(inner.cost.bytes), .is_figure = true},
+               {.text = SecondsText(inner.cost.seconds), .is_figure = true}});
   }
 }
 

@@ -8,8 +8,8 @@
 
 #include "absl/types/span.h"
 #include "api/render/table.h"
-#include "engine/op/program.h"
-#include "engine/reshard/reshard.h"
+#include "engine/interop/interop.h"
+#include "engine/solve/solve.h"
 
 namespace shardwise::render {
 
@@ -29,19 +29,23 @@ void PrintTitle(std::string_view subject, const Mesh& mesh, Printer& out);
 
 // "S(0), R".
 Cell LayoutCell(Layout layout, int axes);
+// That of a tensor with `dims` dims, which may also be "[1, -1] partial [0]".
+Cell LayoutCell(Layout layout, int dims, Spelling spelling);
 // The name of its rewrite, or nothing.
 Cell RewriteCell(const Strategy& strategy);
 
 // "self=S(0)  result=P(avg)": the first `most` tensors that are not R on the first axis.
-std::string RowText(const Strategy& row, const Call& call, size_t most);
+std::string RowText(const Strategy& row, const Call& call, size_t most, Notation notation);
 
 // A line for each of these strategies of one axis.
-void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Printer& out);
+void PrintStrategies(absl::Span<const Strategy> strategies, const Call& call, Printer& out,
+                     Notation notation = Notation::kPlacements);
 
 // A table of steps, whose first two columns say when they run and on which tensor.
 Table StepsTable();
-void AddSteps(const ReshardPlan& plan, const Mesh& mesh, Table& table, std::string_view when = {},
-              std::string_view tensor = {});
+void AddSteps(const ReshardPlan& plan, int dims, const Mesh& mesh, Notation notation, Table& table,
+              std::string_view when = {}, std::string_view tensor = {});
+void AddSteps(absl::Span<const InnerCollective> collectives, const Mesh& mesh, Table& table);
 void PrintCost(const Cost& cost, bool is_exact, Printer& out);
 
 void PrintFallback(Printer& out);

@@ -34,6 +34,7 @@ std::string LossText(const RunnerUp& loser, const Decision& winner, const Explai
                  : absl::StrCat(SecondsText(cost.seconds - winner.cost.seconds), " dearer");
     case Loss::kMoreSteps: {
       const int more = CountSteps(loser.decision, answer.mesh) - CountSteps(winner, answer.mesh);
+      if (more <= 0) return "as cheap, but with an exchange";
       return absl::StrCat("as cheap, but ", Counted(more, "step"), " more");
     }
     case Loss::kLaterInRule:
@@ -69,7 +70,8 @@ void PrintRunnersUp(const Explanation& why, const ExplainedCall& answer, Printer
   const auto add = [&](const Decision& decision, Cell verdict) {
     Table::Row row;
     for (const int slot : slots) {
-      row.push_back(LayoutCell(decision.strategy.layouts[slot], answer.mesh.axes()));
+      row.push_back(LayoutCell(decision.strategy.layouts[slot], decision.call.slots()[slot]->dims(),
+                               {answer.mesh.axes(), answer.notation}));
     }
     row.insert(row.end(), {RewriteCell(decision.strategy),
                            {.text = BytesText(decision.cost.bytes), .is_figure = true},
@@ -102,12 +104,13 @@ std::string AxisSetsText(absl::Span<const AxisSet> sets, const Mesh& mesh) {
   return absl::StrJoin(texts, ", or ");
 }
 
-void PrintObstacles(const Explanation& why, const Mesh& mesh, Printer& out) {
+void PrintObstacles(const Explanation& why, const ExplainedCall& answer, Printer& out) {
   if (why.ruled_out.empty() && why.restrictions.empty()) return;
   PrintHeading("Ruled out", out);
   for (const RuledOut& ruled_out : why.ruled_out) {
-    out.Text("  ").Text(RowText(ruled_out.row, why.decision.call, kMostTensors), Style::kSplit);
-    out.Text(" on ").Line(AxisSetsText(ruled_out.axes, mesh));
+    out.Text("  ").Text(RowText(ruled_out.row, why.decision.call, kMostTensors, answer.notation),
+                        Style::kSplit);
+    out.Text(" on ").Line(AxisSetsText(ruled_out.axes, answer.mesh));
     out.Text("    ").Line(ruled_out.reason);
     if (const Rewrite* rewrite = ruled_out.row.rewrite) {
       out.Text("    so it needs the rewrite ").Line(rewrite->name, Style::kWarning);
@@ -120,7 +123,7 @@ void PrintObstacles(const Explanation& why, const Mesh& mesh, Printer& out) {
 // ---- Calls and reshards.
 
 void PrintExplanation(const Explanation& why, const ExplainedCall& answer, Printer& out) {
-  PrintDecision(why.decision, answer.mesh, out);
+  PrintDecision(why.decision, answer.mesh, answer.notation, out);
   if (why.decision.fallback) {
     PrintHeading("Why it won", out);
     out.Line(
@@ -129,7 +132,7 @@ void PrintExplanation(const Explanation& why, const ExplainedCall& answer, Print
             : "  Only whole tensors are right without a rule. --rules FILE can give the op one.");
   } else if (why.entries.empty()) {
     PrintRunnersUp(why, answer, out);
-    PrintObstacles(why, answer.mesh, out);
+    PrintObstacles(why, answer, out);
   }
   const size_t entries = why.decision.call.entries().size();
   for (int i = 0; i < why.entries.size(); ++i) {
@@ -152,7 +155,7 @@ void PrintCall(const ExplainedCall& answer, Printer& out) {
     out.Line("  The plain op would be wrong on these pieces, so each rank runs a short program,");
     out.Line("  built from its own offsets and sizes. This is the program of one of them.");
   }
-  PrintLocal(*answer.local, decision.call, out.Line());
+  PrintLocal(*answer.local, &decision.call, out.Line());
 }
 
 void PrintReshard(const ReshardAnswer& answer, Printer& out) {
@@ -166,7 +169,9 @@ void PrintReshard(const ReshardAnswer& answer, Printer& out) {
     out.Text("   ").Line(Narrate(step, mesh)).Line();
     Table table({"", "placements", "a rank holds at most"});
     for (const auto& [when, layout] : {std::pair("before", step.from), {"after", step.to}}) {
-      table.Add({{when}, LayoutCell(layout, mesh.axes()), {PieceText(tensor, layout, mesh)}});
+      table.Add({{when},
+                 LayoutCell(layout, tensor.dims(), {mesh.axes(), answer.notation}),
+                 {PieceText(tensor, layout, mesh)}});
     }
     table.Print(out, 3);
     if (step.cost.seconds == 0) continue;

@@ -10,6 +10,7 @@
 #include "api/render/display.h"
 #include "api/render/grid.h"
 #include "engine/layout/layout_text.h"
+#include "engine/layout/pieces.h"
 
 namespace shardwise::render {
 namespace {
@@ -100,10 +101,13 @@ class Picture {
     return at;
   }
 
-  // "0:256".
+  // "0:256", or in strides "0:2, 8:10, …".
   std::string Span(int dim, const Coordinate& at) const {
-    const Piece piece = PieceAt(tensor_.shape, layout_, mesh_, at);
-    return absl::StrCat(piece.offsets[dim], ":", piece.offsets[dim] + piece.shape[dim]);
+    Intervals held = IntervalsAt(tensor_.shape[dim], layout_, dim, mesh_, at);
+    if (held.empty()) held = {JoinedAt(tensor_.shape[dim], layout_, dim, mesh_, at)};
+    std::string text = absl::StrCat(held[0].start, ":", held[0].end());
+    if (held.size() > 1) absl::StrAppend(&text, ", ", held[1].start, ":", held[1].end());
+    return held.size() > 2 ? text + ", …" : text;
   }
 
   // "0, 4, …, 28".
@@ -191,6 +195,11 @@ class Picture {
 
   void PrintCaption(Printer& out) const {
     out.Line(absl::StrCat("  A rank holds at most ", PieceText(tensor_, layout_, mesh_), "."));
+    for (const int axis : EachAxis(layout_.strided_axes())) {
+      out.Line(absl::StrCat(Along({axis}), ", a rank has its part of each of ",
+                            layout_.groups(axis), " groups of dim ", layout_[axis].dim(),
+                            ", joined."));
+    }
     if (!pending_.empty()) {
       out.Line(absl::StrCat(Along(pending_), ", each holds a term, and the ", Reduction(),
                             " is pending."));

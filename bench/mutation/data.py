@@ -36,8 +36,10 @@ class Drawer:
         self.rng = np.random.default_rng(seed)
 
     def whole(self, tensor: Json, domain: Json) -> Tensor:
-        """Floats come as float64."""
+        """Floats come as float64, and complex numbers as a last dim of two of them."""
         shape, dtype = tensor["shape"], getattr(torch, tensor["dtype"])
+        if dtype.is_complex:
+            shape, dtype = [*shape, 2], dtype.to_real()
         if math.prod(shape) == 0:
             values = torch.zeros(shape)
         elif domain["kind"] not in ("any", "nonzero"):
@@ -51,7 +53,7 @@ class Drawer:
 
     def terms(self, whole: Tensor, declared: torch.dtype, reduce: str, ranks: int) -> Tensor:
         """Stacked terms that reduce to `whole`."""
-        shape = (ranks, *whole.shape)
+        shape, declared = (ranks, *whole.shape), declared.to_real()
         owns = torch.arange(ranks).view(-1, *[1] * whole.dim()) == self._below(ranks, whole.shape)
         if whole.numel() == 0 or (reduce == "avg" and not whole.is_floating_point()):
             return whole.expand(shape)

@@ -18,6 +18,12 @@ def _gradients(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) -
     return list(torch.autograd.grad(function(*leaves), leaves, grad))
 
 
+def _reshape(x: Tensor, shape: list[int]) -> Tensor:
+    """A 0 copies a dim, unless an empty tensor needs it."""
+    copied = [n or x.size(dim) for dim, n in enumerate(shape)]
+    return x.reshape(shape if x.numel() == 0 and min(copied, default=1) > 0 else copied)
+
+
 def _swiglu(input: Tensor, dim: int) -> Tensor:
     gate, value = input.unflatten(dim, (2, input.size(dim) // 2)).unbind(dim % input.dim())
     return torch.mul(silu(gate), value)
@@ -38,8 +44,13 @@ def _rms_norm_backward(dy: Tensor, input: Tensor, gamma: Tensor, rstd: Tensor) -
     return [dx, (dy * normalised).sum_to_size(gamma.shape)]
 
 
-def _rotary_mul(input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str) -> Tensor:
+def _rotary_mul(
+    input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str, rotate: Tensor | None = None
+) -> Tensor:
     _require(r1.shape == r2.shape and r1.size(-1) == input.size(-1))
+    if rotate is not None:
+        _require(rotate.shape == (input.size(-1),) * 2)
+        return input * r1.expand_as(input) + (input @ rotate) * r2
     half = input.size(-1) // 2
     pair_dim, pairs = (-2, (2, half)) if rotary_mode == "half" else (-1, (half, 2))
     first, second = input.unflatten(-1, pairs).unbind(pair_dim)
@@ -151,7 +162,7 @@ def _adamw(
 FORMULAS: dict[str, Callable[..., Any]] = {
     "adamw": _adamw,
     "cast": lambda x, dtype: x.to(dtype),
-    "reshape": lambda x, shape: x.reshape([n or x.size(dim) for dim, n in enumerate(shape)]),
+    "reshape": _reshape,
     "swiglu": _swiglu,
     "swiglu_backward": lambda grad_output, input, dim: _gradients(
         lambda x: _swiglu(x, dim), grad_output, input

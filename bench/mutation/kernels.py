@@ -26,8 +26,11 @@ def family(op: str) -> str:
 
 
 def has_kernel(op: str) -> bool:
-    """Results that are uninitialised cannot be compared."""
-    return "empty" not in op if op.startswith("aten.") else family(op) in FORMULAS
+    """Results that are uninitialised, or no tensors, cannot be compared."""
+    if op.startswith("aten."):
+        return "empty" not in op and family(op) != "_local_scalar_dense"
+    # Paddle gives some of these names other arguments.
+    return family(op) in FORMULAS and not op.startswith("paddle.")
 
 
 def is_stood_in_for(op: str) -> bool:
@@ -37,7 +40,21 @@ def is_stood_in_for(op: str) -> bool:
 
 def widened(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, name)
+    if dtype.is_complex:
+        return torch.complex128
     return torch.float64 if dtype.is_floating_point else dtype
+
+
+def as_pairs(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def view_bits(self: Tensor, source: str, target: str) -> Tensor:
+    """`view.dtype` at the call's own dtypes. Numbers that stay what they are keep their digits."""
+    before, after = getattr(torch, source), getattr(torch, target)
+    if before.to_real() == after.to_real():
+        return self.view(widened(target))
+    return self.to(before).view(after).to(widened(target))
 
 
 class Kernel:
@@ -53,6 +70,9 @@ class Kernel:
             self.types = {a.name: str(a.real_type) for a in op._schema.arguments}
             self.buffers = [call["first_slots"][a.name] for a in op._schema.arguments if a.is_out]
             self.function = EQUIVALENTS.get(packet, op)
+            if call["op"] == "aten.view.dtype":
+                dtypes = call["inputs"][0]["dtype"], call["outputs"][0]["dtype"]
+                self.function = lambda **arguments: view_bits(arguments["self"], *dtypes)
             self.takes_numbers = torch._C._should_allow_numbers_as_tensors(packet)
         else:
             self.function = FORMULAS[family(call["op"])]
@@ -80,7 +100,9 @@ class Kernel:
             results += [None] * (len(self.call["outputs"]) - len(results))
         elif len(results) > len(self.call["outputs"]) > 0:
             raise IndexError("more results than the call has")
-        made = [r.detach() if isinstance(r, Tensor) else None for r in results]
+        if self.call["op"] == "aten._scaled_dot_product_cudnn_attention.default":
+            results[1] = results[1].unsqueeze(-1)  # Its log-sum-exp has a last dim of size 1.
+        made = [as_pairs(r.detach()) if isinstance(r, Tensor) else None for r in results]
         return own + made[: len(self.call["outputs"])]
 
     def _decode(self, name: str, value: Any, inputs: Slots, slot: int) -> Any:
@@ -91,6 +113,8 @@ class Kernel:
             tensor = inputs[slot]
             if tensor is not None and name in ALWAYS_FLOAT32:
                 tensor = inputs[slot] = tensor.float()
+            if tensor is not None and value["dtype"].startswith("complex"):
+                return torch.view_as_complex(tensor)
             return tensor
         if value is None or "str" in kind or (not kind and isinstance(value, str)):
             return value

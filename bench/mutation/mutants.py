@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,8 +51,23 @@ def _changed(call: Json, row: Row, rng: random.Random) -> Row:
     tensors = call["inputs"] + call["outputs"]
     slot = rng.choice([slot for slot, tensor in enumerate(tensors) if tensor])
     splits = [f"S({dim})" for dim in range(len(tensors[slot]["shape"]))]
-    other = rng.choice([p for p in ("R", *splits, *PARTIALS) if p != row[slot]])
+    is_ordered = not tensors[slot]["dtype"].startswith("complex")
+    partials = [p for p in PARTIALS if is_ordered or p not in ("P(max)", "P(min)")]
+    other = rng.choice([p for p in ("R", *splits, *partials) if p != row[slot]])
     return (*row[:slot], other, *row[slot + 1 :])
+
+
+def _strided(call: Json, row: Row, rng: random.Random) -> Row:
+    """Most of the row's splits, in as many groups as the dims allow."""
+    groups = rng.choice((2, 2, 3))
+
+    def stride(tensor: Json, placement: str | None) -> str | None:
+        if placement is None or not re.fullmatch(r"S\(\d+\)", placement) or rng.random() < 0.1:
+            return placement
+        fits = tensor["shape"][int(placement[2:-1])] % groups == 0
+        return f"{placement[:-1]}/{groups})" if fits else placement
+
+    return tuple(map(stride, call["inputs"] + call["outputs"], row))
 
 
 def _weakened(offers: dict[int, dict[Row, bool]]) -> Iterator[Mutant]:
@@ -68,7 +84,8 @@ def _weakened(offers: dict[int, dict[Row, bool]]) -> Iterator[Mutant]:
 def mutate(calls: list[Json], most: dict[str, int], seed: int) -> list[list[Mutant]]:
     """For each call, up to `most[its size]` mutants of each kind."""
     counts = (1, *RANKS)
-    answers = iter(ask(["strategies"], [describe(call, (n,)) for call in calls for n in counts]))
+    asked = [describe(call, (n,)) for call in calls for n in counts]
+    answers = iter(ask(["strategies", "--features", "all"], asked))
     mutants = []
     for call in calls:
         rng = random.Random(f"{seed} {call['op']} {call['args']}")
@@ -79,8 +96,10 @@ def mutate(calls: list[Json], most: dict[str, int], seed: int) -> list[list[Muta
             ranks = rng.choice(RANKS)
             row = rng.choice([row for row, rewrites in offers[ranks].items() if not rewrites])
             found.append(Mutant("placement", (ranks,), _changed(call, row, rng)))
+            if (strided := _strided(call, row, rng)) != row:
+                found.append(Mutant("stride", (ranks,), strided))
         found = list(dict.fromkeys(found))
         rng.shuffle(found)
-        kinds = ("placement", "condition", "rewrite")
+        kinds = ("placement", "condition", "rewrite", "stride")
         mutants.append([m for kind in kinds for m in [m for m in found if m.kind == kind][:limit]])
     return mutants

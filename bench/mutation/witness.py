@@ -35,11 +35,26 @@ def _bounds(size: int, mesh: tuple[int, ...]) -> list[tuple[int, int]]:
     return bounds
 
 
+def _cut(placement: str) -> tuple[int | None, int]:
+    """The dim that it splits, and in how many groups."""
+    plain, _, groups = placement.rstrip(")").partition("/")
+    return shard_dim(plain + ")" if placement != "R" else plain), int(groups or 1)
+
+
 def _pieces(whole: Tensor, placement: str, mesh: tuple[int, ...]) -> list[Tensor]:
-    dim = shard_dim(placement)
+    dim, groups = _cut(placement)
     if dim is None:
         return [whole] * math.prod(mesh)
-    return [whole.narrow(dim, *bounds) for bounds in _bounds(whole.size(dim), mesh)]
+    if groups == 1:
+        return [whole.narrow(dim, *bounds) for bounds in _bounds(whole.size(dim), mesh)]
+    grouped = whole.unflatten(dim, (groups, whole.size(dim) // groups))
+    cuts = _bounds(grouped.size(dim + 1), mesh)
+    return [grouped.narrow(dim + 1, *bounds).flatten(dim, dim + 1) for bounds in cuts]
+
+
+def _joined(parts: list[Tensor], dim: int, groups: int) -> Tensor:
+    grouped = [part.unflatten(dim, (groups, part.size(dim) // groups)) for part in parts]
+    return torch.cat(grouped, dim + 1).flatten(dim, dim + 1)
 
 
 def _largest(tensor: Tensor) -> float:
@@ -107,8 +122,8 @@ class Trial:
             return Witness(f"slot {slot} has pieces of other types", is_of_values=False)
         if placement not in REDUCTIONS and all(map(torch.equal, parts, due)):
             return None
-        dim = shard_dim(placement)
-        terms = torch.stack(parts) if dim is None else torch.cat(parts, dim)[None]
+        dim, groups = _cut(placement)
+        terms = torch.stack(parts) if dim is None else _joined(parts, dim, groups)[None]
         differs = self._differs(slot, terms, placement)
         if self.style in EXTREME:
             # How far a NaN spreads depends on the path that PyTorch takes for a shape.

@@ -17,6 +17,13 @@ inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 56;
 // Entries of a list argument, and results of a call.
 inline constexpr int kMaxListLength = 65536;
 
+// The k of a strided split S(d/k).
+inline constexpr int64_t kMaxGroups = int64_t{1} << 20;
+
+// What one collective of a rank's program lists: the ranks of its group, and its boxes.
+inline constexpr int64_t kMaxListedRanks = 65536;
+inline constexpr int64_t kMaxBoxes = int64_t{1} << 22;
+
 // Searches are exact on this many axes of two or more ranks, and budgeted on more.
 inline constexpr int kMaxExactAxes = 4;
 

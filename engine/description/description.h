@@ -23,6 +23,7 @@ struct CallDescription {
   InPlace inplace = InPlace::kKeep;
   std::optional<Strategy> claim;  // To validate in place of the rule's strategies.
   std::vector<Domain> hints;      // Each tensor's `range` or `value`, by its id.
+  Features features;
 };
 
 struct ReshardDescription {
@@ -30,6 +31,7 @@ struct ReshardDescription {
   TensorSpec tensor;
   Layout to;
   std::vector<Domain> hints;
+  Features features;
 };
 
 struct GraphDescription {
@@ -37,6 +39,7 @@ struct GraphDescription {
   std::optional<int64_t> memory_limit;
   Device device;
   std::vector<Domain> hints;  // Each input's `range` or `value`.
+  Features features;
 };
 
 using CallOrReshard = std::variant<CallDescription, ReshardDescription>;

@@ -36,13 +36,15 @@ absl::StatusOr<Explanation> Explain(Call call, const Mesh& mesh, const SolveOpti
   const Call& bound = why.decision.call;
   if (why.decision.fallback) return why;
   for (int i = 0; i < std::min<size_t>(bound.entries().size(), kMostExplainedEntries); ++i) {
-    SolveOptions of_entry = {.objective = options.objective, .inplace = options.inplace};
+    SolveOptions of_entry = {.objective = options.objective,
+                             .inplace = options.inplace,
+                             .features = why.decision.features};
     if (!options.to.empty()) of_entry.to = {options.to[i]};
     ASSIGN_OR_RETURN(Explanation entry, Explain(bound.entries()[i], mesh, of_entry));
     why.entries.push_back(std::move(entry));
   }
   if (!why.entries.empty()) return why;
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(bound));
+  ASSIGN_OR_RETURN(const Rows rows, RowsToSolve(bound, why.decision.features, options.to));
   why.runners_up = FindRunnersUp(why.decision, rows, mesh, options);
   why.ruled_out = FindRuledOut(bound, rows, mesh);
   why.restrictions = FindRestrictions(bound, rows, mesh);
@@ -68,6 +70,9 @@ std::string Narrate(const Step& step, const Mesh& mesh) {
       return absl::StrCat(group, "trades blocks, joining ", left, " and splitting ", entered, ".");
     case Collective::kPermute:
       return absl::StrCat(group, "passes whole pieces from one rank to another.");
+    case Collective::kExchange:
+      return absl::StrCat(
+          group, "trades boxes, so that each rank gets just what it lacks of its new piece.");
     case Collective::kSlice:
       return absl::StrCat("Each rank keeps its own piece of ", entered, ", and drops the rest.");
     case Collective::kPartition:

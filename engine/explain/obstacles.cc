@@ -155,6 +155,7 @@ std::string RivalRewrites(const Rows& rows) {
   const Rewrite* first = nullptr;
   for (int row = 0; row < rows.size(); ++row) {
     const Rewrite* rewrite = rows.rewrite(row);
+    if (rewrite != nullptr && rewrite->composes && rows.composes()) continue;
     if (first == nullptr) first = rewrite;
     if (rewrite == nullptr || rewrite == first) continue;
     return absl::StrCat("A strategy has one rewrite at most: ", first->name, " or ", rewrite->name,
@@ -168,7 +169,8 @@ std::string RivalRewrites(const Rows& rows) {
 std::vector<RuledOut> FindRuledOut(const Call& call, const Rows& rows, const Mesh& mesh) {
   std::vector<RuledOut> all;
   for (int row = 0; row < rows.size() && all.size() < kMostObstacles; ++row) {
-    if (!rows.conditions(row).empty()) AddRuledOut(call, rows, row, mesh, all);
+    if (!rows.conditions(row).empty() && !rows.is_strided(row))
+      AddRuledOut(call, rows, row, mesh, all);
   }
   if (all.size() > kMostObstacles) all.resize(kMostObstacles);
   return all;

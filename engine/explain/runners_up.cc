@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/reshard/cost_model.h"
 #include "engine/solve/candidates.h"
 #include "engine/solve/cheapest.h"
 #include "engine/solve/orders.h"
@@ -28,8 +29,9 @@ class Ranking {
   Ranking(const Decision& winner, const Rows& rows, const Mesh& mesh, const SolveOptions& options)
       : winner_(winner.strategy),
         rows_(rows),
-        costs_(mesh, options.objective),
-        reshards_(winner.call, costs_, options.inplace, options.to) {}
+        costs_(mesh, options.objective, winner.features),
+        reshards_(winner.call, costs_, options.inplace, options.to, winner.features.collectives),
+        call_(winner.call) {}
 
   std::vector<Priced> Run() {
     const auto orders = OrdersToTry(reshards_.all(), costs_);
@@ -51,12 +53,20 @@ class Ranking {
  private:
   bool is_spent() const { return layouts_left_ <= 0 || pricings_left_ <= 0; }
 
+  // But for an `out` that the winner leaves where it is, whatever the row says.
+  bool AllSlots(absl::FunctionRef<bool(int slot)> holds) const {
+    for (int slot = 0; slot < winner_.layouts.size(); ++slot) {
+      if (!holds(slot) && !(winner_.allocates_out && IsOutArgument(call_, slot))) return false;
+    }
+    return true;
+  }
+
   int WinningRow(int axis) const {
-    const auto matches = [axis](Placement placement, Layout layout) {
-      return placement == layout[axis];
-    };
     for (int row = 0; row < rows_.size(); ++row) {
-      if (std::ranges::equal(rows_[row], winner_.layouts, matches)) return row;
+      const auto is_alike = [&](int slot) {
+        return rows_[row][slot] == winner_.layouts[slot][axis];
+      };
+      if (AllSlots(is_alike)) return row;
     }
     return 0;
   }
@@ -79,8 +89,8 @@ class Ranking {
 
   bool IsKnown(const Strategy& strategy) const {
     const auto is_same = [&](const Strategy& other) {
-      return std::ranges::equal(strategy.layouts, other.layouts, [&](Layout ours, Layout theirs) {
-        return ours == costs_.ActivePart(theirs);
+      return AllSlots([&](int slot) {
+        return strategy.layouts[slot] == costs_.ActivePart(other.layouts[slot]);
       });
     };
     return is_same(winner_) || std::ranges::any_of(best_, is_same, &Priced::strategy);
@@ -107,6 +117,7 @@ class Ranking {
   const Rows& rows_;
   const CostModel costs_;
   SlotReshards reshards_;
+  const Call& call_;
   absl::InlinedVector<Choice, kMaxAxes> choices_;
   std::vector<Priced> best_;
   int64_t layouts_left_ = kLayoutBudget;
@@ -120,10 +131,21 @@ int Compare(const Cost& a, const Cost& b, Objective objective) {
   return (a.seconds > b.seconds * kRounding) - (a.seconds * kRounding < b.seconds);
 }
 
+// What breaks a tie.
+int WeighSteps(const Decision& decision, const Mesh& mesh) {
+  int weight = CountSteps(decision, mesh);
+  for (const Reshard& reshard : decision.reshards) {
+    for (const Step& step : reshard.plan.steps) {
+      if (step.collective == Collective::kExchange) weight += kExchangeHandicap;
+    }
+  }
+  return weight;
+}
+
 Loss LossOf(const Decision& loser, const Decision& winner, const Mesh& mesh, Objective objective) {
   const int by_cost = Compare(loser.cost, winner.cost, objective);
   if (by_cost != 0) return by_cost > 0 ? Loss::kDearer : Loss::kNotReached;
-  const int by_steps = CountSteps(loser, mesh) - CountSteps(winner, mesh);
+  const int by_steps = WeighSteps(loser, mesh) - WeighSteps(winner, mesh);
   if (by_steps != 0) return by_steps > 0 ? Loss::kMoreSteps : Loss::kNotReached;
   return Loss::kLaterInRule;
 }
@@ -137,7 +159,9 @@ std::string_view ToString(Loss loss) {
 }
 
 int CountSteps(const Decision& decision, const Mesh& mesh) {
-  int count = 0;
+  // As in the search, a collective that the op's own kernel runs is no step.
+  const bool is_fused = decision.call.op().def().unfused != nullptr;
+  int count = is_fused ? 0 : static_cast<int>(decision.collectives.size());
   for (const Reshard& reshard : decision.reshards) {
     for (const Step& step : reshard.plan.steps) count += mesh.GroupSize(step.axes) > 1;
   }
@@ -149,6 +173,7 @@ RunnersUp FindRunnersUp(const Decision& winner, const Rows& rows, const Mesh& me
   Ranking ranking(winner, rows, mesh, options);
   RunnersUp found;
   for (Priced& priced : ranking.Run()) {
+    if (winner.features.collectives) LeaveOutInPlace(winner.call, priced.strategy);
     absl::StatusOr<Decision> decision =
         Decide(winner.call, std::move(priced.strategy), mesh, options);
     if (!decision.ok()) continue;  // Its bytes overflow.

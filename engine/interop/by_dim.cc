@@ -67,18 +67,54 @@ absl::StatusOr<int> FindAxis(const Mesh& mesh, std::string_view name) {
                  absl::StrJoin(names, ", "));
 }
 
-absl::StatusOr<DimsMapping> ToDimsMapping(const TensorSpec& tensor, const Mesh& mesh) {
-  RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
-  RETURN_IF_ERROR(CheckLayout(tensor.layout, mesh.axes(), tensor.dims()));
+DimsMapping DimsMappingOf(Layout layout, int dims) {
   DimsMapping mapping;
-  for (int dim = 0; dim < tensor.dims(); ++dim) {
-    const auto axes = SplitOrder(tensor.layout, dim);
+  for (int dim = 0; dim < dims; ++dim) {
+    const auto axes = SplitOrder(layout, dim);
     mapping.dims.emplace_back(axes.begin(), axes.end());
   }
-  for (const int axis : EachAxis(tensor.layout.partial_axes())) {
-    mapping.partial[axis] = tensor.layout[axis].reduce();
+  for (const int axis : EachAxis(layout.partial_axes())) {
+    mapping.partial[axis] = layout[axis].reduce();
+  }
+  for (const int axis : EachAxis(layout.strided_axes())) {
+    mapping.split_factor[axis] = layout.groups(axis);
   }
   return mapping;
+}
+
+absl::StatusOr<DimsMapping> ToDimsMapping(const TensorSpec& tensor, const Mesh& mesh) {
+  RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
+  RETURN_IF_ERROR(CheckLayout(tensor.layout, tensor.shape, mesh));
+  return DimsMappingOf(tensor.layout, tensor.dims());
+}
+
+bool HasSharedDim(const DimsMapping& mapping) {
+  return std::ranges::any_of(mapping.dims, [](const auto& axes) { return axes.size() > 1; });
+}
+
+bool HasOnlySums(const DimsMapping& mapping) {
+  return std::ranges::all_of(mapping.partial,
+                             [](const auto& pending) { return pending.second == Reduce::kSum; });
+}
+
+std::string ToString(const DimsMapping& mapping) {
+  const auto append_dim = [&](std::string* text, const std::vector<int>& axes) {
+    HasSharedDim(mapping) ? absl::StrAppend(text, "[", absl::StrJoin(axes, ", "), "]")
+                          : absl::StrAppend(text, axes.empty() ? -1 : axes[0]);
+  };
+  const bool only_sums = HasOnlySums(mapping);
+  const auto append_pending = [&](std::string* text, const std::pair<const int, Reduce>& pending) {
+    absl::StrAppend(text, pending.first);
+    if (!only_sums) absl::StrAppend(text, ": ", ToString(pending.second));
+  };
+  std::string text = absl::StrCat("[", absl::StrJoin(mapping.dims, ", ", append_dim), "]");
+  if (!mapping.partial.empty()) {
+    absl::StrAppend(&text, only_sums ? " partial [" : " partial {",
+                    absl::StrJoin(mapping.partial, ", ", append_pending), only_sums ? "]" : "}");
+  }
+  if (mapping.split_factor.empty()) return text;
+  return absl::StrCat(text, " split_factor {",
+                      absl::StrJoin(mapping.split_factor, ", ", absl::PairFormatter(": ")), "}");
 }
 
 absl::StatusOr<Layout> FromDimsMapping(const DimsMapping& mapping, const Shape& shape,
@@ -94,11 +130,26 @@ absl::StatusOr<Layout> FromDimsMapping(const DimsMapping& mapping, const Shape& 
   for (const auto& [axis, reduce] : mapping.partial) {
     RETURN_IF_ERROR(Place(axis, Placement::Partial(reduce), mesh, layout));
   }
-  RETURN_IF_ERROR(CheckLayout(layout, mesh.axes(), shape.size()));
+  for (const auto& [axis, groups] : mapping.split_factor) {
+    if (axis < 0 || axis >= mesh.axes() || !layout[axis].is_shard()) {
+      return Invalid("axis ", axis, " has a split factor, but splits no dim");
+    }
+    const std::optional<Layout> grouped = layout.WithGroups(axis, groups);
+    if (!grouped) return Invalid("a split factor of ", groups, " is out of range");
+    layout = *grouped;
+  }
+  RETURN_IF_ERROR(CheckLayout(layout, shape, mesh));
   return layout;
 }
 
 absl::StatusOr<PartitionSpec> ToPartitionSpec(const TensorSpec& tensor, const Mesh& mesh) {
+  if (tensor.layout.is_strided()) {
+    ASSIGN_OR_RETURN(const TensorSpec plain, WithoutStrides(tensor, mesh));
+    if (plain.shape == tensor.shape) return ToPartitionSpec(plain, mesh);
+    return Invalid("a PartitionSpec cannot express the strides of ", ToString(tensor.layout, mesh),
+                   "; reshaped to ", ToString(plain.shape), " the tensor is placed ",
+                   ToString(plain.layout, mesh));
+  }
   ASSIGN_OR_RETURN(const DimsMapping mapping, ToDimsMapping(tensor, mesh));
   PartitionSpec spec;
   for (const std::vector<int>& axes : mapping.dims) {

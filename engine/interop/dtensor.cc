@@ -1,5 +1,5 @@
 // DTensor always splits from left to right. _StridedShard(dim, sf) first cuts the dim into `sf`
-// parts and then splits each, which leaves the outer cut to axes on its right.
+// parts and then splits each, which may leave the outer cut to axes on its right.
 #include <algorithm>
 #include <cstdint>
 
@@ -9,25 +9,42 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/interop/interop.h"
+#include "engine/layout/digits.h"
 #include "engine/layout/layout_text.h"
 
 namespace shardwise {
 namespace {
-
-// The ranks of the axes that are to the right of `axis`, and yet split its dim before it.
-int64_t SplitFactor(Layout layout, int axis, const Mesh& mesh) {
-  int64_t factor = 1;
-  for (const int other : EachAxis(layout.AxesWith(layout[axis]))) {
-    if (other > axis && layout.turn(other) < layout.turn(axis)) factor *= mesh.size(other);
-  }
-  return factor;
-}
 
 absl::Status CheckEven(const Shape& shape, Layout layout, int dim, const Mesh& mesh) {
   const int64_t pieces = mesh.GroupSize(layout.AxesSplitting(dim));
   if (shape[dim] % pieces == 0) return absl::OkStatus();
   return Invalid("_StridedShard is an order of turns only on even pieces, but dim ", dim,
                  " of size ", shape[dim], " is cut into ", pieces);
+}
+
+// Into how many groups `axis` cuts the piece that the axes to its left have made.
+absl::StatusOr<int64_t> SplitFactor(const TensorSpec& tensor, int axis, const Mesh& mesh) {
+  const Layout layout = tensor.layout;
+  const int dim = layout[axis].dim();
+  AxisSet overtaking = 0;  // To its right, and yet earlier.
+  bool is_in_order = true;
+  for (const int other : EachAxis(layout.AxesSplitting(dim))) {
+    if (mesh.size(other) == 1) continue;
+    overtaking |= AxisSet{other > axis && layout.turn(other) < layout.turn(axis)} << other;
+    is_in_order &= (other > axis) == (layout.turn(other) > layout.turn(axis));
+  }
+  if (is_in_order) return layout.groups(axis);
+  if ((layout.AxesSplitting(dim) & layout.strided_axes()) == 0) {
+    if (overtaking != 0) RETURN_IF_ERROR(CheckEven(tensor.shape, layout, dim, mesh));
+    return mesh.GroupSize(overtaking);
+  }
+  AxisSet before = 0;
+  for (const Digit digit : DigitsOf(tensor, dim, mesh).value_or(std::vector<Digit>())) {
+    if (digit.axis == axis) return digit.runs / mesh.GroupSize(before);
+    before |= AxisSet{digit.axis < axis} << digit.axis;
+  }
+  return Invalid("no splits from left to right give the pieces of ", ToString(layout, mesh),
+                 " on dim ", dim, " of size ", tensor.shape[dim]);
 }
 
 // Placements with each _StridedShard written as a plain split.
@@ -72,21 +89,39 @@ absl::StatusOr<Unstrided> Unstride(std::string_view text) {
   return plain;
 }
 
-// Gives `axis` the turn at which the axes that already split `dim` have cut `factor` pieces.
-absl::StatusOr<Layout> WithSplit(Layout layout, int axis, int dim, int64_t factor,
-                                 const Mesh& mesh) {
-  auto order = SplitOrder(layout, dim);
-  int turn = 0;
-  int64_t pieces = 1;
-  while (pieces < factor && turn < order.size()) pieces *= mesh.size(order[turn++]);
-  if (pieces != factor) {
-    return Invalid("_StridedShard(dim=", dim, ", sf=", factor, ") on axis ",
-                   Quoted(mesh.name(axis)), " cannot be expressed: no axes to its right first cut ",
-                   "that dim into ", factor, ", so a rank's piece is not one stretch of it");
+// The layout in which each factor is the ranks of axes to the right that split the dim first.
+// Nothing if there is none, or if its pieces would be uneven.
+std::optional<Layout> AsTurns(Layout written, absl::Span<const int64_t> factors, const Shape& shape,
+                              const Mesh& mesh) {
+  Layout layout = written.Without(written.split_axes());
+  for (int axis = mesh.axes() - 1; axis >= 0; --axis) {
+    if (!written[axis].is_shard()) continue;
+    const int dim = written[axis].dim();
+    const int64_t factor = factors.back();
+    factors.remove_suffix(1);
+    auto order = SplitOrder(layout, dim);
+    int turn = 0;
+    int64_t pieces = 1;
+    while (pieces < factor && turn < order.size()) pieces *= mesh.size(order[turn++]);
+    if (pieces != factor || (factor != 1 && !CheckEven(shape, written, dim, mesh).ok())) {
+      return std::nullopt;
+    }
+    order.insert(order.begin() + turn, axis);
+    layout = layout.Without(layout.AxesSplitting(dim));
+    for (const int next : order) layout = layout.With(next, Placement::Shard(dim));
   }
-  order.insert(order.begin() + turn, axis);
-  layout = layout.Without(layout.AxesSplitting(dim));
-  for (const int next : order) layout = layout.With(next, Placement::Shard(dim));
+  return layout;
+}
+
+absl::StatusOr<Layout> AsStrides(Layout layout, absl::Span<const int64_t> factors,
+                                 const Shape& shape, const Mesh& mesh) {
+  for (const int axis : EachAxis(layout.split_axes())) {
+    const std::optional<Layout> grouped = layout.WithGroups(axis, factors[0]);
+    if (!grouped) return Invalid("_StridedShard's split factor ", factors[0], " is out of range");
+    layout = *grouped;
+    factors.remove_prefix(1);
+  }
+  RETURN_IF_ERROR(Within("_StridedShard", CheckLayout(layout, shape, mesh)));
   return layout;
 }
 
@@ -94,7 +129,7 @@ absl::StatusOr<Layout> WithSplit(Layout layout, int axis, int dim, int64_t facto
 
 absl::StatusOr<std::string> ToDTensorPlacements(const TensorSpec& tensor, const Mesh& mesh) {
   const Layout layout = tensor.layout;
-  RETURN_IF_ERROR(CheckLayout(layout, mesh.axes(), tensor.dims()));
+  RETURN_IF_ERROR(CheckLayout(layout, tensor.shape, mesh));
   std::string text = "(";
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     const Placement placement = layout[axis];
@@ -103,11 +138,11 @@ absl::StatusOr<std::string> ToDTensorPlacements(const TensorSpec& tensor, const 
       text += "Replicate()";
     } else if (placement.is_partial()) {
       absl::StrAppend(&text, "Partial(", ToString(placement.reduce()), ")");
-    } else if (const int64_t factor = SplitFactor(layout, axis, mesh); factor == 1) {
-      absl::StrAppend(&text, "Shard(dim=", placement.dim(), ")");
     } else {
-      RETURN_IF_ERROR(CheckEven(tensor.shape, layout, placement.dim(), mesh));
-      absl::StrAppend(&text, "_StridedShard(dim=", placement.dim(), ", sf=", factor, ")");
+      ASSIGN_OR_RETURN(const int64_t factor, SplitFactor(tensor, axis, mesh));
+      text += factor == 1
+                  ? absl::StrCat("Shard(dim=", placement.dim(), ")")
+                  : absl::StrCat("_StridedShard(dim=", placement.dim(), ", sf=", factor, ")");
     }
   }
   return text + (mesh.axes() == 1 ? ",)" : ")");
@@ -117,21 +152,15 @@ absl::StatusOr<Layout> FromDTensorPlacements(std::string_view text, const Shape&
                                              const Mesh& mesh) {
   ASSIGN_OR_RETURN(Unstrided plain, Unstride(text));
   ASSIGN_OR_RETURN(const Layout written, ParseLayout(plain.text, mesh.axes(), shape.size()));
+  RETURN_IF_ERROR(CheckLayout(written, shape, mesh));
   if (std::ranges::count(plain.factors, 1) == plain.factors.size()) return written;
-  if (!written.InDefaultOrder() ||
+  if (!written.InDefaultOrder() || written.is_strided() ||
       plain.factors.size() != Layout::CountAxes(written.split_axes())) {
     return Invalid("beside _StridedShard, write each split as Shard(dim), with no turn");
   }
-  Layout layout = written.Without(written.split_axes());
-  for (int axis = mesh.axes() - 1; axis >= 0; --axis) {
-    if (!written[axis].is_shard()) continue;
-    const int dim = written[axis].dim();
-    const int64_t factor = plain.factors.back();
-    plain.factors.pop_back();
-    ASSIGN_OR_RETURN(layout, WithSplit(layout, axis, dim, factor, mesh));
-    if (factor != 1) RETURN_IF_ERROR(CheckEven(shape, written, dim, mesh));
-  }
-  return layout;
+  if (const std::optional<Layout> turns = AsTurns(written, plain.factors, shape, mesh))
+    return *turns;
+  return AsStrides(written, plain.factors, shape, mesh);
 }
 
 }  // namespace shardwise

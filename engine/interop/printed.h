@@ -15,8 +15,11 @@ namespace shardwise {
 // "torch.Size([16, 8])", "(16, 8)" or "[16, 8]".
 absl::StatusOr<IntList> ParseSizes(std::string_view text);
 
-// "2,4", "2x4", "dp=2,tp=4", those in brackets, PyTorch's "DeviceMesh(...)" or JAX's "Mesh(...)".
+// "2,4", "2x4", "dp=2,tp=4", those in brackets, PyTorch's "DeviceMesh(...)", JAX's "Mesh(...)" or
+// Paddle's "ProcessMesh(...)".
 absl::StatusOr<Mesh> ParseMesh(std::string_view text);
+// Axes that have no names become d0, d1 and so on.
+void NameAxesAsPaddle(MeshOptions& mesh);
 
 // A PartitionSpec with all that JAX may say beside it.
 struct JaxSpec {

@@ -1,5 +1,6 @@
 // Sizes and meshes.
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -71,6 +72,14 @@ absl::Status ReadRanks(const Repr& ranks, absl::Span<const int64_t> shape, MeshO
   return absl::OkStatus();
 }
 
+// Lists of ranks, whose nesting gives the shape.
+absl::Status ReadGrid(const Repr& grid, MeshOptions& mesh) {
+  for (const Repr* list = &grid; !list->items.empty(); list = list->items.data()) {
+    mesh.shape.push_back(static_cast<int64_t>(list->items.size()));
+  }
+  return ReadRanks(grid, mesh.shape, mesh);
+}
+
 // An axis of one rank prints (), and one that flattens several prints the stride of each.
 absl::StatusOr<int64_t> ReadStride(const Repr& stride, int64_t size) {
   if (size == 1) return 0;
@@ -123,12 +132,7 @@ absl::Status ReadDeviceMesh(const Repr& call, MeshOptions& mesh) {
   if (std::ranges::count_if(call.items, is_grid) != 1) return NoMesh(call.text);
   const Repr& grid = *std::ranges::find_if(call.items, is_grid);
   if (const Repr* names = call.Find("mesh_dim_names")) ReadNames(*names, mesh);
-  if (grid.text.starts_with('[')) {
-    for (const Repr* list = &grid; !list->items.empty(); list = list->items.data()) {
-      mesh.shape.push_back(static_cast<int64_t>(list->items.size()));
-    }
-    return ReadRanks(grid, mesh.shape, mesh);
-  }
+  if (grid.text.starts_with('[')) return ReadGrid(grid, mesh);
   RETURN_IF_ERROR(ReadAxes(grid, mesh));
   if (const Repr* ranks = call.Find("Mesh")) return ReadRanks(*ranks, mesh.shape, mesh);
   const Repr* strides = call.Find("stride");
@@ -149,8 +153,45 @@ absl::Status ReadJaxMesh(const Repr& call, MeshOptions& mesh) {
   return absl::OkStatus();
 }
 
+// What an item of a ProcessMesh is called: by its key, or by the word before its brackets.
+std::string_view NameOf(const Repr& item) { return item.key.empty() ? item.word : item.key; }
+
+bool IsProcessMesh(const Repr& repr) {
+  const auto lists_ranks = [](const Repr& item) {
+    return item.kind == Kind::kBrackets && NameOf(item) == "process_ids";
+  };
+  return repr.IsCall("ProcessMesh") || std::ranges::any_of(repr.items, lists_ranks);
+}
+
+// "ProcessMesh([[0, 1], [2, 3]], dim_names=['dp', 'tp'])", or as Paddle prints it,
+// "{shape: [2,2], process_ids: [0,1,2,3], dim_names: [dp,tp]}".
+absl::Status ReadProcessMesh(const Repr& call, MeshOptions& mesh) {
+  // Python's __str__ has the last spelling.
+  constexpr std::array<std::string_view, 5> kKeys = {"mesh", "dim_names", "shape", "process_ids",
+                                                     "dim_nams"};
+  for (size_t position = 0; position < call.items.size(); ++position) {
+    const Repr& item = call.items[position];
+    const bool is_positional = NameOf(item).empty() && position < kKeys.size();
+    const std::string_view key = is_positional ? kKeys[position] : NameOf(item);
+    if (item.text == "None") continue;
+    if (std::ranges::count(kKeys, key) == 0) {
+      return Invalid("a ProcessMesh has no ", Quoted(key), DidYouMean(key, kKeys));
+    }
+    if (item.kind != Kind::kBrackets) {
+      return Invalid("expected a list for ", Quoted(key), ", found ", Quoted(item.text));
+    }
+    if (key == "mesh") RETURN_IF_ERROR(ReadGrid(item, mesh));
+    if (key == "shape") RETURN_IF_ERROR(ReadAxes(item, mesh));
+    if (key == "process_ids") RETURN_IF_ERROR(ReadRanks(item, {std::ssize(item.items)}, mesh));
+    if (key.starts_with("dim_nam")) ReadNames(item, mesh);
+  }
+  NameAxesAsPaddle(mesh);
+  return absl::OkStatus();
+}
+
 absl::Status ReadPrinted(std::string_view text, MeshOptions& mesh) {
   ASSIGN_OR_RETURN(const Repr repr, ParseRepr(text));
+  if (IsProcessMesh(repr)) return ReadProcessMesh(repr, mesh);
   if (repr.IsCall("DeviceMesh")) return ReadDeviceMesh(repr, mesh);
   if (repr.IsCall("Mesh") || repr.IsCall("AbstractMesh")) return ReadJaxMesh(repr, mesh);
   return WithoutSize(repr)->IsCall("") ? ReadAxes(*WithoutSize(repr), mesh) : NoMesh(text);
@@ -173,8 +214,16 @@ absl::StatusOr<IntList> ParseSizes(std::string_view text) {
   return sizes;
 }
 
+void NameAxesAsPaddle(MeshOptions& mesh) {
+  if (!mesh.names.empty()) return;
+  for (int axis = 0; axis < mesh.shape.size(); ++axis)
+    mesh.names.push_back(absl::StrCat("d", axis));
+}
+
 absl::StatusOr<Mesh> ParseMesh(std::string_view text) {
   text = absl::StripAsciiWhitespace(text);
+  // Python prints a ProcessMesh with no brackets around it.
+  if (text.starts_with("shape [")) return ParseMesh(absl::StrCat("{", text, "}"));
   MeshOptions mesh;
   const bool is_printed = text.ends_with(')') || text.ends_with('}');
   RETURN_IF_ERROR(is_printed ? ReadPrinted(text, mesh) : ReadTyped(text, mesh));

@@ -42,8 +42,8 @@ void SettleOutputs(const Call& call, SlotData& outputs) {
 }
 
 SlotData RunOne(const Kernels& kernels, const KernelFn& kernel, const Call& call, SlotData& inputs,
-                uint64_t seed) {
-  Tensors tensors(call, inputs, seed, &kernels);
+                uint64_t seed, const DrawBox* draws = nullptr) {
+  Tensors tensors(call, inputs, seed, &kernels, draws);
   kernel(call, tensors);
   SlotData& outputs = tensors.outputs();
   SettleOutputs(call, outputs);
@@ -82,8 +82,9 @@ SlotData RunEntries(const Kernels& kernels, const KernelFn& kernel, const Call& 
 
 }  // namespace
 
-Tensors::Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels)
-    : call_(call), inputs_(inputs), seed_(seed), kernels_(kernels) {
+Tensors::Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels,
+                 const DrawBox* draws)
+    : call_(call), inputs_(inputs), seed_(seed), kernels_(kernels), draws_(draws) {
   for (const Slot& output : call.outputs()) {
     outputs_.emplace_back();
     if (output) outputs_.back().emplace(output->shape, output->dtype);
@@ -146,7 +147,7 @@ void Kernels::RunTarget(const Call& call, Tensors& tensors) {
   if (!mapped.ok()) Refuse(std::string(mapped.status().message()));
   SlotData inputs = Gather(mapped->call, tensors.inputs());
   absl::StatusOr<SlotData> outputs =
-      RunKernel(*tensors.kernels_, mapped->call, inputs, tensors.seed());
+      RunKernel(*tensors.kernels_, mapped->call, inputs, tensors.seed(), tensors.draws());
   if (!outputs.ok()) Refuse(std::string(outputs.status().message()));
   for (int i = 0; i < outputs->size(); ++i) {
     const int result = mapped->slots[inputs.size() + i] - static_cast<int>(call.inputs().size());
@@ -166,25 +167,32 @@ void Kernels::VouchForAll() {
 }
 
 void Kernels::VouchAsFor(const Op& op, const Op& lender) {
-  if (const Op* model = ModelOf(lender)) models_.insert_or_assign(op.origin().id, model);
+  // An adapter may be its own lender. That vouches for its mapping, and its target for the rest.
+  const Op* model = &op == &lender && op.adapter != nullptr ? &op : ModelOf(lender);
+  if (model != nullptr) models_.insert_or_assign(op.origin().id, model);
 }
 
 const Op* Kernels::ModelOf(const Op& op) const {
   const auto found = models_.find(op.origin().id);
   if (found == models_.end()) return nullptr;
-  return found->second != nullptr ? found->second : &op.origin();
+  const Op* model = found->second;
+  if (model == nullptr) return &op.origin();
+  if (model->id != op.origin().id) return model;
+  const bool still_holds = model == &op.origin() && (model->adapter == nullptr ||
+                                                     ModelOf(model->adapter->target()) != nullptr);
+  return still_holds ? model : nullptr;
 }
 
 absl::StatusOr<SlotData> RunKernel(const Kernels& kernels, const Call& call, SlotData& inputs,
-                                   uint64_t seed) {
+                                   uint64_t seed, const DrawBox* draws) {
   const KernelFn* kernel = kernels.Find(call.op());
   if (kernel == nullptr) {
     return absl::UnimplementedError(absl::StrCat(call.op().name, " has no reference kernel"));
   }
   RETURN_IF_ERROR(Within(call.op().name, CheckInputs(call, inputs)));
   try {
-    SlotData outputs =
-        (call.entries().empty() ? RunOne : RunEntries)(kernels, *kernel, call, inputs, seed);
+    SlotData outputs = call.entries().empty() ? RunOne(kernels, *kernel, call, inputs, seed, draws)
+                                              : RunEntries(kernels, *kernel, call, inputs, seed);
     RETURN_IF_ERROR(call.misuse());
     return outputs;
   } catch (const KernelRefusal& refusal) {
@@ -192,17 +200,25 @@ absl::StatusOr<SlotData> RunKernel(const Kernels& kernels, const Call& call, Slo
   }
 }
 
-absl::StatusOr<SlotData> RunProgram(const Kernels& kernels, const Program& program,
-                                    SlotData& inputs, uint64_t seed) {
-  SlotData variables = inputs;
-  for (const Call& step : program.steps) {
+absl::Status RunSteps(const Kernels& kernels, absl::Span<const Call> steps, SlotData& variables,
+                      uint64_t seed, const DrawBox* draws) {
+  for (const Call& step : steps) {
     SlotData arguments = Gather(step, variables);
-    ASSIGN_OR_RETURN(const SlotData outputs, RunKernel(kernels, step, arguments, seed));
+    ASSIGN_OR_RETURN(const SlotData outputs, RunKernel(kernels, step, arguments, seed, draws));
     for (const Write& write : step.writes()) {
       variables[step.inputs()[write.input]->id] = arguments[write.input];
     }
     variables.insert(variables.end(), outputs.begin(), outputs.end());
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SlotData> RunProgram(const Kernels& kernels, const Program& program,
+                                    SlotData& inputs, uint64_t seed) {
+  if (!program.collectives.empty()) return Invalid("a program with collectives cannot run alone");
+  SlotData variables = inputs;
+  RETURN_IF_ERROR(
+      RunSteps(kernels, program.steps, variables, seed, program.draws ? &*program.draws : nullptr));
   std::copy_n(variables.begin(), inputs.size(), inputs.begin());
   SlotData results;
   for (const int variable : program.results) {

@@ -33,7 +33,8 @@ class Kernels;
 // The data that a kernel works on.
 class Tensors {
  public:
-  Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels = nullptr);
+  Tensors(const Call& call, SlotData& inputs, uint64_t seed, const Kernels* kernels = nullptr,
+          const DrawBox* draws = nullptr);
 
   // A number, for a tensor or as a Scalar, reads as a 0-d tensor. None is refused: ask Call::Has.
   const Tensor& In(Operand input);
@@ -44,6 +45,8 @@ class Tensors {
   Tensor& Out(int index = 0);
   // The same on every rank, for random ops.
   uint64_t seed() const { return seed_; }
+  // Null unless the kernel is to draw a box of a larger tensor's numbers.
+  const DrawBox* draws() const { return draws_; }
 
   SlotData& inputs() { return inputs_; }
   SlotData& outputs() { return outputs_; }
@@ -57,6 +60,7 @@ class Tensors {
   std::map<int, Tensor> numbers_;
   uint64_t seed_;
   const Kernels* kernels_;
+  const DrawBox* draws_;
 };
 
 // It sees only calls that shape inference has accepted. Outputs are rounded to their dtype for it.
@@ -94,9 +98,13 @@ class Kernels {
 // storage and takes any new shape and dtype; the output that returns it shares that storage.
 // Unimplemented if the op has no kernel.
 absl::StatusOr<SlotData> RunKernel(const Kernels& kernels, const Call& call, SlotData& inputs,
-                                   uint64_t seed = 0);
+                                   uint64_t seed = 0, const DrawBox* draws = nullptr);
 
-// The same for one rank's program, on its pieces.
+// Runs steps of a program, and appends their outputs to its `variables`.
+absl::Status RunSteps(const Kernels& kernels, absl::Span<const Call> steps, SlotData& variables,
+                      uint64_t seed = 0, const DrawBox* draws = nullptr);
+
+// RunKernel for one rank's program, on its pieces. One with collectives needs an Executor.
 absl::StatusOr<SlotData> RunProgram(const Kernels& kernels, const Program& program,
                                     SlotData& inputs, uint64_t seed = 0);
 

@@ -28,14 +28,14 @@ void Refuse(std::string message) {
 Tensor::Tensor(Shape shape, DType dtype)
     : shape_(std::move(shape)),
       dtype_(dtype),
-      storage_(std::make_shared<std::vector<double>>(CheckedCount(shape_))) {}
+      storage_(std::make_shared<std::vector<double>>(CheckedCount(shape_) * PartCount(dtype))) {}
 
 Tensor::Tensor(Shape shape, DType dtype, std::vector<double> values)
     : shape_(std::move(shape)),
       dtype_(dtype),
       storage_(std::make_shared<std::vector<double>>(std::move(values))) {
-  if (elements() != ElementCount(shape_)) {
-    Refuse(absl::StrCat(elements(), " values do not fill shape ", ToString(shape_)));
+  if (storage_->size() % PartCount(dtype) != 0 || elements() != ElementCount(shape_)) {
+    Refuse(absl::StrCat(storage_->size(), " values do not fill shape ", ToString(shape_)));
   }
 }
 
@@ -49,6 +49,8 @@ int64_t Tensor::size(int64_t dim) const {
   if (dim < 0) dim += dims();
   return dim >= 0 && dim < dims() ? shape_[dim] : 1;
 }
+
+void Tensor::RefuseComplex() { Refuse(std::string(kTakesNoComplex)); }
 
 void Tensor::RefuseIndex(Index index, Index shape) {
   Refuse(absl::StrCat("index ", ToString(index), " is out of range for shape ", ToString(shape)));
@@ -79,12 +81,21 @@ double Tensor::Broadcast(Index index) const {
 Tensor Tensor::Clone() const { return {shape_, dtype_, *storage_}; }
 
 Tensor Tensor::View(Shape shape, DType dtype) const {
+  if (IsComplex(dtype) != IsComplex(dtype_)) RefuseComplex();
   if (ElementCount(shape) != elements()) {
     Refuse(absl::StrCat("shape ", ToString(shape_), " cannot be read as ", ToString(shape)));
   }
   Tensor view = *this;
   view.shape_ = std::move(shape);
   view.dtype_ = dtype;
+  return view;
+}
+
+Tensor Tensor::AsReal() const {
+  Tensor view = *this;
+  if (!IsComplex(dtype_)) return view;
+  view.shape_.push_back(2);
+  view.dtype_ = dtype_ == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64;
   return view;
 }
 

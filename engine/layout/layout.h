@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
+#include <utility>
 
 #include "engine/base/limits.h"
 #include "engine/layout/mesh.h"
@@ -51,6 +53,9 @@ class Placement {
 // A placement for each axis and, where several axes split one dim, the turn of each: turn 0 splits
 // the dim, turn 1 splits each piece again. The turns on a dim are always 0, 1, 2... with no gap, so
 // equal layouts have equal bits. The default is R on any mesh.
+//
+// A split may be strided, S(d/k): the axis cuts the piece that it is given into k equal groups, and
+// a rank holds its part of each. A Placement does not say so; ask groups().
 class Layout {
  public:
   constexpr Layout() = default;
@@ -71,8 +76,25 @@ class Layout {
   constexpr AxisSet AxesSplitting(int dim) const { return AxesWith(Placement::Shard(dim)); }
   constexpr AxisSet split_axes() const { return AxesOf(NonZero(bits_ & (kOnes * kShardMask))); }
   constexpr AxisSet partial_axes() const { return AxesOf(NonZero(bits_)) & ~split_axes(); }
-  // The axes whose placement or turn is not that of `other`.
-  constexpr AxisSet AxesUnlike(Layout other) const { return AxesOf(NonZero(bits_ ^ other.bits_)); }
+  // The axes whose placement, turn or groups are not those of `other`.
+  constexpr AxisSet AxesUnlike(Layout other) const {
+    const AxisSet unlike = AxesOf(NonZero(bits_ ^ other.bits_));
+    return groups_ == other.groups_ ? unlike : unlike | AxesGroupedUnlike(other);
+  }
+
+  constexpr bool is_strided() const { return groups_ != 0; }
+  constexpr AxisSet strided_axes() const { return groups_ & 0xFF; }
+  // The k of S(d/k), and otherwise 1.
+  constexpr int64_t groups(int axis) const {
+    if (!Contains(strided_axes(), axis)) return 1;
+    const int width = kGroupBits / CountAxes(strided_axes());
+    const int earlier = CountAxes(strided_axes() & ((1U << axis) - 1));
+    return static_cast<int64_t>((groups_ >> (8 + earlier * width)) & ((uint64_t{1} << width) - 1));
+  }
+  // For an `axis` that splits. Nothing past kMaxGroups, or past the 2^(56/m) that each of m strided
+  // axes has room for.
+  std::optional<Layout> WithGroups(int axis, int64_t groups) const;
+  constexpr Layout WithoutGroups() const { return Layout(bits_, 0); }
 
   // Places `axis`, which must be R. A split takes the last turn on its dim.
   constexpr Layout With(int axis, Placement placement) const {
@@ -81,14 +103,16 @@ class Layout {
   }
   // The same, for a caller that knows the turn.
   constexpr Layout With(int axis, Placement placement, int turn) const {
-    return Layout(bits_ | static_cast<uint64_t>(placement.code_ | turn << kTurnShift) << 8 * axis);
+    return Layout(bits_ | static_cast<uint64_t>(placement.code_ | turn << kTurnShift) << 8 * axis,
+                  groups_);
   }
   // Makes `axes` R. The axes that remain on a dim keep their order.
   Layout Without(AxisSet axes) const;
   // The same, but faster, where no remaining axis has a later turn than a removed one.
   constexpr Layout WithoutInnermost(AxisSet axes) const {
     const uint64_t spread = (axes * kOnes) & 0x8040201008040201;
-    return Layout(bits_ & ~((NonZero(spread) >> 7) * 0xFF));
+    return Layout(bits_ & ~((NonZero(spread) >> 7) * 0xFF),
+                  (strided_axes() & axes) == 0 ? groups_ : GroupsWithout(axes));
   }
 
   // Whether every dim is split from left to right.
@@ -96,8 +120,15 @@ class Layout {
   // Pending reductions of two kinds have no one meaning, except sum with avg.
   bool MixesReductions() const;
 
+  // The placements and turns, and the groups. The second word is 0 unless the layout is strided.
   constexpr uint64_t bits() const { return bits_; }
+  constexpr uint64_t group_bits() const { return groups_; }
   friend constexpr bool operator==(Layout, Layout) = default;
+  friend constexpr auto operator<=>(Layout, Layout) = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, Layout layout) {
+    return Hash::combine(std::move(hash), layout.bits_, layout.groups_);
+  }
 
   // Faster than std::popcount where the compiler may not assume an instruction for it.
   static constexpr int CountAxes(AxisSet axes) {
@@ -112,7 +143,12 @@ class Layout {
   static constexpr uint64_t kOnes = 0x0101010101010101;
   static constexpr uint64_t kHighBits = kOnes * 0x80;
 
-  constexpr explicit Layout(uint64_t bits) : bits_(bits) {}
+  static constexpr int kGroupBits = 56;
+
+  constexpr explicit Layout(uint64_t bits, uint64_t groups) : bits_(bits), groups_(groups) {}
+  // Out of line, to keep strides out of the searches' way.
+  AxisSet AxesGroupedUnlike(Layout other) const;
+  uint64_t GroupsWithout(AxisSet axes) const;
   constexpr int byte(int axis) const { return static_cast<int>((bits_ >> 8 * axis) & 0xFF); }
 
   // The high bit of each byte that is not zero.
@@ -125,6 +161,8 @@ class Layout {
   }
 
   uint64_t bits_ = 0;
+  // The low byte is the set of strided axes, whose groups share the rest equally.
+  uint64_t groups_ = 0;
 };
 
 // The axes of a set, lowest first: `for (int axis : EachAxis(axes))`.

@@ -1,7 +1,9 @@
 #include "engine/layout/layout_text.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -20,6 +22,8 @@ constexpr std::array<std::string_view, 5> kReduceNames = {"sum", "avg", "max", "
 struct Spelled {
   Placement placement;
   std::optional<int> turn;
+  std::optional<int> order;  // Paddle's. Unlike turns, orders need not count up from 0.
+  int64_t groups = 1;
 };
 
 // Lower case, without quotes, and without spaces unless they part two words or numbers.
@@ -59,6 +63,47 @@ absl::StatusOr<Placement> ParseShard(std::string_view argument, std::string_view
   return Placement::Shard(dim < 0 ? dim + dims : dim);
 }
 
+// Takes "/4", or Paddle's ",split_factor=4", off the end of a split's argument.
+absl::StatusOr<int64_t> TakeGroups(std::string_view& argument, std::string_view text) {
+  const size_t cut = argument.find_first_of("/,");
+  if (cut == argument.npos) return 1;
+  std::string_view count = argument.substr(cut);
+  argument = argument.substr(0, cut);
+  int64_t groups = 0;
+  if ((!absl::ConsumePrefix(&count, "/") && !absl::ConsumePrefix(&count, ",split_factor=")) ||
+      !absl::SimpleAtoi(count, &groups)) {
+    return Unknown(text);
+  }
+  if (groups >= 1 && groups <= kMaxGroups) return groups;
+  return Invalid("placement ", Quoted(text), ": expected from 1 to ", kMaxGroups, " groups, found ",
+                 groups);
+}
+
+// Takes Paddle's ",shard_order=1" out of a split's argument.
+absl::StatusOr<std::optional<int>> TakeOrder(std::string& argument, std::string_view text) {
+  constexpr std::string_view kKey = ",shard_order=";
+  const size_t start = argument.find(kKey);
+  if (start == argument.npos) return std::nullopt;
+  const size_t end = std::min(argument.find(',', start + 1), argument.size());
+  const std::string number = argument.substr(start + kKey.size(), end - start - kKey.size());
+  argument.erase(start, end - start);
+  if (number == "none") return std::nullopt;
+  if (int order = 0; absl::SimpleAtoi(number, &order) && order >= 0) return order;
+  return Invalid("placement ", Quoted(text), ": expected a shard_order from 0, found ", number);
+}
+
+absl::StatusOr<Spelled> ParseSplit(std::string argument, std::string_view text, int dims,
+                                   Spelled spelled) {
+  ASSIGN_OR_RETURN(spelled.order, TakeOrder(argument, text));
+  std::string_view rest = argument;
+  ASSIGN_OR_RETURN(spelled.groups, TakeGroups(rest, text));
+  ASSIGN_OR_RETURN(spelled.placement, ParseShard(rest, text, dims));
+  if (!spelled.order || (spelled.groups == 1 && !spelled.turn)) return spelled;
+  return Invalid("placement ", Quoted(text),
+                 ": a shard_order goes with no split_factor and no turn; for strides with an "
+                 "order, write S(dim/groups)[turn]");
+}
+
 absl::StatusOr<Placement> ParsePartial(std::string_view argument, std::string_view text) {
   for (const std::string_view prefix :
        {"reduce_op=", "reduce_type=", "dist.", "reducetype.kred", "reduceop."}) {
@@ -88,10 +133,7 @@ absl::StatusOr<Spelled> ParseSpelled(std::string_view text, int dims) {
     argument = name.substr(open + 1);
     name = name.substr(0, open);
   }
-  if (name == "s" || name == "shard") {
-    ASSIGN_OR_RETURN(spelled.placement, ParseShard(argument, text, dims));
-    return spelled;
-  }
+  if (name == "s" || name == "shard") return ParseSplit(std::string(argument), text, dims, spelled);
   if (spelled.turn) return Invalid("placement ", Quoted(text), ": only a split has a turn");
   if (name == "p" || name == "partial") {
     ASSIGN_OR_RETURN(spelled.placement, ParsePartial(argument, text));
@@ -101,15 +143,20 @@ absl::StatusOr<Spelled> ParseSpelled(std::string_view text, int dims) {
   return Unknown(text);
 }
 
-// The turn of `axis`: the one written, or else its place from the left.
+// The turn of `axis`: the one written, or else its place by Paddle's orders and then from the left.
+// A split with no order has order 0.
 absl::StatusOr<int> TurnOf(absl::Span<const Spelled> spelled, int axis) {
   const Spelled& own = spelled[axis];
   int sharing = 0;
-  int to_the_left = 0;
+  int earlier = 0;
   for (int other = 0; other < spelled.size(); ++other) {
     if (spelled[other].placement != own.placement) continue;
     ++sharing;
-    to_the_left += other < axis;
+    earlier +=
+        std::pair(spelled[other].order.value_or(0), other) < std::pair(own.order.value_or(0), axis);
+    if (other != axis && own.order && spelled[other].order == own.order) {
+      return Invalid("two axes have shard_order ", *own.order, " on dim ", own.placement.dim());
+    }
     if (spelled[other].turn.has_value() != own.turn.has_value()) {
       return Invalid("give a turn to every axis that splits dim ", own.placement.dim(),
                      ", or to none");
@@ -118,7 +165,7 @@ absl::StatusOr<int> TurnOf(absl::Span<const Spelled> spelled, int axis) {
       return Invalid("two axes have turn ", *own.turn, " on dim ", own.placement.dim());
     }
   }
-  const int turn = own.turn.value_or(to_the_left);
+  const int turn = own.turn.value_or(earlier);
   if (turn >= 0 && turn < sharing) return turn;
   return Invalid("turn ", turn, " is out of range: dim ", own.placement.dim(), " is split by ",
                  Counted(sharing, "axis", "axes"), ", and turns count from 0");
@@ -151,11 +198,14 @@ std::string ToString(Placement placement) {
 
 std::string ToString(Layout layout, int axis) {
   const Placement placement = layout[axis];
-  if (!placement.is_shard() ||
-      layout.WithoutInnermost(0xFF & ~layout.AxesWith(placement)).InDefaultOrder()) {
-    return ToString(placement);
+  if (!placement.is_shard()) return ToString(placement);
+  std::string text = layout.groups(axis) == 1
+                         ? ToString(placement)
+                         : absl::StrCat("S(", placement.dim(), "/", layout.groups(axis), ")");
+  if (!layout.WithoutInnermost(0xFF & ~layout.AxesWith(placement)).InDefaultOrder()) {
+    absl::StrAppend(&text, "[", layout.turn(axis), "]");
   }
-  return absl::StrCat(ToString(placement), "[", layout.turn(axis), "]");
+  return text;
 }
 
 std::string ToString(Layout layout, const Mesh& mesh) {
@@ -171,7 +221,8 @@ absl::StatusOr<Placement> ParsePlacement(std::string_view text, int dims) {
   if (spelled.turn.value_or(0) != 0) {
     return Invalid("placement ", Quoted(text), ": on one axis the only turn is 0");
   }
-  return spelled.placement;
+  if (spelled.groups == 1) return spelled.placement;
+  return Invalid("placement ", Quoted(text), ": expected a plain split here, found a strided one");
 }
 
 absl::StatusOr<Layout> ParseLayout(absl::Span<const std::string_view> placements, int axes,
@@ -191,6 +242,12 @@ absl::StatusOr<Layout> ParseLayout(absl::Span<const std::string_view> placements
       ASSIGN_OR_RETURN(turn, TurnOf(absl::MakeConstSpan(spelled.data(), axes), axis));
     }
     layout = layout.With(axis, spelled[axis].placement, turn);
+    if (spelled[axis].groups == 1) continue;
+    const std::optional<Layout> grouped = layout.WithGroups(axis, spelled[axis].groups);
+    if (!grouped) {
+      return Invalid("the groups are past the limit: on m strided axes, each has under 2^(56/m)");
+    }
+    layout = *grouped;
   }
   RETURN_IF_ERROR(CheckLayout(layout, axes, dims));
   return layout;

@@ -15,13 +15,15 @@ namespace shardwise {
 std::string_view ToString(Reduce reduce);
 // "R", "S(1)" or "P(sum)".
 std::string ToString(Placement placement);
-// One axis of a layout. Where its dim is not split from left to right, with the turn: "S(0)[1]".
+// One axis of a layout: "S(0/4)" if it is strided. Where its dim is not split from left to right,
+// with the turn: "S(0)[1]".
 std::string ToString(Layout layout, int axis);
 // "[S(0), R]".
 std::string ToString(Layout layout, const Mesh& mesh);
 
 // Reads our spellings, DTensor's and Paddle's, in any letter case and with stray spaces. `dims`
-// is the number of dims of the tensor; a negative dim counts from its end.
+// is the number of dims of the tensor; a negative dim counts from its end. It refuses a strided
+// split, which only a layout can hold.
 absl::StatusOr<Placement> ParsePlacement(std::string_view text, int dims);
 
 // Reads one placement for each of `axes`.

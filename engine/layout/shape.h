@@ -13,6 +13,9 @@ namespace shardwise {
 using IntList = absl::InlinedVector<int64_t, 6>;
 using Shape = IntList;
 
+// A set of dims: bit `d` stands for dim `d`.
+using DimSet = unsigned;
+
 // The product of the sizes, or the largest int64 if that overflows.
 int64_t ElementCount(absl::Span<const int64_t> shape);
 

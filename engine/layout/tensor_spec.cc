@@ -4,6 +4,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/layout/pieces.h"
 
 namespace shardwise {
 
@@ -42,6 +43,24 @@ absl::Status CheckLayout(Layout layout, int axes, int dims) {
   return absl::OkStatus();
 }
 
+absl::Status CheckLayout(Layout layout, const Shape& shape, const Mesh& mesh) {
+  RETURN_IF_ERROR(CheckLayout(layout, mesh.axes(), static_cast<int>(shape.size())));
+  for (int dim = 0; layout.is_strided() && dim < shape.size(); ++dim) {
+    AxisSet later = layout.AxesSplitting(dim);
+    for (const int axis : SplitOrder(layout, dim)) {
+      const int64_t groups = layout.groups(axis);
+      const IntList given = *PieceSizes(shape[dim], layout.WithoutInnermost(later), dim, mesh);
+      for (const int64_t size : given) {
+        if (size % groups == 0) continue;
+        return Invalid("S(", dim, "/", groups, ") needs ", groups, " equal groups, but axis ",
+                       Quoted(mesh.name(axis)), " is given ", size, " elements of dim ", dim);
+      }
+      later &= ~(1U << axis);
+    }
+  }
+  return absl::OkStatus();
+}
+
 Interval Chunk(Interval whole, int64_t parts, int64_t index) {
   const int64_t step = CeilDiv(whole.size, parts);
   const int64_t start = std::min(whole.size, step * index);
@@ -51,10 +70,9 @@ Interval Chunk(Interval whole, int64_t parts, int64_t index) {
 Piece PieceAt(const Shape& shape, Layout layout, const Mesh& mesh, const Coordinate& coordinate) {
   Piece piece;
   for (int dim = 0; dim < shape.size(); ++dim) {
-    Interval held = {.size = shape[dim]};
-    for (const int axis : SplitOrder(layout, dim)) {
-      held = Chunk(held, mesh.size(axis), coordinate[axis]);
-    }
+    const Interval held = layout.AxesSplitting(dim) == 0
+                              ? Interval{.size = shape[dim]}
+                              : JoinedAt(shape[dim], layout, dim, mesh, coordinate);
     piece.offsets.push_back(held.start);
     piece.shape.push_back(held.size);
   }
@@ -62,6 +80,7 @@ Piece PieceAt(const Shape& shape, Layout layout, const Mesh& mesh, const Coordin
 }
 
 Shape LargestPiece(const Shape& shape, Layout layout, const Mesh& mesh) {
+  if (layout.is_strided()) return PieceAt(shape, layout, mesh, {}).shape;
   Shape piece = shape;
   for (const int axis : EachAxis(layout.split_axes())) {
     int64_t& size = piece[layout[axis].dim()];

@@ -37,11 +37,16 @@ absl::Status CheckShape(const Shape& shape, DType dtype);
 
 // Refuses a layout that names an axis or a dim that does not exist, or that mixes reductions.
 absl::Status CheckLayout(Layout layout, int axes, int dims);
+// The same, and a strided split whose groups do not divide some piece that it is given.
+absl::Status CheckLayout(Layout layout, const Shape& shape, const Mesh& mesh);
 
 // A stretch of one dim.
 struct Interval {
   int64_t start = 0;
   int64_t size = 0;
+
+  int64_t end() const { return start + size; }
+  friend bool operator==(Interval, Interval) = default;
 };
 
 // Part `index` of `whole`, cut into `parts` as torch.chunk cuts: late parts may be short or empty.
@@ -55,7 +60,8 @@ struct Piece {
   friend bool operator==(const Piece&, const Piece&) = default;
 };
 
-// What the rank at `coordinate` holds.
+// What the rank at `coordinate` holds. On a strided dim that is several stretches joined, and the
+// offset is the first one's; pieces.h lists them.
 Piece PieceAt(const Shape& shape, Layout layout, const Mesh& mesh, const Coordinate& coordinate);
 
 // The shape of the first rank's piece, which no other exceeds on any dim.

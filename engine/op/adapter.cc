@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/domain.h"
@@ -18,6 +20,8 @@ using Kind = Formula::Kind;
 // Each link maps the call again, and takes a few frames of the stack.
 constexpr int kLongestChain = 8;
 
+constexpr std::string_view kFailsCondition = "these arguments fail the condition on which it is ";
+
 absl::StatusOr<TargetCall> TargetOf(const Call& call) {
   const Adapter* adapter = call.op().origin().adapter.get();
   if (adapter == nullptr) return Invalid("it is no adapter, so it has no target");
@@ -27,6 +31,23 @@ absl::StatusOr<TargetCall> TargetOf(const Call& call) {
 double FlopsOfTarget(const Call& call) {
   const absl::StatusOr<TargetCall> mapped = TargetOf(call);
   return mapped.ok() ? mapped->call.op().def().flops(mapped->call) : 0;
+}
+
+// The condition after a mapping is kept as its last argument, under this keyword.
+constexpr std::string_view kCondition = "if";
+
+bool IsCondition(const Formula& argument) {
+  return argument.kind == Kind::kKeyword && argument.text == kCondition;
+}
+
+absl::Span<const Formula> WithoutCondition(absl::Span<const Formula> arguments) {
+  return arguments.first(arguments.size() - (!arguments.empty() && IsCondition(arguments.back())));
+}
+
+// The sizes that a condition reads do not count: on a piece the op is what it is, either way.
+absl::StatusOr<bool> ConditionHolds(absl::Span<const Formula> arguments, const Call& call) {
+  if (arguments.empty() || !IsCondition(arguments.back())) return true;
+  return Evaluator(call).Truth(arguments.back());
 }
 
 int CountUses(const Formula& formula, std::string_view name) {
@@ -67,6 +88,23 @@ absl::StatusOr<std::vector<int>> ParsePicks(Scanner& scanner, const Schema& targ
   return picks;
 }
 
+// A refusal by `target`, about the adapter's own argument if that is the one at fault.
+absl::Status InOwnWords(const absl::Status& refusal, const Op& target,
+                        absl::Span<const std::string> passed) {
+  std::vector<std::pair<std::string, std::string>> names;
+  bool is_own = false;
+  std::string_view message = absl::StripPrefix(refusal.message(), absl::StrCat(target.name, ": "));
+  for (int position = 0; position < passed.size(); ++position) {
+    if (passed[position].empty()) continue;
+    names.emplace_back(Quoted(target.schema.arguments[position].name), Quoted(passed[position]));
+    is_own |= message.starts_with(absl::StrCat("argument ", names.back().first));
+  }
+  if (!is_own) return refusal;
+  absl::Status own(refusal.code(), absl::StrReplaceAll(message, names));
+  refusal.ForEachPayload([&](auto key, const auto& payload) { own.SetPayload(key, payload); });
+  return own;
+}
+
 }  // namespace
 
 OpDef Adapted(std::string schema, std::string same_as, std::vector<std::string> samples) {
@@ -92,6 +130,7 @@ absl::Status InferAsTarget(Call& call) {
 
 void DrawAsTarget(const Call& call, Domains& domains) {
   const absl::StatusOr<TargetCall> mapped = TargetOf(call);
+  if (mapped.status().message().starts_with(kFailsCondition)) return;
   const auto theirs = mapped.ok() ? Domains::Of(mapped->call) : mapped.status();
   if (!theirs.ok()) {
     domains.Fail(theirs.status());
@@ -112,6 +151,13 @@ absl::Status Adapter::Complete(const Registry& registry, Op& op) {
   adapter->size_argument_ = adapter->SizeArgument(op.schema);
   const OpDef& theirs = adapter->target_->def();
   if (!def.infer) def.infer = InferAsTarget;
+  if (const std::vector<Formula>& all = adapter->arguments_;
+      WithoutCondition(all).size() < all.size()) {
+    def.rule = [&all, own = std::move(def.rule)](const Call& call, Strategies& s) {
+      if (ConditionHolds(all, call).value_or(true)) return Rule(call, s);
+      if (own) own(call, s);
+    };
+  }
   if (!def.rule && theirs.rule) def.rule = Rule;
   if (!def.domain) def.domain = DrawAsTarget;
   if (!def.flops && theirs.flops) def.flops = FlopsOfTarget;
@@ -137,13 +183,19 @@ absl::Status Adapter::Parse(const Registry& registry, const Op& op) {
   if (scanner.Take("[")) {
     ASSIGN_OR_RETURN(picked_results_, ParsePicks(scanner, target_->schema));
   }
+  if (Scanner ahead = scanner; ahead.TakeWord() == kCondition) {
+    scanner = ahead;
+    ASSIGN_OR_RETURN(Formula condition, ParseFormula(scanner, {.schema = op.schema}));
+    arguments_.push_back(
+        {.kind = Kind::kKeyword, .text = std::string(kCondition), .parts = {std::move(condition)}});
+  }
   return scanner.AtEnd() ? absl::OkStatus() : scanner.Expected("the end");
 }
 
 absl::Status Adapter::CheckArguments(const Schema& schema) {
   const Schema& theirs = target_->schema;
   std::vector<const Formula*> given(theirs.arguments.size());
-  for (int i = 0; i < arguments_.size(); ++i) {
+  for (int i = 0; i < WithoutCondition(arguments_).size(); ++i) {
     const Formula& argument = arguments_[i];
     const bool is_named = argument.kind == Kind::kKeyword;
     const int position = is_named ? theirs.Find(argument.text) : i;
@@ -161,6 +213,8 @@ absl::Status Adapter::CheckArguments(const Schema& schema) {
     }
     passed_.push_back(formula != nullptr && formula->kind == Kind::kName ? formula->text : "");
     if (!parameter.is_written() || formula == nullptr || formula->kind == Kind::kConstant) continue;
+    // cudnn_batch_norm's schema hides a write, which its own inference states.
+    if (schema.space == "aten" && schema.name == "cudnn_batch_norm") continue;
     if (passed_.back().empty() || !schema.arguments[schema.Find(passed_.back())].is_written()) {
       return Invalid(target_->name, " writes ", Quoted(parameter.name),
                      " in place, so that must be an argument that is marked as written");
@@ -202,16 +256,20 @@ std::string Adapter::SizeArgument(const Schema& schema) const {
 }
 
 absl::StatusOr<TargetCall> Adapter::Map(const Call& call) const {
+  ASSIGN_OR_RETURN(const bool holds, ConditionHolds(arguments_, call));
+  if (!holds) return Invalid(kFailsCondition, target_->name);
   std::vector<unsigned> sizes_read(call.inputs().size());
   Evaluator evaluator(call);
   evaluator.on_size = [&](const TensorSpec& tensor, int dim) {
     sizes_read[tensor.id] |= 1U << dim;
   };
-  ASSIGN_OR_RETURN(Request request, evaluator.Arguments(arguments_));
+  ASSIGN_OR_RETURN(Request request, evaluator.Arguments(WithoutCondition(arguments_)));
   if (picked_results_.empty()) {
     request.outputs.assign(call.declared_outputs().begin(), call.declared_outputs().end());
   }
-  ASSIGN_OR_RETURN(Call of_target, Call::Bind(*target_, request));
+  absl::StatusOr<Call> bound = Call::Bind(*target_, request);
+  if (!bound.ok()) return InOwnWords(bound.status(), *target_, passed_);
+  Call& of_target = *bound;
   std::vector<int> slots;
   for (const Slot& input : of_target.inputs()) slots.push_back(input ? input->id : -1);
   const int first = static_cast<int>(call.inputs().size());

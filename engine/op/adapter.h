@@ -58,6 +58,12 @@ class Adapter {
   // The arguments that a call of the target passes on unchanged, by the adapter's names.
   Request Unmap(const Call& of_target) const;
 
+  // Whether `rewrite` is one that runs the target, and the target's strategy for a `strategy` of
+  // such rewrites.
+  bool HasLifted(const Rewrite& rewrite) const;
+  absl::StatusOr<Strategy> TargetStrategy(const Call& call, const TargetCall& mapped,
+                                          const Strategy& strategy) const;
+
  private:
   absl::Status Parse(const Registry& registry, const Op& op);
   absl::Status CheckArguments(const Schema& schema);

@@ -187,6 +187,12 @@ Request Call::ToRequest() const {
   return request;
 }
 
+void Call::RenumberInputs(absl::Span<const int> names) {
+  for (int slot = 0; slot < input_count_; ++slot) {
+    if (slots_[slot]) slots_[slot]->id = names[slots_[slot]->id];
+  }
+}
+
 void Call::NumberOutputs(int first) {
   for (int slot = input_count_; slot < slots_.size(); ++slot, ++first) {
     if (slots_[slot]) slots_[slot]->id = first;

@@ -131,6 +131,8 @@ class Call {
 
   // Gives the outputs the ids `first`, `first` + 1 and so on.
   void NumberOutputs(int first);
+  // Gives each input the id that `names` has at its present one.
+  void RenumberInputs(absl::Span<const int> names);
   void SetLayout(int input, Layout layout) { slots_[input]->layout = layout; }
 
  private:

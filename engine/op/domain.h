@@ -3,6 +3,7 @@
 #define SHARDWISE_ENGINE_OP_DOMAIN_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,9 @@ struct Domain {
   double high = 0;
   std::optional<double> also;  // A value outside the range that occurs too, as an ignored index.
   std::vector<double> values;
+  // For a range in which not every value is legal at every place: makes a drawn one legal for the
+  // element at `position`, in row-major order.
+  std::function<double(int64_t position, double drawn)> confine;
 };
 
 // Absent tensors and numbers are passed over.

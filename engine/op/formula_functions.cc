@@ -98,6 +98,18 @@ absl::StatusOr<Value> Concatenated(Value::List a, const Value::List& b) {
   return Value(std::move(a));
 }
 
+// Where `entry` first is in a list, or starts in a string. It is -1 if it is not there, and nothing
+// if it could not be.
+std::optional<int64_t> PlaceOf(const Value& entry, const Value& sequence) {
+  if (sequence.If<std::string>() && entry.If<std::string>()) {
+    return static_cast<int64_t>(sequence.If<std::string>()->find(*entry.If<std::string>()));
+  }
+  const auto* list = sequence.If<Value::List>();
+  if (list == nullptr) return std::nullopt;
+  const auto found = std::ranges::find_if(*list, [&](const Value& v) { return Equal(entry, v); });
+  return found == list->end() ? -1 : found - list->begin();
+}
+
 absl::StatusOr<Value> Range(const Value::List& bounds) {
   const int64_t first = bounds.size() == 2 ? *Integer(bounds[0]) : 0;
   const int64_t end = *Integer(bounds.back());
@@ -134,9 +146,13 @@ absl::StatusOr<Value> ApplyOperator(std::string_view symbol, const Value& a, con
   if (symbol == "!=" || symbol == "is not") return Value(!Equal(a, b));
   const auto* list = b.If<Value::List>();
   const bool asks_membership = symbol.ends_with("in");
-  if (asks_membership && list != nullptr) {
-    const auto is_it = [&](const Value& entry) { return Equal(a, entry); };
-    return Value(std::ranges::any_of(*list, is_it) == (symbol == "in"));
+  if (const std::optional<int64_t> place = asks_membership ? PlaceOf(a, b) : std::nullopt) {
+    return Value((*place >= 0) == (symbol == "in"));
+  }
+  if (symbol == "index") {
+    if (const int64_t place = PlaceOf(b, a).value_or(-1); place >= 0) return Value(place);
+    return Invalid("a formula asks for the index of ", Quoted(ToString(b)), ", which is not in ",
+                   Quoted(ToString(a)));
   }
   if (symbol == "+" && a.If<Value::List>() && list)
     return Concatenated(*a.If<Value::List>(), *list);

@@ -201,6 +201,12 @@ class Parser {
     while (true) {
       if (scanner_.Take(".")) {
         const std::string_view attribute = scanner_.TakeWord();
+        if (attribute == "index" && scanner_.Take("(")) {
+          ASSIGN_OR_RETURN(Formula entry, Whole());
+          RETURN_IF_ERROR(scanner_.Expect(")"));
+          ASSIGN_OR_RETURN(formula, Join(Kind::kOperator, "index", Moved(formula, entry)));
+          continue;
+        }
         if (std::ranges::find(kAttributes, attribute) == kAttributes.end()) {
           return Invalid("a tensor has a shape, an ndim and a dtype, but no ", Quoted(attribute));
         }

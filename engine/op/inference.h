@@ -32,9 +32,6 @@ constexpr int WrapDim(int64_t dim, int dims) {
 // The integer argument `name` as a dim of a tensor with `dims` dims, wrapped.
 absl::StatusOr<int> CheckDim(const Call& call, std::string_view name, int dims);
 
-// A set of dims: bit `d` stands for dim `d`.
-using DimSet = unsigned;
-
 // The argument `name`, an integer or a list of them or None, as a set of wrapped dims. CheckDims
 // refuses a dim that is repeated or out of range; DimsOf is for a call that has passed it.
 absl::StatusOr<DimSet> CheckDims(const Call& call, std::string_view name, int dims);

@@ -17,6 +17,7 @@ class Adapter;
 class Call;
 class Domains;
 class Strategies;
+struct Rewrite;
 
 // Refuses what the op refuses, and adds each result's shape and dtype. The other functions of an op
 // see only calls that this one has accepted.
@@ -58,6 +59,11 @@ struct OpDef {
   // Makes it an adapter of an op that exists, which gives whatever is left out above:
   // "softmax(x, axis)". See adapter.h.
   std::string same_as;
+
+  // For an op whose own kernel communicates, so that no rank may run it on just any pieces: what
+  // runs in its place under every strategy, all-R too. To call such an op is to ask for its
+  // collectives, so they need no feature.
+  const Rewrite* unfused = nullptr;
 };
 
 // An op family's definitions, on their way to a registry.

@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/adapter.h"
+#include "engine/op/first_release.h"
 #include "engine/op/forms.h"
 #include "engine/op/infer.h"
 
@@ -73,10 +75,22 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(const Registry& registry, OpDef given
   return op;
 }
 
+absl::StatusOr<Call> BindToFirst(const Overloads& overloads, const Request& request) {
+  absl::StatusOr<Call> first = Call::Bind(*overloads[0], request);
+  for (int i = 1; i < overloads.size() && !first.ok(); ++i) {
+    absl::StatusOr<Call> other = Call::Bind(*overloads[i], request);
+    if (other.ok()) return other;
+    // An overload that took the arguments and then found fault with them is the one that was meant.
+    if (IsMismatch(first.status()) && !IsMismatch(other.status())) first = std::move(other);
+  }
+  return first;
+}
+
 }  // namespace
 
 struct Registry::Index {
   std::vector<std::unique_ptr<Op>> owned;
+  std::ptrdiff_t built_in = 0;  // How many of those, from the first.
   std::vector<const Op*> listed;
   // Strategies that are still held may point at the rewrites that these own.
   std::vector<RuleFn> former_rules;
@@ -137,7 +151,24 @@ struct Registry::Index {
     }
   }
 
-  void Enter(std::unique_ptr<Op> owner) {
+  bool YieldsToUsers(const Op& op) const {
+    const auto is_it = [&](const std::unique_ptr<Op>& other) { return other.get() == &op; };
+    return !WasInFirstRelease(op.schema.name) &&
+           std::any_of(owned.begin(), owned.begin() + built_in, is_it);
+  }
+
+  void FreeNameFor(const Schema& schema) {
+    const auto found = by_name.find(schema.name);
+    if (found == by_name.end()) return;
+    const Op& holder = *found->second[0];
+    if (holder.schema.space == schema.space || !YieldsToUsers(holder)) return;
+    for (const std::unique_ptr<Op>& op : owned) {
+      if (op->name == schema.name) op->name = ExactName(op->schema);
+    }
+    by_name.erase(found);
+  }
+
+  void Enter(std::unique_ptr<Op> owner, bool is_users) {
     Op& op = *owned.emplace_back(std::move(owner));
     if (const Op* old = Holder(op)) {
       Supersede(old, op);
@@ -146,7 +177,9 @@ struct Registry::Index {
     }
     op.name = ExactName(op.schema);
     by_name[op.name] = {&op};
-    if (Claim(op.schema.name, op)) op.name = op.schema.name;
+    // A bare name is taken for ATen's, and Paddle means other things by `equal` or `one_hot`.
+    const bool is_paddles = !is_users && op.schema.space == "paddle";
+    if (!is_paddles && Claim(op.schema.name, op)) op.name = op.schema.name;
     for (const std::string& alias : op.aliases) {
       Claim(alias, op);
       if (std::count(alias.begin(), alias.end(), '.') == 2) {
@@ -170,8 +203,11 @@ absl::Status Registry::Insert(OpDef def, bool replace) {
     if (form->id == op->id) return Invalid(op->id, ": a form needs a name of its own");
     RETURN_IF_ERROR(index_->CheckFree(*form, replace));
   }
-  index_->Enter(std::move(op));
-  for (std::unique_ptr<Op>& form : forms.named) index_->Enter(std::move(form));
+  forms.named.insert(forms.named.begin(), std::move(op));
+  for (std::unique_ptr<Op>& form : forms.named) {
+    if (replace) index_->FreeNameFor(form->schema);
+    index_->Enter(std::move(form), replace);
+  }
   if (forms.entry_in_place != nullptr) index_->owned.push_back(std::move(forms.entry_in_place));
   return absl::OkStatus();
 }
@@ -181,6 +217,7 @@ absl::Status Registry::Add(OpDef def) { return Insert(std::move(def), /*replace=
 absl::Status Registry::AddAll(OpList defs) {
   index_->by_name.reserve(index_->by_name.size() + 8 * defs.size());
   for (OpDef& def : defs) RETURN_IF_ERROR(Add(std::move(def)));
+  index_->built_in = std::ssize(index_->owned);
   return absl::OkStatus();
 }
 
@@ -218,23 +255,24 @@ absl::Span<const Op* const> Registry::Lookup(std::string_view name) const {
 
 absl::StatusOr<Call> Registry::Bind(const Request& request) const {
   const Overloads* overloads = index_->Lookup(request.op);
-  if (overloads == nullptr) {
-    if (request.schema.empty()) {
-      return absl::NotFoundError(absl::StrCat(Find(request.op).status().message(),
-                                              " (an op that is not registered needs a 'schema')"));
+  if (overloads == nullptr && request.schema.empty()) {
+    return absl::NotFoundError(absl::StrCat(Find(request.op).status().message(),
+                                            " (an op that is not registered needs a 'schema')"));
+  }
+  if (overloads != nullptr) {
+    const Op& known = *(*overloads)[0];
+    if (request.schema.empty() || !index_->YieldsToUsers(known)) {
+      return BindToFirst(*overloads, request);
     }
-    ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(*this, {.schema = request.schema}));
-    op->name = op->id = request.op;
-    return Call::Bind(std::move(op), request);
+    // Its schema says whether the request means this op, or one of the user's own.
+    if (request.op != known.schema.name || request.schema.starts_with(known.schema.space + "::")) {
+      absl::StatusOr<Call> call = BindToFirst(*overloads, request);
+      if (!IsMismatch(call.status())) return call;
+    }
   }
-  absl::StatusOr<Call> first = Call::Bind(*(*overloads)[0], request);
-  for (int i = 1; i < overloads->size() && !first.ok(); ++i) {
-    absl::StatusOr<Call> other = Call::Bind(*(*overloads)[i], request);
-    if (other.ok()) return other;
-    // An overload that took the arguments and then found fault with them is the one that was meant.
-    if (IsMismatch(first.status()) && !IsMismatch(other.status())) first = std::move(other);
-  }
-  return first;
+  ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(*this, {.schema = request.schema}));
+  op->name = op->id = request.op;
+  return Call::Bind(std::move(op), request);
 }
 
 }  // namespace shardwise

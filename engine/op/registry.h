@@ -23,6 +23,7 @@ class Registry {
 
   // Adds an op and its derived forms, or nothing if a name is taken.
   absl::Status Add(OpDef def);
+  // For the built-in ops. One that the first release lacked gives its bare name up to Replace.
   absl::Status AddAll(OpList defs);
   // As Add, but an op of the same id gives way and passes on its aliases. Forms that were derived
   // from the old op stay as they are.

@@ -6,16 +6,20 @@
 #ifndef SHARDWISE_ENGINE_OP_ROWS_H_
 #define SHARDWISE_ENGINE_OP_ROWS_H_
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "engine/layout/features.h"
 #include "engine/op/call.h"
 
 namespace shardwise {
 
+class Collectives;
 class LocalProgram;
 
 // A change to the local call, for a rank that cannot just run the op on its pieces. `build` must be
@@ -23,6 +27,12 @@ class LocalProgram;
 struct Rewrite {
   std::string_view name;
   void (*build)(const Call& call, LocalProgram& program);
+  // States the collectives that `build` runs; see collectives.h. A row with such a rewrite is
+  // offered only with Features::collectives, and shares no dim with a row of other placements.
+  void (*communicates)(const Call& call, Collectives& collectives) = nullptr;
+  // Whether it minds only the dims that its own rows split. With features on, the other axes may
+  // then split in strides, or take rows with other rewrites, which its RunItself runs.
+  bool composes = false;
 };
 
 // What a row needs of the pieces of one dim, once every axis has split it.
@@ -31,6 +41,7 @@ struct Condition {
     kEven,     // All pieces are of one size.
     kAligned,  // A dim of size `other` would be cut at the same fractions.
     kAtLeast,  // No piece is smaller than `other`.
+    kGrouped,  // The groups of strided axes divide their pieces.
   };
 
   Kind kind = Kind::kEven;
@@ -43,15 +54,36 @@ struct Condition {
   bool Holds(Layout layout, const Mesh& mesh) const;
 };
 
+// An integer argument, by its position, that counts what a dim holds, as `head_num` does.
+struct CountedDim {
+  int argument = 0;
+  int slot = 0;
+  int dim = 0;
+};
+
+// The row that one axis takes.
+struct Choice {
+  int axis = 0;
+  int row = 0;
+};
+
 // Row 0 is all-R. A slot that is None reads as R in every row.
 class Rows {
  public:
   // All-R alone.
-  explicit Rows(const Call& call);
+  explicit Rows(const Call& call, Features features = {});
 
   // Runs the rule of the call's op. The entries of a call over lists each have rows of their own.
-  static absl::StatusOr<Rows> Of(const Call& call);
+  // With Features::strided, they include those for the strides that the call's inputs have.
+  static absl::StatusOr<Rows> Of(const Call& call, Features features = {});
 
+  // Repeats each row that splits `dim` of `slot`, with `groups` there and in the dims that go with
+  // it. A row without a rewrite is right for any choice of the dim's elements, and so for strides.
+  void AddStrided(const Call& call, int slot, int dim, int64_t groups);
+  // The same for each strided axis of a layout that `slot` has or is wanted in.
+  void AddStrided(const Call& call, int slot, Layout layout);
+
+  Features features() const { return features_; }
   int size() const { return static_cast<int>(notes_.size()); }
   // A placement for each of Call::slots().
   absl::Span<const Placement> operator[](int row) const {
@@ -69,21 +101,61 @@ class Rows {
     return notes.rewrite != nullptr && (notes.conditions == 0 || notes.needs_both);
   }
 
+  // Those that any row makes local.
+  absl::Span<const CountedDim> counted_dims() const { return counted_dims_; }
+
+  // Whether some row may split in strides, and whether this one repeats another to do so.
+  bool may_stride() const { return may_stride_; }
+  bool is_strided(int row) const { return notes_[row].groups > 1; }
+  // Whether the row's own dims may be strided though it rewrites.
+  bool rewrites_any_piece(int row) const { return notes_[row].rewrites_any_piece; }
+  // Whether a strategy may hold several rewrites. That of an entry has room for one.
+  bool composes() const { return features_.any() && !is_of_entry_; }
+  // Whether some rows are those of Strategies::Reshapes.
+  bool reshapes() const { return reshape_.has_value(); }
+
+  // Gives `layouts`, which have the placements of `choices`, their groups. Returns the axes whose
+  // rows' conditions that has settled, or nothing if the rows cannot go together.
+  std::optional<AxisSet> SetGroups(absl::Span<const Choice> choices, const Mesh& mesh,
+                                   absl::Span<Layout> layouts) const;
+
  private:
+  friend class Adapter;
   friend class RowBuilder;
   friend class Strategies;
+
+  // A row of a reshape is leading if its two dims have equally many runs before them.
+  enum class Regroups : uint8_t { kNo, kLeading, kInner };
 
   struct Notes {
     const Rewrite* rewrite = nullptr;
     int first_condition = 0;
     int conditions = 0;
+    int groups = 1;  // Of `strided_slot`; and of every slot that it splits, unless it regroups.
+    int strided_slot = -1;
     bool needs_both = false;
+    bool rewrites_any_piece = false;
+    Regroups regroups = Regroups::kNo;
   };
 
+  struct Reshape {
+    std::array<int, 2> slots;
+    std::array<Shape, 2> shapes;
+  };
+
+  bool CanStride(const Call& call, int row, int slot, int64_t groups) const;
+  bool Regroup(absl::Span<const Choice> choices, const Mesh& mesh,
+               absl::Span<Layout> layouts) const;
+
+  Features features_;
+  bool is_of_entry_;
+  bool may_stride_ = false;
+  std::optional<Reshape> reshape_;
   int width_;
   absl::InlinedVector<Placement, 192> placements_;
   absl::InlinedVector<Notes, 24> notes_;
   absl::InlinedVector<Condition, 4> conditions_;
+  absl::InlinedVector<CountedDim, 1> counted_dims_;
 };
 
 }  // namespace shardwise

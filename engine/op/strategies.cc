@@ -6,6 +6,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/program.h"
 
 namespace shardwise {
 namespace {
@@ -15,6 +16,8 @@ bool ConstantPassesFor(double constant, Reduce reduce) {
   if (reduce == Reduce::kSum) return constant == 0;
   return reduce != Reduce::kProduct || constant == 1 || constant == 0;
 }
+
+constexpr Rewrite kLocalCounts = {"local_counts", RunOnLocalCounts, nullptr, /*composes=*/true};
 
 absl::Status UnknownOperand(const Call& call, Operand operand) {
   if (operand.index >= 0 && call.Find(Operand(operand.name))) {
@@ -128,8 +131,31 @@ RowBuilder& RowBuilder::AtLeast(Operand operand, int64_t piece) {
   return Require(Condition::Kind::kAtLeast, strategies_.Resolve(operand), piece);
 }
 
+RowBuilder& RowBuilder::Local(std::string_view argument, Operand operand) {
+  Strategies& s = strategies_;
+  const int position = s.call_.schema().Find(argument);
+  const SlotRange slots = s.Resolve(operand);
+  const std::vector<Parameter>& arguments = s.call_.schema().arguments;
+  if (position < 0 || arguments[position].type != Type::kInt || arguments[position].is_list) {
+    s.Fail(Invalid("only an integer argument can be made local, found ", Quoted(argument)));
+    return *this;
+  }
+  const int64_t count = s.call_.IntOr(argument, 0);
+  if (count < 1 || slots.count == 0 || !s.Current()[slots.first].is_shard()) return *this;
+  if (s.is_impossible_) return *this;
+  s.rows_.counted_dims_.push_back({position, slots.first, s.Current()[slots.first].dim()});
+  return Require(Condition::Kind::kAligned, {slots.first, 1}, count)
+      .WithRewrite(kLocalCounts)
+      .AlsoStrided();
+}
+
 RowBuilder& RowBuilder::Rewriting(const Rewrite& rewrite) {
-  strategies_.rows_.notes_.back().rewrite = &rewrite;
+  const Rewrite* earlier = std::exchange(strategies_.rows_.notes_.back().rewrite, &rewrite);
+  if (earlier != nullptr && (earlier == &kLocalCounts) != (&rewrite == &kLocalCounts)) {
+    strategies_.Fail(
+        Invalid("a row that makes an argument local can have no other rewrite; let "
+                "that one pass the local value"));
+  }
   return *this;
 }
 
@@ -141,6 +167,11 @@ RowBuilder& RowBuilder::ElseRewrite(const Rewrite& rewrite) {
 RowBuilder& RowBuilder::WithRewrite(const Rewrite& rewrite) {
   strategies_.rows_.notes_.back().needs_both = true;
   return Rewriting(rewrite);
+}
+
+RowBuilder& RowBuilder::AlsoStrided() {
+  strategies_.rows_.notes_.back().rewrites_any_piece = true;
+  return *this;
 }
 
 SlotRange Strategies::Resolve(Operand operand) {
@@ -170,12 +201,7 @@ bool Strategies::Completes(absl::Span<Placement> row) const {
     if (write.output < 0) continue;
     Placement& before = row[write.input];
     const Placement after = row[inputs + write.output];
-    if (call_.op().form == Form::kOut &&
-        write.input >=
-            call_.SlotsOfArgument(static_cast<int>(call_.op().origin().schema.arguments.size()) - 1)
-                .end()) {
-      before = after;
-    }
+    if (IsOutArgument(call_, write.input)) before = after;
     if (before == after) continue;
     // A call over lists returns nothing, so it has no way to say that a placement changed.
     if (call_.is_entry()) return false;
@@ -190,11 +216,18 @@ bool Strategies::Completes(absl::Span<Placement> row) const {
 bool Strategies::RepeatsEarlier(absl::Span<const Placement> row) const {
   for (int earlier = 0; earlier + 1 < rows_.size(); ++earlier) {
     if (rows_.rewrite(earlier) == nullptr && rows_.conditions(earlier).empty() &&
+        rows_.notes_[earlier].regroups != Rows::Regroups::kInner &&
         std::equal(row.begin(), row.end(), rows_[earlier].begin())) {
       return true;
     }
   }
   return false;
+}
+
+bool Strategies::Allows(const Rewrite& rewrite) const {
+  if (rewrite.communicates != nullptr && !features().collectives) return false;
+  // Entries share one local call, and only a collective is worth taking that apart for.
+  return !call_.is_entry() || (rewrite.communicates != nullptr && call_.writes().empty());
 }
 
 void Strategies::EndRow() {
@@ -209,10 +242,13 @@ void Strategies::EndRow() {
     // The conditions were all on tensors that this call lacks, or that the row leaves whole.
     if (notes.conditions == 0) notes.rewrite = nullptr;
   }
-  if (call_.is_entry() && notes.rewrite != nullptr) {
-    // The entries share one local call, so none can have a rewrite of its own.
+  if (notes.rewrite != nullptr && !Allows(*notes.rewrite)) {
     is_impossible_ |= rows_.always_rewrites(rows_.size() - 1);
     notes.rewrite = nullptr;
+  }
+  if (const Rewrite* unfused = call_.op().def().unfused) {
+    notes.rewrite = unfused;
+    notes.needs_both = true;
   }
   const bool is_void = names_input_ && !places_input_;
   if (!is_impossible_ && !is_void && Completes(Current()) && !RepeatsEarlier(Current())) return;
@@ -247,9 +283,9 @@ Strategies& Strategies::AlsoPartial(Operand operand, Reduce reduce) {
     if (!rows_[row][slots.first].is_replicate()) continue;
     RowBuilder again = Row();
     std::ranges::copy(rows_[row], Current().begin());
-    rows_.notes_.back().rewrite = rows_.rewrite(row);
-    rows_.notes_.back().needs_both = rows_.notes_[row].needs_both;
-    for (int& i = rows_.notes_.back().conditions; i < rows_.conditions(row).size(); ++i) {
+    rows_.notes_.back() = rows_.notes_[row];
+    rows_.notes_.back().first_condition = static_cast<int>(rows_.conditions_.size());
+    for (int i = 0; i < rows_.conditions(row).size(); ++i) {
       rows_.conditions_.push_back(Condition(rows_.conditions(row)[i]));
     }
     again.Partial(reduce, {operand});

@@ -48,10 +48,19 @@ class RowBuilder {
   RowBuilder& AtLeast(Operand operand, int64_t piece);
   RowBuilder& NonEmpty(Operand operand) { return AtLeast(operand, 1); }
 
+  // The integer `argument` counts what lies along the dim that the row splits in `operand`, as
+  // `head_num` does. Each rank passes its share, so the row holds only where those are whole. That
+  // is the row's rewrite, "local_counts". None, and a count below 1, stay as they are.
+  RowBuilder& Local(std::string_view argument, Operand operand);
+
   // Each rank runs `rewrite` in place of the op. The row's conditions must hold all the same.
   RowBuilder& WithRewrite(const Rewrite& rewrite);
   // Where one of the row's conditions fails, `rewrite` mends that. Elsewhere the op runs as it is.
   RowBuilder& ElseRewrite(const Rewrite& rewrite);
+
+  // The row's rewrite reads no offsets on the dims that the row splits, so they may be strided too.
+  // A row that has no rewrite needs no such word.
+  RowBuilder& AlsoStrided();
 
   // Former names. The first is ElseRewrite in a row that has conditions, and else WithRewrite.
   RowBuilder& Rewriting(const Rewrite& rewrite);
@@ -63,6 +72,7 @@ class RowBuilder {
 
   explicit RowBuilder(Strategies& strategies) : strategies_(strategies) {}
   RowBuilder& Require(Condition::Kind kind, SlotRange slots, int64_t other);
+  RowBuilder& Regroup(std::array<int, 2> slots, Rows::Regroups regroups);
 
   Strategies& strategies_;
 };
@@ -71,6 +81,11 @@ class Strategies {
  public:
   // Appends to `rows`, which must be those of `call`.
   Strategies(const Call& call, Rows& rows) : call_(call), rows_(rows) {}
+
+  // What the caller has asked for. The engine itself drops the rows that need more, so a rule asks
+  // only to save the time of writing them, or to keep a new row from callers that asked for
+  // nothing.
+  Features features() const { return rows_.features(); }
 
   // Starts a row, and ends the one before.
   RowBuilder Row();
@@ -83,6 +98,9 @@ class Strategies {
   // A row for each dim of the first result (or of the first input, if there is none), to which all
   // tensors broadcast.
   Strategies& Pointwise();
+  // The first result has the elements of `input`, in their order, under another shape: a row for
+  // each pair of dims that can hold the same pieces, in strides if need be.
+  Strategies& Reshapes(Operand input);
 
   // ---- Pending reductions. Each says how `results` depend on the inputs while the others are
   // held fixed. Results that are not named must not depend on those inputs. A row is left out
@@ -122,6 +140,7 @@ class Strategies {
 
   SlotRange Resolve(Operand operand);
   absl::Span<Placement> Current();
+  bool Allows(const Rewrite& rewrite) const;
   void EndRow();
   bool Completes(absl::Span<Placement> row) const;
   bool RepeatsEarlier(absl::Span<const Placement> row) const;

@@ -47,7 +47,8 @@ void AssignInTurn(const Model& model, Prices& prices, RankFn rank, Assignment& a
     std::vector<uint64_t> question;
     for (const int index : model.variables[s].uses) {
       const Use& use = model.uses[index];
-      question.push_back(model.LayoutAt(model.items[use.item].producer, assignment).bits());
+      const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
+      question.insert(question.end(), {source.bits(), source.group_bits()});
       question.push_back(2 * prices.KindOf(use.item) + use.is_pinned);
     }
     const auto [answer, is_new] = answers.try_emplace({&set, std::move(question)});
@@ -72,7 +73,7 @@ Assignment GreedyAssignment(const Model& model, Prices& prices) {
   Assignment assignment(model.variables.size());
   const auto rank = [&](const StrategySet& set, int option, const Arrival& arrival) {
     Cost cost = arrival.cost;
-    cost.seconds += set.seconds[option];
+    cost += set.CostOf(option);
     return Rank(arrival.is_forbidden, false, Measure(cost, prices.objective()), arrival.moves);
   };
   AssignInTurn(model, prices, rank, assignment);
@@ -94,9 +95,11 @@ Assignment DataParallelAssignment(const Model& model, Prices& prices) {
       assignment[input.tensor] = static_cast<int>(split - layouts.begin());
   }
   const auto rank = [&](const StrategySet& set, int option, const Arrival& arrival) {
+    Cost cost = arrival.cost;
+    if (!set.sent.empty()) cost += set.sent[option];
     return Rank(arrival.is_forbidden,
                 !std::ranges::all_of(set.strategies[option].layouts, is_uniform),
-                Measure(arrival.cost, prices.objective()), arrival.moves);
+                Measure(cost, prices.objective()), arrival.moves);
   };
   AssignInTurn(model, prices, rank, assignment);
   return assignment;

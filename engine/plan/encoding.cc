@@ -25,7 +25,11 @@ double ChooseUnit(const Model& model, Objective objective) {
     }
   }
   for (const DecisionVariable& variable : model.variables) {
-    if (objective == Objective::kSeconds) dear += std::ranges::max(variable.set->seconds);
+    double dearest = 0;
+    for (int option = 0; option < variable.set->size(); ++option) {
+      dearest = std::max(dearest, Measure(variable.set->CostOf(option), objective));
+    }
+    dear += dearest;
   }
   return dear > 0 ? std::ldexp(1, std::ilogb(dear) - 46) : 1;
 }
@@ -52,7 +56,7 @@ class Encoder {
     const int node = AddNode({.variable = index}, options);
     encoding_.variable_nodes_.push_back(node);
     for (int option = 0; option < options; ++option) {
-      problem_.nodes[node].costs[option] = Units({.seconds = variable.set->seconds[option]});
+      problem_.nodes[node].costs[option] = Units(variable.set->CostOf(option));
     }
     for (const int item : variable.items) {
       if (!problem_.usage_limit || model_.items[item].counted.length() == 0) continue;
@@ -102,8 +106,15 @@ class Encoder {
                                                        Precision::kAtLeast)) +
                                       1;
             });
-    AddEdge(auxiliary, NodeOf(use.at), {.link = Link::kFromAuxiliary, .wanted = &wanted},
-            [&](int from, int to) { return from / 2 == wanted.index[to] ? 0 : kForbidden; });
+    const StrategySet* set = model_.variables[use.at.variable].set;
+    const StrategySet* viewer = use.is_viewed && !set->sent.empty() ? set : nullptr;
+    AddEdge(auxiliary, NodeOf(use.at),
+            {.link = Link::kFromAuxiliary, .wanted = &wanted, .viewer = viewer},
+            [&](int from, int to) {
+              const bool fits =
+                  from / 2 == wanted.index[to] && (from % 2 != 0 || !model_.ViewsCopy(use, to));
+              return fits ? 0 : kForbidden;
+            });
   }
 
  private:
@@ -116,6 +127,7 @@ class Encoder {
     const Column* source = nullptr;
     const Column* wanted = nullptr;
     const Column* restored = nullptr;
+    const StrategySet* viewer = nullptr;  // Where some of its views are of copies.
 
     friend auto operator<=>(const TableKey&, const TableKey&) = default;
   };

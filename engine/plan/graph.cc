@@ -32,7 +32,7 @@ absl::Status CheckWanted(const Call& call, const std::vector<std::optional<Layou
   }
   for (int i = 0; i < to.size(); ++i) {
     if (!to[i] || !call.outputs()[i]) continue;
-    RETURN_IF_ERROR(CheckLayout(*to[i], mesh.axes(), call.output(i).dims()));
+    RETURN_IF_ERROR(CheckLayout(*to[i], call.output(i).shape, mesh));
   }
   return absl::OkStatus();
 }
@@ -73,7 +73,7 @@ absl::Status Graph::AddInput(std::string name, const TensorSpec& spec, std::opti
   if (!nodes_.empty()) return Invalid("the input ", Quoted(name), " comes after a node");
   if (name.empty()) return Invalid("an input needs a name");
   RETURN_IF_ERROR(CheckShape(spec.shape, spec.dtype));
-  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), mesh_.axes(), spec.dims()));
+  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), spec.shape, mesh_));
   RETURN_IF_ERROR(AddTensor(std::move(name), spec));
   inputs_.push_back({.tensor = tensors_.back().spec.id, .layout = layout, .role = role});
   return absl::OkStatus();
@@ -141,7 +141,7 @@ void Graph::TraceStorage(const Call& call) {
 absl::Status Graph::AddOutput(std::string_view name, std::optional<Layout> layout,
                               std::optional<std::string_view> like, Role role) {
   ASSIGN_OR_RETURN(const TensorSpec tensor, Ref(name));
-  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), mesh_.axes(), tensor.dims()));
+  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), tensor.shape, mesh_));
   GraphOutput output = {.tensor = tensor.id, .layout = layout, .role = role};
   if (like) {
     if (layout) return Invalid("an output takes 'placements' or 'like', not both");
@@ -149,7 +149,8 @@ absl::Status Graph::AddOutput(std::string_view name, std::optional<Layout> layou
     if (model.id >= inputs_.size()) {
       return Invalid("'like' must name an input, but ", Quoted(*like), " is a node's result");
     }
-    if (model.dims() != tensor.dims()) {
+    const Layout given = inputs_[model.id].layout.value_or(Layout());
+    if (model.dims() != tensor.dims() || !CheckLayout(given, tensor.shape, mesh_).ok()) {
       return Invalid(Quoted(name), " is ", ToString(tensor), " and cannot be placed like ",
                      Quoted(*like), ", which is ", ToString(model));
     }

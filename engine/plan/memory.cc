@@ -72,7 +72,7 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
     int block = 0;
     int end = 0;
   };
-  std::map<std::pair<int, uint64_t>, Last> last_by_data;
+  std::map<std::pair<int, Layout>, Last> last_by_data;
   std::vector<Repeat> repeats;
   for (int i = 0; i < blocks.size(); ++i) {
     const Block& block = blocks[i];
@@ -82,7 +82,7 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
     const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
     const Cost cost = prices.OfMove(use.item, source, block.holding.layout);
     if (cost.bytes == 0) continue;
-    const auto [place, is_new] = last_by_data.try_emplace({use.item, block.holding.layout.bits()});
+    const auto [place, is_new] = last_by_data.try_emplace({use.item, block.holding.layout});
     const Last last = place->second;
     if (!is_new) {
       const int start = block.lifetime.start;

@@ -141,6 +141,7 @@ class Builder {
   void AddResults(const Call& call, const std::vector<Binding>& bindings) {
     const int inputs = static_cast<int>(call.inputs().size());
     const std::optional<int> viewed = ViewedSlot(call);
+    if (viewed) model_.uses[bindings[*viewed].use].is_viewed = true;
     for (const Write& write : viewed ? absl::Span<const Write>() : call.writes()) {
       Use& use = model_.uses[bindings[write.input].use];
       use.restored_slot = bindings[write.output < 0 ? write.input : inputs + write.output].at.slot;
@@ -255,8 +256,9 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
   const Mesh& mesh = graph.mesh();
   Model model = {.graph = &graph,
                  .optimizer_state = options.optimizer_state,
+                 .features = options.features,
                  .pool = std::make_unique<StrategySetPool>(registry, mesh, options.device,
-                                                           MostOptions(graph))};
+                                                           MostOptions(graph), options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
   }

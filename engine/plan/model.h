@@ -63,6 +63,7 @@ struct Use {
   // For an item that is written in place: the variable's slot from which it is restored.
   int restored_slot = -1;
   bool is_pinned = false;  // The two layouts must agree.
+  bool is_viewed = false;  // The variable's results are views of the item.
   Lifetime buffer;
 };
 
@@ -76,6 +77,7 @@ struct Binding {
 struct Model {
   const Graph* graph = nullptr;
   double optimizer_state = 0;
+  Features features;
   AxisSet idle_axes = 0;  // Those of one rank.
   std::unique_ptr<StrategySetPool> pool;
   // Each of these three lists is in the order of execution. The graph's inputs are the first
@@ -100,7 +102,12 @@ struct Model {
   }
   // Whether `use` needs a buffer.
   bool Copies(const Use& use, const Assignment& assignment) const {
-    return Differ(LayoutAt(items[use.item].producer, assignment), LayoutAt(use.at, assignment));
+    return Differ(LayoutAt(items[use.item].producer, assignment), LayoutAt(use.at, assignment)) ||
+           ViewsCopy(use, assignment[use.at.variable]);
+  }
+  // A view that fetches its elements is a view of a copy, which counts as a buffer of its base.
+  bool ViewsCopy(const Use& use, int option) const {
+    return use.is_viewed && Communicates(variables[use.at.variable].set->strategies[option]);
   }
   // What a rank holds of `item` in `layout`, and of optimizer state beside it.
   int64_t BytesOf(int item, Layout layout) const;

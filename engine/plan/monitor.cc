@@ -27,7 +27,7 @@ double SearchMonitor::Left() const {
   const double limit = options_.work_limit
                            ? static_cast<double>(*options_.work_limit) * kSecondsPerStep
                            : options_.time_limit_seconds;
-  return std::max(0.0, limit - Spent());
+  return std::max(0.0, limit * Share() - Spent());
 }
 
 void SearchMonitor::Poll(double now) {
@@ -50,8 +50,8 @@ void SearchMonitor::Poll(double now) {
 bool SearchMonitor::ShouldStop() {
   const double now = Elapsed();
   Poll(now);
-  return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds ||
-         (options_.work_limit && ++steps_ > *options_.work_limit);
+  return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds * Share() ||
+         (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1));
 }
 
 bool SearchMonitor::IsCancelled() {
@@ -70,7 +70,12 @@ void SearchMonitor::Record(std::optional<double> cost, double lower_bound) {
   const std::scoped_lock lock(mutex_);
   // A caller may be waiting for any plan that fits.
   if (cost && !progress_.cost) report_at_ = 0;
-  progress_ = {.cost = cost, .lower_bound = lower_bound};
+  // The plan of a preliminary search stands until a better one is found.
+  if (had_preliminary_ && progress_.cost && cost.value_or(*progress_.cost) >= *progress_.cost) {
+    cost = progress_.cost;
+  }
+  had_preliminary_ |= is_preliminary_;
+  progress_ = {.cost = cost, .lower_bound = is_preliminary_ ? 0 : lower_bound};
 }
 
 }  // namespace shardwise

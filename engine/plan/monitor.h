@@ -30,6 +30,10 @@ class SearchMonitor {
   // The same, but it reports whether or not a report is due.
   absl::Status Finish();
 
+  // While it is on, the search is one over only some of the plans: it has half of each limit, and
+  // its bounds are not reported. ShouldStop starts afresh once it is off.
+  void SetPreliminary(bool is_preliminary) { is_preliminary_ = is_preliminary; }
+
   void Record(std::optional<double> cost, double lower_bound);
 
   // Seconds for a search to schedule itself by. Under a work limit they are reckoned from the
@@ -39,6 +43,7 @@ class SearchMonitor {
 
  private:
   double Elapsed() const;
+  double Share() const { return is_preliminary_ ? 0.5 : 1; }
   void Poll(double now);
 
   const PlanOptions& options_;
@@ -47,9 +52,11 @@ class SearchMonitor {
   std::atomic<int64_t> steps_ = 0;
   std::atomic<double> report_at_ = 0;
   std::atomic<PlanControl> control_ = PlanControl::kContinue;
+  bool is_preliminary_ = false;
   absl::Status cancellation_;
   std::mutex mutex_;
-  PlanProgress progress_;  // Under mutex_.
+  PlanProgress progress_;         // Under mutex_.
+  bool had_preliminary_ = false;  // Too.
 };
 
 }  // namespace shardwise

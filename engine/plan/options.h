@@ -49,6 +49,7 @@ struct PlanOptions {
   int threads = 1;
   uint64_t seed = 0;
   ProgressFn on_progress;
+  Features features;
 };
 
 // `cost` in the objective's unit.

@@ -7,6 +7,7 @@
 #include "engine/plan/baselines.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/search.h"
+#include "engine/solve/candidates.h"
 
 namespace shardwise {
 namespace {
@@ -70,24 +71,38 @@ class Writer {
     return model_.variables[variable].set->seconds[assignment_[variable]];
   }
 
+  const Strategy& StrategyOf(int variable) const {
+    return model_.variables[variable].set->strategies[assignment_[variable]];
+  }
+
+  void SetRewrites(const Call& call, const std::vector<Binding>& bindings, Strategy& whole) const {
+    if (call.entries().empty() && !bindings.empty()) {
+      whole.rewrite = StrategyOf(bindings[0].at.variable).rewrite;
+      whole.inner = StrategyOf(bindings[0].at.variable).inner;
+    }
+    for (int i = 0; i < call.entries().size(); ++i) {
+      MergeEntry(call, i, StrategyOf(bindings[call.entries()[i].inputs()[0]->id].at.variable),
+                 whole);
+    }
+  }
+
   absl::StatusOr<PlannedNode> WriteNode(int node) const {
     const std::vector<Binding>& bindings = model_.bindings[node];
     Call call = model_.graph->nodes()[node].call;
     const int inputs = static_cast<int>(call.inputs().size());
     Strategy strategy;
-    SolveOptions solve = {.objective = options_.objective};
+    SolveOptions solve = {.objective = options_.objective, .features = options_.features};
     solve.to.resize(call.outputs().size());
     for (int slot = 0; slot < bindings.size(); ++slot) {
       const auto [at, use, target_use] = bindings[slot];
       Layout& layout = strategy.layouts.emplace_back();
       if (!call.slots()[slot]) continue;
       layout = model_.LayoutAt(at, assignment_);
-      strategy.rewrite =
-          model_.variables[at.variable].set->strategies[assignment_[at.variable]].rewrite;
       if (use >= 0) call.SetLayout(slot, LayoutOf(model_.uses[use].item));
       if (target_use >= 0)
         solve.to[slot - inputs] = model_.LayoutAt(model_.uses[target_use].at, assignment_);
     }
+    SetRewrites(call, bindings, strategy);
     ASSIGN_OR_RETURN(Decision decision,
                      Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve));
     PlannedNode planned = {.decision = std::move(decision)};
@@ -107,8 +122,8 @@ class Writer {
     if (!is_late || placed.base_use < 0) return output;
     TensorSpec tensor = model_.SpecOf(item);
     tensor.layout = LayoutOf(model_.uses[placed.base_use].item);
-    ASSIGN_OR_RETURN(output.reshard,
-                     PlanReshard(tensor, output.layout, model_.graph->mesh(), options_.objective));
+    ASSIGN_OR_RETURN(output.reshard, PlanReshard(tensor, output.layout, model_.graph->mesh(),
+                                                 options_.objective, options_.features));
     return output;
   }
 
@@ -133,21 +148,84 @@ class Writer {
   const std::vector<int64_t> profile_;
 };
 
+// The layouts that each variable has in a plan.
+using Layouts = std::vector<decltype(Strategy::layouts)>;
+
+// Nothing if the model lacks one of them.
+std::optional<Assignment> AssignmentOf(const Model& model, const Layouts& chosen) {
+  if (chosen.size() != model.variables.size()) return std::nullopt;
+  Assignment assignment;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const std::vector<Strategy>& options = model.variables[i].set->strategies;
+    const auto found = std::ranges::find(options, chosen[i], &Strategy::layouts);
+    if (found == options.end()) return std::nullopt;
+    assignment.push_back(static_cast<int>(found - options.begin()));
+  }
+  return assignment;
+}
+
+// It also starts from `chosen`, and leaves its own layouts there.
+absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
+                            const PlanOptions& options, SearchMonitor& monitor, Layouts& chosen) {
+  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options, monitor));
+  Prices prices(model, options.objective, monitor);
+  std::vector<Assignment> starts = {GreedyAssignment(model, prices),
+                                    DataParallelAssignment(model, prices)};
+  if (std::optional<Assignment> given = AssignmentOf(model, chosen))
+    starts.push_back(*std::move(given));
+  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
+  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write(monitor));
+  plan.lower_bound = found.lower_bound;
+  plan.greedy = Writer(model, prices, options, starts[0]).Total();
+  plan.data_parallel = Writer(model, prices, options, starts[1]).Total();
+  chosen.clear();
+  for (size_t i = 0; i < model.variables.size(); ++i) {
+    chosen.push_back(model.variables[i].set->strategies[found.assignment[i]].layouts);
+  }
+  return plan;
+}
+
+bool UsesStrides(const Graph& graph) {
+  const auto is_strided = [](std::optional<Layout> layout) {
+    return layout && layout->is_strided();
+  };
+  return std::ranges::any_of(graph.inputs(), is_strided, &GraphInput::layout) ||
+         std::ranges::any_of(graph.outputs(), is_strided, &GraphOutput::layout) ||
+         std::ranges::any_of(graph.nodes(), [&](const GraphNode& node) {
+           return std::ranges::any_of(node.to, is_strided);
+         });
+}
+
+// Features enlarge the search, so it begins with the plan that there is without them, and ends with
+// that if it finds no better.
+absl::StatusOr<Plan> SearchWithFeatures(const Registry& registry, const Graph& graph,
+                                        PlanOptions options, SearchMonitor& monitor) {
+  const Features used = {.strided = UsesStrides(graph)};
+  const Features asked = std::exchange(options.features, used) | used;
+  Layouts chosen;
+  if (asked == used) return Search(registry, graph, options, monitor, chosen);
+  monitor.SetPreliminary(true);
+  absl::StatusOr<Plan> plain = Search(registry, graph, options, monitor, chosen);
+  monitor.SetPreliminary(false);
+  RETURN_IF_ERROR(monitor.Check());
+  options.features = asked;
+  absl::StatusOr<Plan> plan = Search(registry, graph, options, monitor, chosen);
+  const auto rank = [&](const Totals& totals) {
+    return std::pair(totals.fits ? 0 : totals.peak_bytes, Measure(totals.cost, options.objective));
+  };
+  if (!plan.ok() || !plain.ok() || rank(plan->totals) <= rank(plain->totals)) return plan;
+  plain->lower_bound = plan->lower_bound;
+  return plain;
+}
+
 }  // namespace
 
 absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,
                                const PlanOptions& options) {
   SearchMonitor monitor(options);
-  ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options, monitor));
-  Prices prices(model, options.objective, monitor);
-  const std::vector<Assignment> starts = {GreedyAssignment(model, prices),
-                                          DataParallelAssignment(model, prices)};
-  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
-  ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write(monitor));
-  plan.lower_bound = std::min(found.lower_bound, Measure(plan.totals.cost, options.objective));
-  plan.greedy = Writer(model, prices, options, starts[0]).Total();
-  plan.data_parallel = Writer(model, prices, options, starts[1]).Total();
+  ASSIGN_OR_RETURN(Plan plan, SearchWithFeatures(registry, graph, options, monitor));
   const double cost = Measure(plan.totals.cost, options.objective);
+  plan.lower_bound = std::min(plan.lower_bound, cost);
   monitor.Record(plan.totals.fits ? std::optional(cost) : std::nullopt, plan.lower_bound);
   RETURN_IF_ERROR(monitor.Finish());
   return plan;

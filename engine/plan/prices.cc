@@ -20,10 +20,10 @@ constexpr Budget kMostEffort = 100'000;
 }  // namespace
 
 struct Prices::Memo {
-  using Costs = absl::flat_hash_map<std::tuple<int, uint64_t, uint64_t>, Cost>;
+  using Costs = absl::flat_hash_map<std::tuple<int, Layout, Layout>, Cost>;
 
-  Memo(const Mesh& mesh, Objective objective)
-      : costs(mesh, objective),
+  Memo(const Mesh& mesh, Objective objective, Features features)
+      : costs(mesh, objective, features),
         effort(Layout::CountAxes(costs.active_axes()) > kMostExactAxes ? kFirstEffort
                                                                        : kMostEffort) {}
 
@@ -37,7 +37,7 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor)
     : model_(model),
       objective_(objective),
       monitor_(monitor),
-      memo_(std::make_unique<Memo>(model.graph->mesh(), objective)) {
+      memo_(std::make_unique<Memo>(model.graph->mesh(), objective, model.features)) {
   absl::flat_hash_map<std::pair<Shape, int>, int> kinds;
   for (int item = 0; item < model.items.size(); ++item) {
     const TensorSpec& tensor = model.SpecOf(item);
@@ -57,7 +57,7 @@ void Prices::Refine() {
 
 // It has only the objective's part of the cost.
 Cost Prices::Estimate(int item, Layout from, Layout to) {
-  const std::tuple key(kinds_[item], from.bits(), to.bits());
+  const std::tuple key(kinds_[item], from, to);
   if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
   const auto [place, is_new] = memo_->estimates.try_emplace(key);
   if (!is_new || monitor_.IsCancelled()) return place->second;
@@ -82,12 +82,13 @@ Cost Prices::Estimate(int item, Layout from, Layout to) {
 Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
   if (from == to) return {};
   if (precision == Precision::kAtLeast && estimates()) return Estimate(item, from, to);
-  const auto [place, is_new] = memo_->moves.try_emplace({kinds_[item], from.bits(), to.bits()});
+  const auto [place, is_new] = memo_->moves.try_emplace({kinds_[item], from, to});
   if (is_new && !monitor_.IsCancelled()) {
     TensorSpec tensor = model_.SpecOf(item);
     tensor.layout = from;
     // The graph has checked the tensor, and its layouts come from there or from a rule.
-    place->second = PlanReshard(tensor, to, model_.graph->mesh(), objective_).value().cost;
+    place->second =
+        PlanReshard(tensor, to, model_.graph->mesh(), objective_, model_.features).value().cost;
   }
   return place->second;
 }
@@ -106,7 +107,7 @@ std::optional<Cost> Prices::OfUse(const Use& use, Layout source, int option, Pre
 std::optional<Cost> Prices::OfAssignment(const Assignment& assignment) {
   Cost total;
   for (int s = 0; s < assignment.size(); ++s)
-    total.seconds += model_.variables[s].set->seconds[assignment[s]];
+    total += model_.variables[s].set->CostOf(assignment[s]);
   for (const Use& use : model_.uses) {
     const Layout source = model_.LayoutAt(model_.items[use.item].producer, assignment);
     const std::optional<Cost> cost = OfUse(use, source, assignment[use.at.variable]);

@@ -12,7 +12,7 @@ double Roofline(double flops, double bytes, const Device& device) {
   return std::max(flops / device.flops, bytes / device.memory_bandwidth);
 }
 
-absl::StatusOr<double> StepSeconds(const Call& step, const Device& device) {
+absl::StatusOr<double> OpSeconds(const Call& step, const Device& device) {
   if (ViewedSlot(step)) return 0;
   double bytes = 0;
   for (const Slot& tensor : step.slots()) {
@@ -44,10 +44,11 @@ absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call
     }
     return Roofline(0, bytes, device);
   }
-  ASSIGN_OR_RETURN(const Program program, ProgramAt(registry, call, strategy, mesh, Coordinate()));
+  ASSIGN_OR_RETURN(const Program program,
+                   ProgramAt(registry, call, strategy, mesh, Coordinate(), Routing::kOmitted));
   double seconds = 0;
   for (const Call& step : program.steps) {
-    ASSIGN_OR_RETURN(const double of_step, StepSeconds(step, device));
+    ASSIGN_OR_RETURN(const double of_step, OpSeconds(step, device));
     seconds += of_step;
   }
   return seconds;

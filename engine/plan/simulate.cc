@@ -38,6 +38,7 @@ class Run {
   absl::Status Execute(const Decision& decision, uint64_t seed) {
     const Call& call = decision.call;
     ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime_, decision, mesh_));
+    RETURN_IF_ERROR(executor.CheckBytes());
     std::vector<DistributedTensor*> inputs;
     for (const Slot& input : call.inputs()) inputs.push_back(input ? &values_[input->id] : nullptr);
     const std::optional<int> viewed = ViewedSlot(call);
@@ -87,6 +88,11 @@ class Run {
     const int base = call.inputs()[slot]->id;
     if (graph_.WritersOf(base).empty() || Copies(executor.decision(), slot))
       return absl::OkStatus();
+    const auto is_complex = [](const Slot& tensor) { return tensor && IsComplex(tensor->dtype); };
+    if (call.op().id == "view.dtype" || std::ranges::any_of(call.slots(), is_complex)) {
+      return NotChecked("cannot follow a write through ", call.op().name, " of ",
+                        ToString(*call.inputs()[slot]));
+    }
     ASSIGN_OR_RETURN(Alias alias, AliasOf(base));
     inputs[slot] = &alias.positions;
     ASSIGN_OR_RETURN(Execution execution, executor.Run(inputs));
@@ -192,7 +198,7 @@ class Trier {
     const Mesh& mesh = graph_.mesh();
     const Tensor& expected = whole_[tensor].pieces[0];
     double largest = 0;
-    for (const double value : expected.values()) {
+    for (const double value : expected.parts()) {
       if (std::isnan(value)) {
         return NotChecked("the unsharded run gives NaN in ", name, "; give the inputs a 'range'");
       }

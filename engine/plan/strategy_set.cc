@@ -1,11 +1,14 @@
 #include "engine/plan/strategy_set.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/layout/pieces.h"
 #include "engine/plan/roofline.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/solve.h"
 
 namespace shardwise {
 namespace {
@@ -19,13 +22,6 @@ std::vector<int> ActiveAxes(const Mesh& mesh) {
     if (mesh.size(axis) > 1) axes.push_back(axis);
   }
   return axes;
-}
-
-std::vector<uint64_t> BitsOf(const std::vector<Layout>& layouts) {
-  std::vector<uint64_t> bits;
-  bits.reserve(layouts.size());
-  for (const Layout layout : layouts) bits.push_back(layout.bits());
-  return bits;
 }
 
 bool DividesWork(Placement placement, const TensorSpec& tensor) {
@@ -64,6 +60,52 @@ bool IsUseful(absl::Span<const Placement> row, const Call& call,
     }
   }
   return is_useful;
+}
+
+// A strided split that an input may arrive with.
+struct Stride {
+  int slot;
+  int axis;
+  int dim;
+  int64_t groups;
+
+  friend auto operator<=>(const Stride&, const Stride&) = default;
+};
+
+std::set<Stride> StridesOf(absl::Span<const Column* const> arrivals) {
+  std::set<Stride> strides;
+  for (int slot = 0; slot < arrivals.size(); ++slot) {
+    if (arrivals[slot] == nullptr) continue;
+    for (const Layout layout : arrivals[slot]->distinct) {
+      for (const int axis : EachAxis(layout.strided_axes())) {
+        strides.insert({slot, axis, layout[axis].dim(), layout.groups(axis)});
+      }
+    }
+  }
+  return strides;
+}
+
+// Strides begin at a reshape, and are worth keeping only on the axis that an input has them on. Nor
+// are they worth an empty piece.
+bool HasUsefulStrides(const Strategy& strategy, const Call& call, const Rows& rows,
+                      absl::Span<const Choice> choices, const std::set<Stride>& strides,
+                      const Mesh& mesh) {
+  for (const auto [axis, row] : choices) {
+    const auto is_kept = [&](const Stride& stride) {
+      const Layout layout = strategy.layouts[stride.slot];
+      return stride.axis == axis && layout[axis] == Placement::Shard(stride.dim) &&
+             layout.groups(axis) == stride.groups;
+    };
+    if (rows.is_strided(row) && std::ranges::none_of(strides, is_kept)) return false;
+  }
+  for (int slot = 0; slot < strategy.layouts.size(); ++slot) {
+    const Layout layout = strategy.layouts[slot];
+    for (const int axis : EachAxis(layout.strided_axes())) {
+      const int dim = layout[axis].dim();
+      if (PieceSizes(call.slots()[slot]->shape[dim], layout, dim, mesh)->back() == 0) return false;
+    }
+  }
+  return true;
 }
 
 void ForgetIds(Value& value) {
@@ -107,6 +149,46 @@ std::vector<std::vector<int>> StrategySetPool::RowsByAxis(int rows) const {
   return all;
 }
 
+struct StrategySetPool::Question {
+  const Call& call;
+  absl::Span<const uint64_t> idle_arrivals;
+  const std::set<Stride>& strides;
+  bool with_rewrites;
+};
+
+// Adds those with layouts that `set` lacks.
+absl::Status StrategySetPool::AddStrategies(const Question& question, Features features,
+                                            StrategySet& set) const {
+  const Call& call = question.call;
+  ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, features));
+  for (const Stride& s : question.strides) rows.AddStrided(call, s.slot, s.dim, s.groups);
+  std::vector<int> useful = {0};
+  for (int row = 1; row < rows.size(); ++row) {
+    if (IsUseful(rows[row], call, question.idle_arrivals)) useful.push_back(row);
+  }
+  std::set<decltype(Strategy::layouts)> known;
+  for (const Strategy& strategy : set.strategies) known.insert(strategy.layouts);
+  const std::vector<int> axes = ActiveAxes(mesh_);
+  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()))) {
+    absl::InlinedVector<Choice, kMaxAxes> choices;
+    for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});
+    std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
+    if (!strategy || (strategy->rewrite != nullptr && !question.with_rewrites)) continue;
+    if (features.any() &&
+        (!HasUsefulStrides(*strategy, call, rows, choices, question.strides, mesh_) ||
+         !known.insert(strategy->layouts).second)) {
+      continue;
+    }
+    ASSIGN_OR_RETURN(set.seconds.emplace_back(),
+                     ComputeSeconds(registry_, call, *strategy, mesh_, device_));
+    ASSIGN_OR_RETURN(const auto inner, InnerCollectivesOf(call, *strategy, mesh_));
+    if (Communicates(*strategy) || !set.sent.empty()) set.sent.resize(set.seconds.size());
+    for (const InnerCollective& collective : inner) set.sent.back() += collective.cost;
+    set.strategies.push_back(*std::move(strategy));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
                                                            absl::Span<const Column* const> arrivals,
                                                            bool with_rewrites) {
@@ -118,29 +200,23 @@ absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
   for (int slot = 0; call.is_entry() && slot < arrivals.size(); ++slot) {
     key.push_back(call.IsShared(slot));
   }
-  key.push_back(with_rewrites);
+  const std::set<Stride> strides = features_.strided ? StridesOf(arrivals) : std::set<Stride>();
+  key.insert(key.end(), {with_rewrites, strides.size()});
+  for (const Stride& s : strides) {
+    key.insert(key.end(),
+               {static_cast<uint64_t>(s.slot), static_cast<uint64_t>(s.axis * kMaxDims + s.dim),
+                static_cast<uint64_t>(s.groups)});
+  }
   Request request = call.ToRequest();
   std::ranges::for_each(request.args, ForgetIds);
   call_key_.Write(request, mesh_, {});
   key.insert(key.end(), call_key_.words().begin(), call_key_.words().end());
   if (const auto found = by_call_.find(key); found != by_call_.end()) return found->second;
 
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
-  std::vector<int> useful = {0};
-  for (int row = 1; row < rows.size(); ++row) {
-    if (IsUseful(rows[row], call, {key.data(), arrivals.size()})) useful.push_back(row);
-  }
-  const std::vector<int> axes = ActiveAxes(mesh_);
+  const Question question = {call, {key.data(), arrivals.size()}, strides, with_rewrites};
   StrategySet set;
-  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()))) {
-    absl::InlinedVector<Choice, kMaxAxes> choices;
-    for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});
-    std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
-    if (!strategy || (strategy->rewrite != nullptr && !with_rewrites)) continue;
-    ASSIGN_OR_RETURN(set.seconds.emplace_back(),
-                     ComputeSeconds(registry_, call, *strategy, mesh_, device_));
-    set.strategies.push_back(*std::move(strategy));
-  }
+  RETURN_IF_ERROR(AddStrategies(question, Features(), set));
+  if (features_.any()) RETURN_IF_ERROR(AddStrategies(question, features_, set));
   return by_call_[std::move(key)] = Store(std::move(set));
 }
 
@@ -161,7 +237,7 @@ const StrategySet* StrategySetPool::OfFreeTensor(const Shape& shape) {
 const StrategySet* StrategySetPool::OfLayout(Layout layout) { return OfLayouts({layout}); }
 
 const StrategySet* StrategySetPool::OfLayouts(const std::vector<Layout>& layouts) {
-  const StrategySet*& known = by_layouts_[BitsOf(layouts)];
+  const StrategySet*& known = by_layouts_[layouts];
   if (known != nullptr) return known;
   StrategySet set = {.seconds = std::vector<double>(layouts.size())};
   for (const Layout layout : layouts) set.strategies.push_back({.layouts = {layout}});
@@ -179,7 +255,7 @@ const StrategySet* StrategySetPool::Store(StrategySet set) {
 }
 
 const Column* StrategySetPool::Intern(std::vector<Layout> layouts) {
-  const auto [place, is_new] = columns_.try_emplace(BitsOf(layouts));
+  const auto [place, is_new] = columns_.try_emplace(layouts);
   Column& column = place->second;
   if (!is_new) return &column;
   column.layouts = std::move(layouts);

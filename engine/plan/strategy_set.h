@@ -25,20 +25,28 @@ struct Column {
 struct StrategySet {
   std::vector<Strategy> strategies;
   std::vector<double> seconds;         // Of compute, for each strategy.
+  std::vector<Cost> sent;              // By the collectives inside each; empty if none has any.
   std::vector<const Column*> columns;  // For each slot.
 
   int size() const { return static_cast<int>(strategies.size()); }
+  Cost CostOf(int option) const {
+    return Cost{.seconds = seconds[option]} += sent.empty() ? Cost() : sent[option];
+  }
 };
 
 // Makes strategy sets and owns them. A strategy takes a row for each axis of two or more ranks.
 // Where all combinations would be more than `most_options`, it keeps those in which neighbouring
-// axes least often differ.
+// axes least often differ. Features only add to the strategies that there are without them.
 class StrategySetPool {
  public:
   // The references must outlive it.
   StrategySetPool(const Registry& registry, const Mesh& mesh, const Device& device,
-                  int most_options)
-      : registry_(registry), mesh_(mesh), device_(device), most_options_(most_options) {}
+                  int most_options, Features features = {})
+      : registry_(registry),
+        mesh_(mesh),
+        device_(device),
+        most_options_(most_options),
+        features_(features) {}
 
   // `arrivals` says how each input may arrive, and is null for None. A row that divides no work is
   // left out unless it takes an input as that may arrive, since all-R does as well.
@@ -52,6 +60,9 @@ class StrategySetPool {
  private:
   using Key = std::vector<uint64_t>;
 
+  struct Question;
+
+  absl::Status AddStrategies(const Question& question, Features features, StrategySet& set) const;
   std::vector<std::vector<int>> RowsByAxis(int rows) const;
   const StrategySet* OfLayouts(const std::vector<Layout>& layouts);
   const StrategySet* Store(StrategySet set);
@@ -61,11 +72,12 @@ class StrategySetPool {
   const Mesh& mesh_;
   const Device& device_;
   const int most_options_;
+  const Features features_;
   CacheKey call_key_;
   std::deque<StrategySet> sets_;
   std::map<Key, const StrategySet*> by_call_;
-  std::map<Key, const StrategySet*> by_layouts_;
-  std::map<Key, Column> columns_;
+  std::map<std::vector<Layout>, const StrategySet*> by_layouts_;
+  std::map<std::vector<Layout>, Column> columns_;
 };
 
 }  // namespace shardwise

@@ -4,7 +4,8 @@
 
 namespace shardwise {
 
-CostModel::CostModel(const Mesh& mesh, Objective objective) : mesh_(mesh) {
+CostModel::CostModel(const Mesh& mesh, Objective objective, Features features)
+    : mesh_(mesh), exchanges_(features.collectives) {
   double fastest = 0;
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     if (mesh.size(axis) == 1) continue;
@@ -27,12 +28,13 @@ CostModel::CostModel(const Mesh& mesh, Objective objective) : mesh_(mesh) {
   }
 }
 
-double CostModel::Seconds(AxisSet axes, int64_t bytes) const {
+double StepSeconds(const Mesh& mesh, AxisSet axes, int64_t bytes) {
   double latency = 0;
   double bandwidth = std::numeric_limits<double>::infinity();
-  for (const int axis : EachAxis(axes & active_axes_)) {
-    latency = std::max(latency, mesh_.latency(axis));
-    bandwidth = std::min(bandwidth, mesh_.bandwidth(axis));
+  for (const int axis : EachAxis(axes)) {
+    if (mesh.size(axis) == 1) continue;
+    latency = std::max(latency, mesh.latency(axis));
+    bandwidth = std::min(bandwidth, mesh.bandwidth(axis));
   }
   return latency + static_cast<double>(bytes) / bandwidth;
 }

@@ -16,18 +16,25 @@ namespace shardwise {
 using Price = double;
 
 inline constexpr Price kStepPrice = 0x1p-12;
+// An exchange loses a tie to a path of this many more steps.
+inline constexpr int kExchangeHandicap = 3;
 inline constexpr Price kNoPrice = std::numeric_limits<Price>::infinity();
 
 // Less by more than rounding can explain: a quarter of the smallest true difference, which is a
 // step, plus the last few bits of a large sum.
 constexpr bool IsCheaper(Price a, Price b) { return a + (kStepPrice / 4 + a * 0x1p-50) < b; }
 
+// The time of a collective over `axes`.
+double StepSeconds(const Mesh& mesh, AxisSet axes, int64_t bytes);
+
 class CostModel {
  public:
   // `mesh` must outlive it.
-  CostModel(const Mesh& mesh, Objective objective);
+  CostModel(const Mesh& mesh, Objective objective, Features features = {});
 
   const Mesh& mesh() const { return mesh_; }
+  // Whether a path may hold an exchange.
+  bool exchanges() const { return exchanges_; }
   // The axes of two or more ranks. Nothing moves along the others.
   AxisSet active_axes() const { return active_axes_; }
   // `layout` with R on the other axes.
@@ -49,8 +56,6 @@ class CostModel {
     return groups_[axes].latency + bytes * groups_[axes].slowness + kStepPrice;
   }
 
-  double Seconds(AxisSet axes, int64_t bytes) const;
-
  private:
   struct Group {
     int64_t ranks;
@@ -60,6 +65,7 @@ class CostModel {
   };
 
   const Mesh& mesh_;
+  bool exchanges_;
   AxisSet active_axes_ = 0;
   Price least_latency_ = kNoPrice;
   // Filled for the sets of the mesh's axes alone.

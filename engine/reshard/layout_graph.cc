@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/layout/movement.h"
+
 namespace shardwise {
 namespace {
 
@@ -18,6 +20,16 @@ int64_t Stride(Layout layout, int axis, const CostModel& costs) {
 
 }  // namespace
 
+AxisSet WithInnerAxes(Layout layout, AxisSet axes) {
+  AxisSet closed = axes;
+  for (const int axis : EachAxis(axes)) {
+    for (const int other : EachAxis(layout.AxesWith(layout[axis]) & ~closed)) {
+      if (layout.turn(other) > layout.turn(axis)) closed |= 1U << other;
+    }
+  }
+  return closed;
+}
+
 LayoutGraph::LayoutGraph(const TensorSpec& tensor, const CostModel& costs)
     : costs_(&costs),
       shape_(&tensor.shape),
@@ -31,6 +43,7 @@ LayoutGraph::LayoutGraph(const TensorSpec& tensor, const CostModel& costs)
 }
 
 bool LayoutGraph::IsEven(Layout layout) const {
+  if (layout.is_strided()) return SplitsEvenly(shape(), layout, costs_->mesh());
   if (always_even_) return true;
   for (const int axis : EachAxis(layout.split_axes())) {
     const Placement split = layout[axis];
@@ -42,8 +55,9 @@ bool LayoutGraph::IsEven(Layout layout) const {
 std::optional<Move> LayoutGraph::Permute(Layout from, Layout to) const {
   AxisSet changed = from.AxesUnlike(to);
   // The pieces are the same if they are even, and every dim is cut into as many as before.
-  if ((changed & (from.partial_axes() | to.partial_axes())) != 0 ||
-      costs_->ranks(from.split_axes()) != costs_->ranks(to.split_axes()) || !IsEven(from)) {
+  if ((changed & (from.partial_axes() | to.partial_axes())) != 0 || from.is_strided() ||
+      to.is_strided() || costs_->ranks(from.split_axes()) != costs_->ranks(to.split_axes()) ||
+      !IsEven(from)) {
     return std::nullopt;
   }
   for (const int axis : EachAxis(from.split_axes())) {
@@ -60,20 +74,43 @@ std::optional<Move> LayoutGraph::Permute(Layout from, Layout to) const {
   return Move{to, Collective::kPermute, static_cast<uint8_t>(changed)};
 }
 
+Move LayoutGraph::Exchange(Layout from, Layout to) {
+  const AxisSet unlike = from.AxesUnlike(to);
+  return {to, Collective::kExchange,
+          static_cast<uint8_t>(unlike | WithInnerAxes(from, unlike & from.split_axes()))};
+}
+
 int64_t LayoutGraph::PieceBytes(Layout layout) const {
-  if (always_even_) return whole_bytes_ / costs_->ranks(layout.split_axes());
+  if (always_even_ && !layout.is_strided())
+    return whole_bytes_ / costs_->ranks(layout.split_axes());
   return OverlapBytes(layout, Layout());
 }
 
 // On each dim both pieces start at 0, so the finer cut decides.
 int64_t LayoutGraph::OverlapBytes(Layout a, Layout b) const {
   int64_t bytes = element_bytes_;
+  if (a.is_strided() || b.is_strided()) {
+    // It is what they have in common only if no dim is cut otherwise in each, as in an all_to_all.
+    const Shape of_a = LargestPiece(shape(), a, costs_->mesh());
+    const Shape of_b = LargestPiece(shape(), b, costs_->mesh());
+    for (int dim = 0; dim < shape().size(); ++dim) bytes *= std::min(of_a[dim], of_b[dim]);
+    return bytes;
+  }
   for (int dim = 0; dim < shape().size(); ++dim) {
     const int64_t parts =
         std::max(costs_->ranks(a.AxesSplitting(dim)), costs_->ranks(b.AxesSplitting(dim)));
     bytes *= parts == 1 ? shape()[dim] : CeilDiv(shape()[dim], parts);
   }
   return bytes;
+}
+
+LayoutGraph::Traffic LayoutGraph::ExchangeTraffic(Layout from, Layout to) const {
+  if (from.is_strided() || to.is_strided() || !IsEven(from) || !IsEven(to)) {
+    return {ExchangedElements({shape(), from, to}, costs_->mesh()), element_bytes_};
+  }
+  // Even pieces are all wanted alike, so no sender is busier than the rank that lacks the most.
+  const bool conflicts = ConflictingAxes(from, to, from.AxesUnlike(to) & from.split_axes()) != 0;
+  return {PieceBytes(to) - (conflicts ? 0 : OverlapBytes(from, to))};
 }
 
 LayoutGraph::Traffic LayoutGraph::TrafficOf(Layout from, const Move& move) const {
@@ -86,9 +123,14 @@ LayoutGraph::Traffic LayoutGraph::TrafficOf(Layout from, const Move& move) const
     case Collective::kAllReduce:  // A reduce_scatter and an all_gather of the flattened piece.
       return {PieceBytes(from), 2 * (ranks - 1), ranks};
     case Collective::kAllToAll:  // To each of the others, what it holds of their new piece.
-      return {always_even_ ? PieceBytes(from) / ranks : OverlapBytes(from, move.to), ranks - 1};
+      return {always_even_ && !from.is_strided() && !move.to.is_strided()
+                  ? PieceBytes(from) / ranks
+                  : OverlapBytes(from, move.to),
+              ranks - 1};
     case Collective::kPermute:  // Its piece, to one other.
       return {PieceBytes(from)};
+    case Collective::kExchange:
+      return ExchangeTraffic(from, move.to);
     case Collective::kSlice:
     case Collective::kPartition:
       break;
@@ -101,7 +143,10 @@ Price LayoutGraph::PriceOf(Layout from, const Move& move) const {
   const Traffic traffic = TrafficOf(from, move);
   double bytes = static_cast<double>(traffic.piece) * static_cast<double>(traffic.times);
   if (traffic.parts > 1) bytes = std::ceil(bytes / static_cast<double>(traffic.parts));
-  return costs_->PriceOf(move.axes, bytes);
+  if (move.collective != Collective::kExchange) return costs_->PriceOf(move.axes, bytes);
+  // One in which every rank has what it needs is local.
+  return (bytes == 0 ? kStepPrice : costs_->PriceOf(move.axes, bytes)) +
+         kExchangeHandicap * kStepPrice;
 }
 
 Step LayoutGraph::StepOf(Layout from, const Move& move) const {
@@ -112,7 +157,8 @@ Step LayoutGraph::StepOf(Layout from, const Move& move) const {
   if (traffic.parts > 1) bytes = (bytes + traffic.parts - 1) / traffic.parts;
   step.cost.bytes =
       static_cast<int64_t>(std::min<__int128_t>(bytes, std::numeric_limits<int64_t>::max()));
-  step.cost.seconds = costs_->Seconds(move.axes, step.cost.bytes);
+  if (move.collective == Collective::kExchange && bytes == 0) return step;
+  step.cost.seconds = StepSeconds(costs_->mesh(), move.axes, step.cost.bytes);
   return step;
 }
 

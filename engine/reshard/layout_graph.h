@@ -19,6 +19,20 @@ struct Move {
   uint8_t axes = 0;
 };
 
+// `axes`, and those that split the same dims after them.
+AxisSet WithInnerAxes(Layout layout, AxisSet axes);
+
+// Those of `axes` that take a turn on a dim in `from` which `to` gives to another axis. The two
+// axes index the same cut independently, so without strides some rank holds nothing of the piece
+// that it needs.
+inline AxisSet ConflictingAxes(Layout from, Layout to, AxisSet axes) {
+  AxisSet conflicting = 0;
+  for (const int axis : EachAxis(axes)) {
+    if (from.turn(axis) < Layout::CountAxes(to.AxesWith(from[axis]))) conflicting |= 1U << axis;
+  }
+  return conflicting;
+}
+
 class LayoutGraph {
  public:
   // Both must outlive it.
@@ -32,6 +46,9 @@ class LayoutGraph {
   // The move that only trades pieces, if `to` has the same ones as `from`.
   std::optional<Move> Permute(Layout from, Layout to) const;
 
+  // The move that makes all the splits of `to` at once. The two must have the same pending axes.
+  static Move Exchange(Layout from, Layout to);
+
   // The move's weight in a search, and the same move as a step with its exact cost.
   Price PriceOf(Layout from, const Move& move) const;
   Step StepOf(Layout from, const Move& move) const;
@@ -41,7 +58,8 @@ class LayoutGraph {
   // The `open` axes are not placed yet at one end, where they read as R. It holds whatever
   // placements they get, as long as they take their turns after the others.
   Price LowerBound(Layout from, Layout to, AxisSet open = 0) const;
-  // With no open axes. It takes longer, and is higher where splits must trade places.
+  // With no open axes. It takes longer, and is higher where splits must trade places without an
+  // exchange.
   Price TightBound(Layout from, Layout to) const;
 
  private:
@@ -53,6 +71,7 @@ class LayoutGraph {
   };
 
   Traffic TrafficOf(Layout from, const Move& move) const;
+  Traffic ExchangeTraffic(Layout from, Layout to) const;
   // Of the first rank's piece, which is the largest.
   int64_t PieceBytes(Layout layout) const;
   // What the first rank's pieces in the two layouts have in common.

@@ -5,25 +5,15 @@
 //   - A step's bytes are those of its busiest rank, so no rank sends or receives more.
 //   - A byte costs at least 1, its price on the fastest axis.
 //   - Padding only adds bytes, so a bound may take the tensor to divide evenly.
+//
+// An exchange is not padded, so on uneven pieces it may cost a little less than a bound. The direct
+// path always tries one, and nothing without one is ever missed.
 #include <algorithm>
 #include <bit>
 
 #include "engine/reshard/layout_graph.h"
 
 namespace shardwise {
-namespace {
-
-// Those of `axes` that take a turn on a dim in `from` which `to` gives to another axis. The two
-// axes index the same cut independently, so some rank holds nothing of the piece that it needs.
-AxisSet ConflictingAxes(Layout from, Layout to, AxisSet axes) {
-  AxisSet conflicting = 0;
-  for (const int axis : EachAxis(axes)) {
-    if (from.turn(axis) < Layout::CountAxes(to.AxesWith(from[axis]))) conflicting |= 1U << axis;
-  }
-  return conflicting;
-}
-
-}  // namespace
 
 Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   const AxisSet unlike = from.AxesUnlike(to);
@@ -31,8 +21,14 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   const AxisSet changing = unlike & ~open;
   const AxisSet to_reduce = changing & from.partial_axes();
   // ...but not if its turn is taken already.
-  const AxisSet conflicting = ConflictingAxes(from, to, unlike & from.split_axes());
-  const AxisSet to_move = (changing & from.split_axes()) | conflicting;
+  const bool is_strided = from.is_strided() || to.is_strided();
+  const AxisSet conflicting =
+      is_strided ? 0 : ConflictingAxes(from, to, unlike & from.split_axes());
+  AxisSet to_move = (changing & from.split_axes()) | conflicting;
+  // Among strides, only an axis that leaves its dim is sure to take elements from a rank.
+  for (const int axis : EachAxis(is_strided ? to_move : 0)) {
+    if (from[axis] == to[axis]) to_move &= ~(1U << axis);
+  }
 
   // Only a partition makes an axis pending, and it does nothing else.
   Price bound = (changing & to.partial_axes()) != 0 ? kStepPrice : 0;
@@ -47,7 +43,7 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   const double new_piece = whole * costs_->share(to.split_axes() | open);
   double bytes = conflicting != 0 ? new_piece : new_piece - new_piece * costs_->share(to_move);
   // Where pieces are uneven, the first rank's is the largest, and may lack more than that.
-  if (!always_even_ && open == 0) {
+  if (!always_even_ && open == 0 && !is_strided) {
     bytes = std::max(bytes, static_cast<double>(PieceBytes(to) - OverlapBytes(from, to)));
   }
   // The axis of the largest latency is in some step, which takes at least as long.
@@ -75,6 +71,7 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
 // and that several steps which do it between them send no less.
 Price LayoutGraph::TightBound(Layout from, Layout to) const {
   const Price plain = LowerBound(from, to);
+  if (costs_->exchanges() || from.is_strided() || to.is_strided()) return plain;
   const AxisSet unlike = from.AxesUnlike(to);
   const AxisSet conflicting = ConflictingAxes(from, to, unlike & from.split_axes());
   // A reduce_scatter is one more way for an axis to arrive on a dim, which the proof leaves out.

@@ -15,17 +15,6 @@ unsigned DimsSplitBy(Layout layout, AxisSet axes) {
   return dims;
 }
 
-// `axes`, and those that split the same dims after them.
-AxisSet WithInnerAxes(Layout layout, AxisSet axes) {
-  AxisSet closed = axes;
-  for (const int axis : EachAxis(axes)) {
-    for (const int other : EachAxis(layout.AxesWith(layout[axis]) & ~closed)) {
-      if (layout.turn(other) > layout.turn(axis)) closed |= 1U << other;
-    }
-  }
-  return closed;
-}
-
 // Splits by as many of `axes`, which are R in `layout`, as can take their turn in `goal` now.
 // Returns those.
 AxisSet SplitTowards(Layout& layout, AxisSet axes, Layout goal) {
@@ -37,7 +26,10 @@ AxisSet SplitTowards(Layout& layout, AxisSet axes, Layout goal) {
       if (Layout::CountAxes(outer) != goal.turn(axis) || (outer & layout.AxesUnlike(goal)) != 0) {
         continue;
       }
-      layout = layout.With(axis, goal[axis], goal.turn(axis));
+      std::optional<Layout> split = layout.With(axis, goal[axis], goal.turn(axis));
+      if (Contains(goal.strided_axes(), axis)) split = split->WithGroups(axis, goal.groups(axis));
+      if (!split) continue;  // There is room once the strides that are to go have gone.
+      layout = *split;
       placed |= 1U << axis;
       waiting &= ~placed;
     }
@@ -174,7 +166,8 @@ bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Vis
   const AxisSet split = from.split_axes();
   const AxisSet not_pending = graph_.costs().active_axes() & ~from.partial_axes();
   const Dims in_use = DimsSplitBy(from, split);
-  const bool may_permute = last != Collective::kPermute && split != 0 && graph_.IsEven(from);
+  const bool may_permute =
+      last != Collective::kPermute && split != 0 && !from.is_strided() && graph_.IsEven(from);
   return ForEachUnsplitting(from, in_use, visit) &&
          (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
          (last == Collective::kSlice ||

@@ -16,7 +16,7 @@ namespace shardwise {
 Move DirectMove(const LayoutGraph& graph, Layout from, Layout to);
 
 // Lists every move that a cheapest path from `start` to `goal` may need, but the partition that may
-// end it, which is a DirectMove.
+// end it, which is a DirectMove. Only direct moves start a strided split.
 class MoveGenerator {
  public:
   // Returns false to hear no more.

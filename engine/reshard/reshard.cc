@@ -1,9 +1,9 @@
 #include "engine/reshard/reshard.h"
 
-#include <array>
 #include <limits>
 
 #include "engine/base/status.h"
+#include "engine/reshard/lower.h"
 #include "engine/reshard/search.h"
 
 namespace shardwise {
@@ -13,12 +13,6 @@ namespace {
 constexpr Budget kBudget = 200'000;
 
 }  // namespace
-
-std::string_view ToString(Collective collective) {
-  constexpr std::array<std::string_view, 7> kNames = {
-      "all_gather", "reduce_scatter", "all_reduce", "all_to_all", "permute", "slice", "partition"};
-  return kNames[static_cast<int>(collective)];
-}
 
 Cost& Cost::operator+=(const Cost& other) {
   if (__builtin_add_overflow(bytes, other.bytes, &bytes)) {
@@ -34,11 +28,11 @@ absl::Status CheckCost(const Cost& cost) {
 }
 
 absl::StatusOr<ReshardPlan> PlanReshard(const TensorSpec& tensor, Layout to, const Mesh& mesh,
-                                        Objective objective) {
+                                        Objective objective, Features features) {
   RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
-  RETURN_IF_ERROR(CheckLayout(tensor.layout, mesh.axes(), tensor.dims()));
-  RETURN_IF_ERROR(Within("to", CheckLayout(to, mesh.axes(), tensor.dims())));
-  const CostModel costs(mesh, objective);
+  RETURN_IF_ERROR(CheckLayout(tensor.layout, tensor.shape, mesh));
+  RETURN_IF_ERROR(Within("to", CheckLayout(to, tensor.shape, mesh)));
+  const CostModel costs(mesh, objective, features);
   const LayoutGraph graph(tensor, costs);
   const Layout start = costs.ActivePart(tensor.layout);
   const Layout goal = costs.ActivePart(to);
@@ -48,6 +42,19 @@ absl::StatusOr<ReshardPlan> PlanReshard(const TensorSpec& tensor, Layout to, con
   ReshardPlan plan = PlanOf(graph, tensor.layout, to, path);
   RETURN_IF_ERROR(CheckCost(plan.cost));
   return plan;
+}
+
+void Reprice(ReshardPlan& plan, const TensorSpec& tensor, const Mesh& mesh) {
+  const CostModel costs(mesh, Objective::kBytes);
+  const LayoutGraph graph(tensor, costs);
+  plan.cost = {};
+  for (Step& step : plan.steps) {
+    const Step real = WithoutUnitAxes(step, mesh);
+    if (real.axes == 0) continue;
+    step.cost =
+        graph.StepOf(real.from, {real.to, real.collective, static_cast<uint8_t>(real.axes)}).cost;
+    plan.cost += step.cost;
+  }
 }
 
 }  // namespace shardwise

@@ -1,37 +1,22 @@
 // The cheapest sequence of collectives between two layouts of a tensor.
 //
 // A step takes the largest latency of its axes, plus its bytes over their least bandwidth. Its
-// bytes are what the busiest rank sends, with uneven pieces padded to the largest.
+// bytes are what the busiest rank sends, with uneven pieces padded to the largest. Those of an
+// exchange are the most that any rank sends or receives, with no padding.
 #ifndef SHARDWISE_ENGINE_RESHARD_RESHARD_H_
 #define SHARDWISE_ENGINE_RESHARD_RESHARD_H_
 
 #include <cstdint>
-#include <string_view>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "engine/layout/collective.h"
+#include "engine/layout/features.h"
 #include "engine/layout/tensor_spec.h"
 
 namespace shardwise {
 
 enum class Objective : uint8_t { kSeconds, kBytes };
-
-// Each runs within every group of ranks that differ only along the step's axes. An axis stops
-// splitting a dim only if every later turn on that dim stops with it, and starts only as the last.
-enum class Collective : uint8_t {
-  kAllGather,      // S to R.
-  kReduceScatter,  // P to S.
-  kAllReduce,      // P to R.
-  kAllToAll,       // S to S, onto dims that none of its axes leaves.
-  kPermute,        // The same even pieces, on other ranks.
-  kSlice,          // R to S, local.
-  kPartition,      // R to P, local.
-};
-
-// "all_gather".
-std::string_view ToString(Collective collective);
-
-constexpr bool IsLocal(Collective collective) { return collective >= Collective::kSlice; }
 
 struct Cost {
   int64_t bytes = 0;
@@ -60,9 +45,14 @@ struct ReshardPlan {
   bool exact = true;
 };
 
-// From `tensor.layout` to `to`. Ties go to fewer steps.
+// From `tensor.layout` to `to`. Ties go to fewer steps, but an exchange is taken only where it is
+// cheaper: back ends run the other collectives better.
 absl::StatusOr<ReshardPlan> PlanReshard(const TensorSpec& tensor, Layout to, const Mesh& mesh,
-                                        Objective objective = Objective::kSeconds);
+                                        Objective objective = Objective::kSeconds,
+                                        Features features = {});
+
+// Gives the steps of `plan` what they cost for `tensor`, which may have other sizes than before.
+void Reprice(ReshardPlan& plan, const TensorSpec& tensor, const Mesh& mesh);
 
 }  // namespace shardwise
 

@@ -2,19 +2,40 @@
 
 #include <algorithm>
 #include <functional>
+#include <tuple>
 
 #include "engine/reshard/moves.h"
 
 namespace shardwise {
 namespace {
 
+// The direct moves. Where an exchange may end the path once all is reduced, the cheapest such end.
 void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Path& path) {
+  const bool exchanges = graph.costs().exchanges();
+  size_t exchange_at = 0;
+  Move exchange;
+  Price with_exchange = kNoPrice;
   while (from != to) {
+    const AxisSet unlike = exchanges ? from.AxesUnlike(to) : 0;
+    if ((unlike & from.partial_axes()) == 0 && (unlike & from.split_axes()) != 0 &&
+        (with_exchange == kNoPrice || IsLocal(path.moves.back().collective))) {
+      const Move move =
+          LayoutGraph::Exchange(from, to.WithoutInnermost(unlike & to.partial_axes()));
+      const Price price = path.price + graph.PriceOf(from, move) + (move.to == to ? 0 : kStepPrice);
+      if (IsCheaper(price, with_exchange)) {
+        std::tie(exchange_at, exchange, with_exchange) = std::tuple(path.moves.size(), move, price);
+      }
+    }
     const Move move = DirectMove(graph, from, to);
     path.price += graph.PriceOf(from, move);
     path.moves.push_back(move);
     from = move.to;
   }
+  if (!IsCheaper(with_exchange, path.price)) return;
+  path.moves.resize(exchange_at);
+  path.moves.push_back(exchange);
+  if (exchange.to != to) path.moves.push_back(DirectMove(graph, exchange.to, to));
+  path.price = with_exchange;
 }
 
 // The layouts reached so far, each with the cheapest way to it. Small searches stay on the stack.
@@ -50,7 +71,7 @@ class Reached {
 
   // Fibonacci hashing, with linear probing.
   int& Cell(Layout layout) {
-    size_t at = (layout.bits() * 0x9E3779B97F4A7C15) >> 40;
+    size_t at = ((layout.bits() + layout.group_bits()) * 0x9E3779B97F4A7C15) >> 40;
     for (;; ++at) {
       int& index = table_[at & (table_.size() - 1)];
       if (index == kEmpty || nodes_[index].move.to == layout) return index;
@@ -159,7 +180,8 @@ class Search {
 
 // The axes of one rank that can stay placed as they are while the others follow `path`.
 AxisSet UnchangedUnitAxes(Layout from, Layout to, const Path& path, AxisSet active) {
-  AxisSet unchanged = ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout());
+  AxisSet unchanged =
+      ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout()) & ~from.strided_axes();
   for (const int axis : EachAxis(unchanged & from.split_axes())) {
     const Placement split = from[axis];
     const auto splits = [split](const Move& move) { return move.to.AxesWith(split) != 0; };
@@ -178,6 +200,9 @@ Path DirectPath(const LayoutGraph& graph, Layout from, Layout to) {
   Path path;
   AppendDirectMoves(graph, from, to, path);
   path.bound = from == to ? 0 : graph.TightBound(from, to);
+  // An exchange meets the bound but for its steps, and a search would only break that tie.
+  constexpr Price kTie = 8 * kStepPrice;
+  if (graph.costs().exchanges() && path.price < path.bound + kTie) path.bound = path.price;
   return path;
 }
 

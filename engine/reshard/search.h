@@ -4,6 +4,7 @@
 // the lower bound, so that no search runs. Otherwise layouts are expanded in the order of their
 // price so far plus their lower bound, and each is also finished by direct moves, which may give a
 // better incumbent. The search ends when no open layout's bound is below the incumbent's price.
+// An exchange does at once all that is not a reduction, so it is tried only as a way to finish.
 #ifndef SHARDWISE_ENGINE_RESHARD_SEARCH_H_
 #define SHARDWISE_ENGINE_RESHARD_SEARCH_H_
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <tuple>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -13,6 +14,7 @@
 #include "engine/rulefile/results.h"
 #include "engine/rulefile/rewrite.h"
 #include "engine/rulefile/rule.h"
+#include "engine/rulefile/sending.h"
 #include "engine/wire/encode.h"
 
 namespace shardwise {
@@ -28,6 +30,8 @@ void WritePiece(Operand operand, LocalProgram& p, JsonWriter& out) {
   out.BeginObject().Key("offsets").Ints(piece.offsets).Key("shape").Ints(piece.shape);
   out.Key("counts").BeginList();
   for (int dim = 0; dim < piece.shape.size(); ++dim) out.Int(p.PieceCount(operand, dim));
+  out.EndList().Key("indices").BeginList();
+  for (int dim = 0; dim < piece.shape.size(); ++dim) out.Int(p.PieceIndex(operand, dim));
   WriteLayout(p.LayoutOf(operand), p.mesh().axes(), out.EndList().Key("placements"));
   out.EndObject();
 }
@@ -82,7 +86,9 @@ class CalledRule {
   absl::Status Run(const Call& call, Strategies& s) {
     JsonDocument document;
     ASSIGN_OR_RETURN(const Json answer, Consult(callback_, call, "rule", document));
-    const RuleContext context = {.find_rewrite = [this](auto name) { return RewriteNamed(name); }};
+    const RuleContext context = {.find_rewrite = [&](auto name) {
+      return RewriteNamed(name, answer.Find("rewrites").Find(name));
+    }};
     ASSIGN_OR_RETURN(const WrittenRule written,
                      ReadRule(answer, call.op().origin().schema, context));
     written.rule(call, s);
@@ -90,24 +96,46 @@ class CalledRule {
   }
 
  private:
+  // A rewrite's name, whether it communicates, and whether it composes.
+  using Key = std::tuple<std::string, bool, bool>;
+
   // Rows of one name share a rewrite, which asks for its lines once it knows the rank.
-  absl::StatusOr<const Rewrite*> RewriteNamed(std::string_view name) {
+  absl::StatusOr<const Rewrite*> RewriteNamed(std::string_view name, Json json) {
     RETURN_IF_ERROR(CheckRewriteName(name));
+    ASSIGN_OR_RETURN(const WrittenRewrite written, ReadRewrite(json));
+    const Key key = {std::string(name), written.collectives.is_given(), written.composes};
     const std::scoped_lock lock(mutex_);
-    if (rewrites_.size() == kMostRewrites && !rewrites_.contains(name)) {
+    if (rewrites_.size() == kMostRewrites && !rewrites_.contains(key)) {
       return Invalid("the rule has named more rewrites than the limit of ", kMostRewrites);
     }
     const auto build = [this, own = std::string(name)](const Call& call, LocalProgram& p) {
       p.Fail(BuildProgram(own, call, p));
     };
-    return &rewrites_.try_emplace(std::string(name), name, build).first->second;
+    OwnedRewrite::State state;
+    if (written.collectives.is_given()) {
+      state = [this, own = std::string(name)](const Call& call, Collectives& c) {
+        c.Fail(StateCollectives(own, call, c));
+      };
+    }
+    return &rewrites_.try_emplace(key, name, build, state, written.composes).first->second;
+  }
+
+  absl::Status StateCollectives(std::string_view name, const Call& call, Collectives& c) const {
+    JsonDocument document;
+    ASSIGN_OR_RETURN(const Json answer, Consult(callback_, call, "rule", document));
+    ASSIGN_OR_RETURN(const WrittenRewrite written, ReadRewrite(answer.Find("rewrites").Find(name)));
+    ASSIGN_OR_RETURN(const OwnedRewrite::State state,
+                     ReadCollectives(written.collectives, call.op().origin().schema));
+    if (state) state(call, c);
+    return absl::OkStatus();
   }
 
   absl::Status BuildProgram(std::string_view name, const Call& call, LocalProgram& p) const {
     JsonDocument document;
     ASSIGN_OR_RETURN(const Json answer,
                      Consult(callback_, call, "rule", document, RewriteQuestion(call, name, p)));
-    const Json lines = answer.Find("rewrites").Find(name);
+    ASSIGN_OR_RETURN(const WrittenRewrite written, ReadRewrite(answer.Find("rewrites").Find(name)));
+    const Json lines = written.lines;
     if (!lines.exists()) return answer.Error("its 'rewrites' have none named ", Quoted(name));
     ASSIGN_OR_RETURN(const OwnedRewrite::Build build,
                      ReadRewriteLines(lines, call.op().origin().schema, /*registry=*/nullptr));
@@ -117,7 +145,7 @@ class CalledRule {
 
   TextCallback callback_;
   std::mutex mutex_;
-  std::map<std::string, OwnedRewrite, std::less<>> rewrites_;
+  std::map<Key, OwnedRewrite> rewrites_;
 };
 
 absl::StatusOr<InferFn> ReadInference(Json answer, const Schema& schema) {

@@ -17,9 +17,10 @@ namespace {
 
 // The words of LocalProgram, but for "return", which is a statement. "whole_shape" stands for what
 // a rewrite in C++ or Python asks of its call.
-constexpr std::array<std::string_view, 11> kProgramWords = {
-    "arg", "piece_of", "layout_of",  "piece_count", "mesh",       "coordinate",
-    "run", "run_all",  "run_itself", "fail",        "whole_shape"};
+constexpr std::array<std::string_view, 16> kProgramWords = {
+    "all_reduce", "all_reduce_pairs", "all_gather",  "fetch",      "arg",        "piece_of",
+    "layout_of",  "piece_count",      "piece_index", "mesh",       "coordinate", "run",
+    "run_all",    "run_itself",       "fail",        "whole_shape"};
 
 constexpr int kMostSteps = 4096;
 constexpr int kMostLines = 4096;
@@ -60,6 +61,8 @@ std::vector<std::string> TakeTargets(Scanner& scanner) {
   return targets;
 }
 
+bool IsCollective(std::string_view word) { return word.starts_with("all_") || word == "fetch"; }
+
 // What can be known before there is a call: the names that are given outright.
 absl::Status CheckNames(const Formula& formula, const FormulaNames& names,
                         const Registry* registry) {
@@ -73,7 +76,8 @@ absl::Status CheckNames(const Formula& formula, const FormulaNames& names,
       RETURN_IF_ERROR(FindArgument(names.schema, changed.text).status());
     }
   }
-  if (name == nullptr || word == "fail" || word == "float") return absl::OkStatus();
+  if (name == nullptr || word == "fail" || word == "float" || IsCollective(word))
+    return absl::OkStatus();
   if (word == "arg") return FindArgument(names.schema, *name).status();
   if (word.starts_with("run")) return registry ? registry->Find(*name).status() : absl::OkStatus();
   return ParseOperand(*name, Side::kEither, names).status();
@@ -209,7 +213,9 @@ class LineRunner {
     if (word.starts_with("run") && (name != nullptr) != (word == "run_itself")) {
       return RunStep(word, std::move(arguments));
     }
-    const size_t count = word == "mesh" || word == "coordinate" ? 0 : word == "piece_count" ? 2 : 1;
+    if (IsCollective(word)) return Send(word, arguments);
+    const bool takes_dim = word == "piece_count" || word == "piece_index";
+    const size_t count = word == "mesh" || word == "coordinate" ? 0 : takes_dim ? 2 : 1;
     if (args.size() != count || !arguments.kwargs.empty() || (count > 0 && name == nullptr) ||
         (count == 2 && args[1].If<int64_t>() == nullptr)) {
       return Invalid(word, " takes ", count == 0 ? "no arguments" : "a name in quotes",
@@ -242,10 +248,34 @@ class LineRunner {
     return Value(program_.RunAll(op, arguments.args, arguments.kwargs));
   }
 
-  Value Describe(std::string_view word, Operand operand, int64_t dim) {
-    if (word == "piece_count") {
-      return program_.PieceCount(operand, std::clamp<int64_t>(dim, -kMaxDims - 1, kMaxDims));
+  absl::StatusOr<Value> Send(std::string_view word, const Request& arguments) {
+    const Value::List& args = arguments.args;
+    const auto wrong = [&](std::string_view takes) {
+      return Invalid(word, " takes ", takes, ", by position; found ", Quoted(ToString(args)));
+    };
+    if (word == "fetch") {
+      if (args.size() > 1 || !arguments.kwargs.empty()) return wrong("a fill or nothing");
+      return program_.Fetch(args.empty() ? Value(0) : args[0]);
     }
+    const bool has_pairs = word == "all_reduce_pairs";
+    const bool fits = args.size() == (has_pairs ? 3 : 2) && arguments.kwargs.empty();
+    if (word == "all_gather") {
+      if (!fits || args[1].If<int64_t>() == nullptr) return wrong("a tensor and a dim");
+      return program_.AllGather(args[0], ClampedDim(*args[1].If<int64_t>()));
+    }
+    const auto* name = fits ? args.back().If<std::string>() : nullptr;
+    const auto pending = ParsePlacement(absl::StrCat("P(", name ? *name : "?", ")"), kMaxDims);
+    if (!pending.ok()) {
+      return wrong(has_pairs ? "values, indices and 'max' or 'min'"
+                             : "a tensor and a reduction such as 'sum'");
+    }
+    if (has_pairs) return Value(program_.AllReducePairs(args[0], args[1], pending->reduce()));
+    return program_.AllReduce(args[0], pending->reduce());
+  }
+
+  Value Describe(std::string_view word, Operand operand, int64_t dim) {
+    if (word == "piece_count") return program_.PieceCount(operand, ClampedDim(dim));
+    if (word == "piece_index") return program_.PieceIndex(operand, ClampedDim(dim));
     if (word == "layout_of") {
       Value::List placements;
       for (int axis = 0; axis < program_.mesh().axes(); ++axis) {
@@ -273,6 +303,13 @@ absl::Status CheckRewriteName(std::string_view name) {
   }
   return Invalid("expected a rewrite's name of up to ", kLongestName,
                  " letters, digits and _, found ", Quoted(name));
+}
+
+absl::StatusOr<WrittenRewrite> ReadRewrite(Json json) {
+  if (!json.is(Json::Kind::kObject)) return WrittenRewrite{.lines = json};
+  ASSIGN_OR_RETURN(const auto members, json.Members<3>({"lines", "collectives", "composes"}));
+  ASSIGN_OR_RETURN(const bool composes, members[2].is_given() ? members[2].Bool() : false);
+  return WrittenRewrite{members[0], members[1], composes};
 }
 
 absl::StatusOr<OwnedRewrite::Build> ReadRewriteLines(Json lines, const Schema& schema,

@@ -19,20 +19,15 @@ namespace {
 using Kind = Json::Kind;
 
 // Beside these, a row's keys are operands.
-constexpr std::array<std::string_view, 6> kRowKeys = {
-    "if", "for", "when", "shard_broadcast", "with_rewrite", "else_rewrite"};
+constexpr std::array<std::string_view, 8> kRowKeys = {
+    "if",    "for",          "when",         "shard_broadcast",
+    "local", "with_rewrite", "else_rewrite", "also_strided"};
 constexpr std::array<std::string_view, 4> kConditionKeys = {"even", "nonempty", "aligned",
                                                             "at_least"};
 constexpr std::array<std::string_view, 3> kBroadcastKeys = {"dim", "shape", "operands"};
 
 // One word of a row.
 using Word = std::function<absl::Status(RowBuilder&, Evaluator&)>;
-
-// A dim that no tensor can have stays one, so that its row is dropped.
-absl::StatusOr<int> EvaluateDim(const Formula& formula, Evaluator& evaluator) {
-  ASSIGN_OR_RETURN(const int64_t dim, evaluator.Int(formula));
-  return static_cast<int>(std::clamp<int64_t>(dim, -kMaxDims - 1, kMaxDims));
-}
 
 // The dim of "S(FORMULA)". Nothing for any other text, a plain number's included.
 absl::StatusOr<std::optional<Formula>> ParseDimFormula(std::string_view text,
@@ -68,8 +63,10 @@ class RowReader {
     if (const Json conditions = json.Find("if"); conditions.exists()) {
       RETURN_IF_ERROR(AddConditions(conditions));
     }
+    RETURN_IF_ERROR(AddLocals(Keyword(json, "local", names_)));
     RETURN_IF_ERROR(
         AddRewrite(Keyword(json, "with_rewrite", names_), Keyword(json, "else_rewrite", names_)));
+    RETURN_IF_ERROR(AddAlsoStrided(Keyword(json, "also_strided", names_)));
     return [words = std::move(words_)](RuleRun& run) {
       RowBuilder row = run.strategies.Row();
       for (const Word& word : words) RETURN_IF_ERROR(word(row, run.evaluator));
@@ -221,6 +218,33 @@ class RowReader {
     return Invalid("the row does not split ", Quoted(operand.name));
   }
 
+  // An operand by integer argument.
+  absl::Status AddLocals(Json json) {
+    if (json.is_given() && !json.is(Kind::kObject)) {
+      return json.Expected(R"(an object such as {"head_num": "query"})");
+    }
+    for (const Json member : json) {
+      ASSIGN_OR_RETURN(const Parameter* count,
+                       member.Locate(FindArgument(names_.schema, member.key())));
+      if (count->type != Type::kInt || count->is_list) {
+        return member.Error("only an integer can be made local, but ", Quoted(count->name), " is ",
+                            TypeText(*count));
+      }
+      ASSIGN_OR_RETURN(const std::string_view text, member.String());
+      ASSIGN_OR_RETURN(WrittenOperand counted,
+                       member.Locate(ParseOperand(text, Side::kEither, names_)));
+      RETURN_IF_ERROR(member.Locate(CheckIsSplit(counted)));
+      has_locals_ = true;
+      words_.emplace_back([name = count->name, written = std::move(counted)](
+                              RowBuilder& row, Evaluator& e) -> absl::Status {
+        ASSIGN_OR_RETURN(const Operand operand, written.Evaluate(e));
+        row.Local(name, operand);
+        return absl::OkStatus();
+      });
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status AddRewrite(Json always, Json otherwise) {
     if (otherwise.is_given() && always.is_given()) {
       return otherwise.Error("a row has one rewrite, and this one has 'with_rewrite' too");
@@ -230,6 +254,9 @@ class RowReader {
     }
     const Json json = always.is_given() ? always : otherwise;
     if (!json.is_given()) return absl::OkStatus();
+    if (has_locals_) {
+      return json.Error("a row has one rewrite, and 'local' is one; let this pass the local value");
+    }
     ASSIGN_OR_RETURN(const std::string_view name, json.String());
     ASSIGN_OR_RETURN(const Rewrite* rewrite, json.Locate(find_(name)));
     const auto attach = always.is_given() ? &RowBuilder::WithRewrite : &RowBuilder::ElseRewrite;
@@ -240,11 +267,22 @@ class RowReader {
     return absl::OkStatus();
   }
 
+  absl::Status AddAlsoStrided(Json json) {
+    ASSIGN_OR_RETURN(const bool is_said, json.is_given() ? json.Bool() : false);
+    if (!is_said) return absl::OkStatus();
+    words_.emplace_back([](RowBuilder& row, Evaluator&) {
+      row.AlsoStrided();
+      return absl::OkStatus();
+    });
+    return absl::OkStatus();
+  }
+
   const FormulaNames& names_;
   const RewriteFinder& find_;
   std::vector<Word> words_;
   WrittenOperands split_;
   bool has_conditions_ = false;
+  bool has_locals_ = false;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "engine/layout/layout_text.h"
 #include "engine/op/factors.h"
 #include "engine/rulefile/rewrite.h"
+#include "engine/rulefile/sending.h"
 #include "engine/rulefile/terms.h"
 #include "engine/solve/cheapest.h"
 
@@ -51,9 +52,9 @@ constexpr Algebra kAlgebra[] = {
      }},
 };
 
-constexpr std::array<std::string_view, 11> kOtherKeys = {
-    "factors", "addends", "pointwise", "rows", "ignores_values_of", "also_partial",
-    "fail",    "then",    "for",       "when", "rewrites"};
+constexpr std::array<std::string_view, 12> kOtherKeys = {
+    "factors",      "addends", "pointwise", "reshapes", "rows", "ignores_values_of",
+    "also_partial", "fail",    "then",      "for",      "when", "rewrites"};
 
 constexpr auto kRuleKeys = [] {
   std::array<std::string_view, kOtherKeys.size() + std::size(kAlgebra)> keys;
@@ -72,6 +73,7 @@ class PartReader {
     RETURN_IF_ERROR(AddFailure(json.Find("fail")));
     RETURN_IF_ERROR(AddFactors(json.Find("factors"), json.Find("addends")));
     RETURN_IF_ERROR(AddPointwise(json.Find("pointwise")));
+    RETURN_IF_ERROR(AddReshapes(json.Find("reshapes")));
     RETURN_IF_ERROR(AddRows(json.Find("rows")));
     for (const Algebra& algebra : kAlgebra) {
       const Json entries = json.Find(algebra.key);
@@ -131,6 +133,14 @@ class PartReader {
   absl::Status AddPointwise(Json json) {
     ASSIGN_OR_RETURN(const bool is_pointwise, json.is_given() ? json.Bool() : false);
     if (is_pointwise) AddSaying({}, [](Strategies& s, Operands) { s.Pointwise(); });
+    return absl::OkStatus();
+  }
+
+  absl::Status AddReshapes(Json json) {
+    if (!json.is_given()) return absl::OkStatus();
+    RETURN_IF_ERROR(json.String().status());
+    ASSIGN_OR_RETURN(WrittenOperands input, ReadOperands(json, Side::kInput, names_));
+    AddSaying(std::move(input), [](Strategies& s, Operands in) { s.Reshapes(in[0]); });
     return absl::OkStatus();
   }
 
@@ -230,8 +240,12 @@ absl::Status ReadRewrites(Json json, const Schema& schema, const Registry* regis
     return json.Expected("an object of rewrites by name");
   for (const Json member : json) {
     RETURN_IF_ERROR(member.Locate(CheckRewriteName(member.key())));
-    ASSIGN_OR_RETURN(OwnedRewrite::Build build, ReadRewriteLines(member, schema, registry));
-    rewrites.try_emplace(std::string(member.key()), member.key(), std::move(build));
+    ASSIGN_OR_RETURN(const WrittenRewrite written, ReadRewrite(member));
+    if (!written.lines.exists()) return member.Missing("lines");
+    ASSIGN_OR_RETURN(OwnedRewrite::Build build, ReadRewriteLines(written.lines, schema, registry));
+    ASSIGN_OR_RETURN(OwnedRewrite::State state, ReadCollectives(written.collectives, schema));
+    rewrites.try_emplace(std::string(member.key()), member.key(), std::move(build),
+                         std::move(state), written.composes);
   }
   return absl::OkStatus();
 }
@@ -241,12 +255,6 @@ absl::StatusOr<const Rewrite*> FindRewrite(const Rewrites& rewrites, std::string
   std::vector<std::string_view> names;
   for (const auto& [known, rewrite] : rewrites) names.push_back(known);
   return Invalid("the rule's 'rewrites' have none named ", Quoted(name), DidYouMean(name, names));
-}
-
-// The `out` of add.out, which the rule of add does not name.
-bool IsOutArgument(const Call& call, int slot) {
-  return slot < call.inputs().size() && call.op().form == Form::kOut &&
-         call.op().origin().schema.Find(call.SlotName(slot)) < 0;
 }
 
 // How a row names the slot. An argument hides a result of the same name.

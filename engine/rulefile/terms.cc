@@ -72,6 +72,15 @@ absl::StatusOr<Formula> ReadSizeFormula(Json json, const FormulaNames& names) {
   return Formula{.constant = size};
 }
 
+int ClampedDim(int64_t dim) {
+  return static_cast<int>(std::clamp<int64_t>(dim, -kMaxDims - 1, kMaxDims));
+}
+
+absl::StatusOr<int> EvaluateDim(const Formula& formula, Evaluator& evaluator) {
+  ASSIGN_OR_RETURN(const int64_t dim, evaluator.Int(formula));
+  return ClampedDim(dim);
+}
+
 absl::StatusOr<int64_t> EvaluateSize(const Formula& formula, Evaluator& evaluator) {
   ASSIGN_OR_RETURN(const int64_t size, evaluator.Int(formula));
   return AsSize(size);

@@ -22,6 +22,10 @@ absl::StatusOr<Formula> ReadFormula(Json json, const FormulaNames& names);
 absl::StatusOr<Formula> ReadNumberFormula(Json json, const FormulaNames& names);
 absl::StatusOr<Formula> ReadSizeFormula(Json json, const FormulaNames& names);
 
+// As an int. A dim that no tensor can have stays one, so that its row is dropped.
+int ClampedDim(int64_t dim);
+absl::StatusOr<int> EvaluateDim(const Formula& formula, Evaluator& evaluator);
+
 // An integer that is not negative, and a list of them.
 absl::StatusOr<int64_t> EvaluateSize(const Formula& formula, Evaluator& evaluator);
 absl::StatusOr<Shape> EvaluateShape(const Formula& formula, Evaluator& evaluator);

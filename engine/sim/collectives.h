@@ -1,4 +1,4 @@
-// Collectives that move data between the ranks of a simulated mesh, and count it.
+// Reshards on a simulated mesh.
 #ifndef SHARDWISE_ENGINE_SIM_COLLECTIVES_H_
 #define SHARDWISE_ENGINE_SIM_COLLECTIVES_H_
 
@@ -10,6 +10,9 @@
 #include "engine/sim/distributed.h"
 
 namespace shardwise {
+
+// Refuses a step that its collective cannot take, or that does not start where `tensor` is.
+absl::Status CheckStep(const Step& step, const TensorSpec& tensor, const Mesh& mesh);
 
 // Runs `step`, within each group of ranks that differ only along its axes, and returns the bytes
 // that the busiest rank sent. On even pieces those are Step::cost.bytes. The tensor gets new

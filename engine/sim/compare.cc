@@ -19,7 +19,7 @@ IntList IndexIn(const Piece& piece, int64_t position) {
   return index;
 }
 
-// Holds the elements of one group's value to those expected.
+// Holds the elements of one group's value to those expected, and complex ones part by part.
 class Judge {
  public:
   // `terms` are empty if no reduction is pending.
@@ -36,7 +36,7 @@ class Judge {
   bool IsClose(double actual, double expected, int64_t element) const {
     double magnitude = std::abs(expected);
     if (reduction_.is_arithmetic() && !reduction_.is_product()) {
-      for (const Tensor* term : terms_) magnitude += std::abs((*term)[element]);
+      for (const Tensor* term : terms_) magnitude += std::abs(term->parts()[element]);
     }
     return std::isfinite(actual) && std::isfinite(expected) &&
            std::abs(actual - expected) <= tolerance_.relative * magnitude + tolerance_.absolute;
@@ -52,7 +52,7 @@ class Judge {
     const auto any = [&](const auto& holds) {
       return holds(actual) || holds(expected) ||
              std::ranges::any_of(terms_,
-                                 [&](const Tensor* term) { return holds((*term)[element]); });
+                                 [&](const Tensor* term) { return holds(term->parts()[element]); });
     };
     if (terms_.empty())
       return tolerance_.excuses_overflow && (overflowed(expected) || std::isnan(actual));
@@ -74,20 +74,20 @@ std::optional<Difference> Compare(const DistributedTensor& actual, const Tensor&
                                   const Mesh& mesh, const Tolerance& tolerance) {
   const TensorSpec& spec = actual.spec;
   const Reduction reduction(spec.layout, spec.layout.partial_axes(), mesh, spec.dtype);
-  const std::vector<Piece> pieces = PiecesOf(spec.shape, spec.layout, mesh);
   const Piece whole = WholePiece(spec.shape);
+  const int64_t width = PartCount(spec.dtype);
   std::optional<Difference> difference;
   for (const Group& group : GroupsAlong(spec.layout.partial_axes(), mesh)) {
     std::vector<const Tensor*> terms;
     if (group.size() > 1) terms = actual.PiecesAt(group);
     const Tensor value = terms.empty() ? actual.pieces[group[0]] : reduction.Fold(terms);
     const Judge judge(reduction, terms, spec.dtype, tolerance);
-    ForEachStretch(pieces[group[0]], whole, [&](Stretch stretch) {
-      for (int64_t i = 0; i < stretch.length && !difference; ++i) {
-        const double got = value[stretch.from + i];
-        const double wanted = expected[stretch.to + i];
-        if (judge.Accepts(got, wanted, stretch.from + i)) continue;
-        difference = {group[0], {IndexIn(whole, stretch.to + i), wanted, got}};
+    ForEachStretch(spec.shape, spec.layout, mesh, group[0], [&](Stretch stretch) {
+      for (int64_t i = 0; i < stretch.length * width && !difference; ++i) {
+        const double got = value.parts()[stretch.from * width + i];
+        const double wanted = expected.parts()[stretch.to * width + i];
+        if (judge.Accepts(got, wanted, stretch.from * width + i)) continue;
+        difference = {group[0], {IndexIn(whole, stretch.to + i / width), wanted, got}};
       }
     });
     if (difference) break;
@@ -98,14 +98,18 @@ std::optional<Difference> Compare(const DistributedTensor& actual, const Tensor&
 std::optional<Difference> ComparePieces(const DistributedTensor& actual,
                                         const DistributedTensor& expected, const Mesh& mesh) {
   for (int64_t position = 0; position < actual.pieces.size(); ++position) {
-    const Tensor& got = actual.pieces[position];
-    const Tensor& wanted = expected.pieces[position];
-    for (int64_t i = 0; i < wanted.elements(); ++i) {
-      const double value = i < got.elements() ? got[i] : NAN;
-      if (Same(value, wanted[i])) continue;
+    const absl::Span<const double> got = actual.pieces[position].parts();
+    const absl::Span<const double> wanted = expected.pieces[position].parts();
+    for (int64_t part = 0; part < wanted.size(); ++part) {
+      const double value = part < got.size() ? got[part] : NAN;
+      if (Same(value, wanted[part])) continue;
       const TensorSpec& spec = expected.spec;
-      const Piece piece = PieceAt(spec.shape, spec.layout, mesh, mesh.CoordinateAt(position));
-      return Difference{position, {IndexIn(piece, i), wanted[i], value}};
+      const int64_t i = part / PartCount(spec.dtype);
+      int64_t in_whole = 0;
+      ForEachStretch(spec.shape, spec.layout, mesh, position, [&](Stretch stretch) {
+        if (stretch.from <= i) in_whole = stretch.to + i - stretch.from;
+      });
+      return Difference{position, {IndexIn(WholePiece(spec.shape), in_whole), wanted[part], value}};
     }
   }
   return std::nullopt;

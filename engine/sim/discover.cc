@@ -157,6 +157,7 @@ absl::Status Search(Runtime runtime, const Call& call, const Mesh& mesh, const S
   const IntList counts = is_too_small ? IntList{2, 3} : IntList{mesh.size(0)};
   ASSIGN_OR_RETURN(const Mesh axis, Mesh::Create({.shape = {mesh.size(0)}}));
   RETURN_IF_ERROR(CheckRunnable(runtime.kernels, call, axis));
+  if (GivesOnlyNumbers(call)) return NotChecked("no result is a tensor to compare");
   if (call.entries().size() > kMaxSearchedEntries) {
     return NotChecked("lists of ", call.entries().size(), " entries are past discovery's limit of ",
                       kMaxSearchedEntries);

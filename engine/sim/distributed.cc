@@ -7,6 +7,31 @@
 #include "engine/sim/reduction.h"
 
 namespace shardwise {
+namespace {
+
+void CopyRun(const Tensor& source, int64_t read, int64_t count, Tensor& target, int64_t written) {
+  const int64_t width = PartCount(source.dtype());
+  std::copy_n(source.parts().begin() + read * width, count * width,
+              target.parts().begin() + written * width);
+}
+
+// `read` and `written` are the positions that the dims before `dim` lead to.
+void CopyFrom(int dim, int64_t read, int64_t written, const Tensor& source, const Piece& from,
+              Tensor& target, const Piece& to) {
+  const int64_t count = dim < source.dims() ? from.shape[dim] : 1;
+  if (dim < source.dims()) {
+    read = read * source.shape()[dim] + from.offsets[dim];
+    written = written * target.shape()[dim] + to.offsets[dim];
+  }
+  if (dim + 1 >= source.dims()) {
+    CopyRun(source, read, count, target, written);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i)
+    CopyFrom(dim + 1, read + i, written + i, source, from, target, to);
+}
+
+}  // namespace
 
 DistributedTensor DistributedTensor::Clone() const {
   DistributedTensor clone = *this;
@@ -22,7 +47,7 @@ std::vector<const Tensor*> DistributedTensor::PiecesAt(const Group& group) const
 }
 
 absl::Status CheckPieces(const DistributedTensor& tensor, const Mesh& mesh) {
-  RETURN_IF_ERROR(CheckLayout(tensor.spec.layout, mesh.axes(), tensor.spec.dims()));
+  RETURN_IF_ERROR(CheckLayout(tensor.spec.layout, tensor.spec.shape, mesh));
   if (tensor.pieces.size() != mesh.rank_count()) {
     return Invalid("expected ", mesh.rank_count(), " pieces, found ", tensor.pieces.size());
   }
@@ -37,14 +62,8 @@ absl::Status CheckPieces(const DistributedTensor& tensor, const Mesh& mesh) {
   return absl::OkStatus();
 }
 
-int64_t CopyOverlap(const Tensor& source, const Piece& from, Tensor& target, const Piece& to) {
-  int64_t count = 0;
-  ForEachStretch(from, to, [&](Stretch stretch) {
-    std::copy_n(source.values().begin() + stretch.from, stretch.length,
-                target.values().begin() + stretch.to);
-    count += stretch.length;
-  });
-  return count;
+void CopyBox(const Tensor& source, const Piece& from, Tensor& target, const Piece& to) {
+  CopyFrom(0, 0, 0, source, from, target, to);
 }
 
 DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mesh, Random& random,
@@ -55,13 +74,14 @@ DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mes
   const std::vector<Tensor> terms = Reduction(layout, pending, mesh, whole.dtype())
                                         .Unfold(whole, mesh.GroupSize(pending), random, ties);
   const std::vector<Piece> pieces = PiecesOf(whole.shape(), layout, mesh);
-  const Piece all = WholePiece(whole.shape());
   DistributedTensor tensor = {.spec = {whole.shape(), whole.dtype(), layout}};
   tensor.pieces.reserve(pieces.size());
   for (const Piece& piece : pieces) tensor.pieces.emplace_back(piece.shape, whole.dtype());
   for (const Group& group : GroupsAlong(pending, mesh)) {
     for (size_t i = 0; i < group.size(); ++i) {
-      CopyOverlap(terms[i], all, tensor.pieces[group[i]], pieces[group[i]]);
+      ForEachStretch(whole.shape(), layout, mesh, group[i], [&](Stretch stretch) {
+        CopyRun(terms[i], stretch.to, stretch.length, tensor.pieces[group[i]], stretch.from);
+      });
     }
   }
   return tensor;
@@ -70,11 +90,12 @@ DistributedTensor Distribute(const Tensor& whole, Layout layout, const Mesh& mes
 Tensor Assemble(const DistributedTensor& tensor, const Mesh& mesh) {
   const TensorSpec& spec = tensor.spec;
   const Reduction reduction(spec.layout, spec.layout.partial_axes(), mesh, spec.dtype);
-  const std::vector<Piece> pieces = PiecesOf(spec.shape, spec.layout, mesh);
   Tensor whole(spec.shape, spec.dtype);
   for (const Group& group : GroupsAlong(spec.layout.partial_axes(), mesh)) {
-    CopyOverlap(reduction.Fold(tensor.PiecesAt(group)), pieces[group[0]], whole,
-                WholePiece(spec.shape));
+    const Tensor value = reduction.Fold(tensor.PiecesAt(group));
+    ForEachStretch(spec.shape, spec.layout, mesh, group[0], [&](Stretch stretch) {
+      CopyRun(value, stretch.from, stretch.length, whole, stretch.to);
+    });
   }
   return whole;
 }

@@ -27,8 +27,8 @@ struct DistributedTensor {
 // Refuses a tensor whose pieces are not those that its spec has on `mesh`.
 absl::Status CheckPieces(const DistributedTensor& tensor, const Mesh& mesh);
 
-// Copies the elements that two pieces of one tensor have in common, and returns their count.
-int64_t CopyOverlap(const Tensor& source, const Piece& from, Tensor& target, const Piece& to);
+// The two boxes have one shape.
+void CopyBox(const Tensor& source, const Piece& from, Tensor& target, const Piece& to);
 
 // Deals `whole` out as `layout`, which must pass CheckLayout. The terms of a pending reduction are
 // unequal, of mixed sign, with zeros, and some equal other elements or one of `ties`.

@@ -80,6 +80,9 @@ class Drawer {
       values[random_.Below(values.size())] = grid.last * grid.step;
       values[random_.Below(values.size())] = grid.first * grid.step;
     }
+    for (size_t i = 0; domain.confine && i < values.size(); ++i) {
+      values[i] = domain.confine(static_cast<int64_t>(i), values[i]);
+    }
     if (domain.kind == Domain::Kind::kSorted) SortRows();
     return absl::OkStatus();
   }
@@ -167,14 +170,26 @@ class Drawer {
   Character character_;
 };
 
+// Both parts of a complex number draw from the domain, but values that are given are real.
+absl::StatusOr<Tensor> DrawFrom(const Domain& domain, const TensorSpec& spec,
+                                const Setting& setting, Random random) {
+  if (!IsComplex(spec.dtype)) return Drawer(spec, setting, random).Draw(domain);
+  Tensor tensor(spec.shape, spec.dtype);
+  const TensorSpec of_part = {spec.shape, tensor.AsReal().dtype()};
+  for (int part = 0; part < (domain.kind == Domain::Kind::kValues ? 1 : 2); ++part) {
+    ASSIGN_OR_RETURN(const Tensor drawn, Drawer(of_part, setting, random.Fork(part)).Draw(domain));
+    for (int64_t i = 0; i < drawn.elements(); ++i) tensor.parts()[2 * i + part] = drawn[i];
+  }
+  return tensor;
+}
+
 // A hint that does not fit is the caller's mistake. A domain that does not is nobody's: no data is
 // legal for the call.
 absl::StatusOr<Tensor> DrawOne(const TensorSpec& spec, const Hints& hints, const Domain& domain,
                                const Setting& setting, Random random) {
   RETURN_IF_ERROR(CheckLoad(LoadOf(spec, /*ranks=*/1), kMaxRunLoad));
-  Drawer drawer(spec, setting, random);
-  if (const Domain* hint = HintFor(spec, hints)) return drawer.Draw(*hint);
-  absl::StatusOr<Tensor> tensor = drawer.Draw(domain);
+  if (const Domain* hint = HintFor(spec, hints)) return DrawFrom(*hint, spec, setting, random);
+  absl::StatusOr<Tensor> tensor = DrawFrom(domain, spec, setting, random);
   if (!tensor.ok()) return NotChecked("no data is legal: ", tensor.status().message());
   return tensor;
 }
@@ -232,6 +247,14 @@ Layout DrawLayout(const TensorSpec& tensor, const Mesh& mesh, Random& random) {
     } else if (tensor.dims() > 0 && !random.OneIn(3)) {
       layout = layout.With(axis, Placement::Shard(random.Below(tensor.dims())));
     }
+  }
+  return layout;
+}
+
+Layout DrawStrides(Layout layout, const Shape& shape, const Mesh& mesh, Random& random) {
+  for (const int axis : EachAxis(layout.split_axes())) {
+    const Layout strided = *layout.WithGroups(axis, random.Between(1, 4));
+    if (CheckLayout(strided, shape, mesh).ok()) layout = strided;
   }
   return layout;
 }

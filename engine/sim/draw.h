@@ -36,6 +36,9 @@ absl::StatusOr<Tensor> DrawTensor(const TensorSpec& tensor, uint64_t seed, int t
 // Any layout that `tensor` can have on `mesh`, with its axes splitting in any order.
 Layout DrawLayout(const TensorSpec& tensor, const Mesh& mesh, Random& random);
 
+// `layout` with some of its splits strided, where `shape` allows.
+Layout DrawStrides(Layout layout, const Shape& shape, const Mesh& mesh, Random& random);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_SIM_DRAW_H_

@@ -4,32 +4,19 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/layout/layout_text.h"
 #include "engine/sim/collectives.h"
 #include "engine/sim/limits.h"
+#include "engine/solve/whole_program.h"
 
 namespace shardwise {
 namespace {
 
-constexpr std::string_view kPosition = "shardwise/position";
-
-absl::Status OnRank(const Mesh& mesh, int64_t position, const absl::Status& cause) {
-  absl::Status status = Within(absl::StrCat("rank ", mesh.RankAt(position), " cannot run"), cause);
-  status.SetPayload(kPosition, absl::Cord(absl::StrCat(position)));
-  return status;
-}
-
 std::string Describe(const TensorSpec* tensor, const Mesh& mesh) {
   if (tensor == nullptr) return "None";
   return absl::StrCat(ToString(*tensor), " as ", ToString(tensor->layout, mesh));
-}
-
-// The slot that holds a written tensor once the kernel has run.
-int FinalSlot(const Call& call, Write write) {
-  return write.output < 0 ? write.input : static_cast<int>(call.inputs().size()) + write.output;
 }
 
 // A rewrite may return an input as it is, but only a result that is written in place may alias one.
@@ -47,17 +34,58 @@ void Unalias(const Call& call, const SlotData& inputs, SlotData& outputs) {
   }
 }
 
-}  // namespace
-
-std::optional<int64_t> FailedPosition(const absl::Status& status) {
-  const auto payload = status.GetPayload(kPosition);
-  int64_t position = 0;
-  if (!payload || !absl::SimpleAtoi(std::string(*payload), &position)) return std::nullopt;
-  return position;
+// `layouts` are those of the slots, and follow their reshards.
+absl::Status CheckReshards(const Decision& decision, When when, const Mesh& mesh,
+                           absl::Span<Layout> layouts) {
+  const Call& call = decision.call;
+  for (const auto& [slot, its_when, plan] : decision.reshards) {
+    if (its_when != when) continue;
+    if (slot < 0 || slot >= layouts.size() || !call.slots()[slot]) {
+      return Invalid("a reshard names slot ", slot, ", which has no tensor");
+    }
+    TensorSpec tensor = *call.slots()[slot];
+    for (const Step& step : plan.steps) {
+      tensor.layout = std::exchange(layouts[slot], step.to);
+      RETURN_IF_ERROR(Within(call.SlotName(slot), CheckStep(step, tensor, mesh)));
+    }
+  }
+  return absl::OkStatus();
 }
 
-Executor::Executor(const Kernels& kernels, Decision decision, Mesh mesh)
-    : kernels_(&kernels), decision_(std::move(decision)), mesh_(std::move(mesh)) {}
+// The reshards must lead from the inputs' layouts to the strategy's, and on to the final ones.
+absl::Status CheckReshards(const Decision& decision, const Mesh& mesh) {
+  const Call& call = decision.call;
+  const int inputs = static_cast<int>(call.inputs().size());
+  auto layouts = decision.strategy.layouts;
+  const auto expect = [&](int slot, Layout promised) {
+    if (!call.slots()[slot] || layouts[slot] == promised) return absl::OkStatus();
+    return Invalid("the reshards leave ", call.SlotName(slot), " as ",
+                   ToString(layouts[slot], mesh), ", not ", ToString(promised, mesh));
+  };
+  for (int slot = 0; slot < inputs; ++slot) {
+    if (call.inputs()[slot]) layouts[slot] = call.inputs()[slot]->layout;
+  }
+  RETURN_IF_ERROR(CheckReshards(decision, When::kBefore, mesh, absl::MakeSpan(layouts)));
+  for (int slot = 0; slot < inputs; ++slot) {
+    RETURN_IF_ERROR(expect(slot, decision.strategy.layouts[slot]));
+  }
+  RETURN_IF_ERROR(CheckReshards(decision, When::kAfter, mesh, absl::MakeSpan(layouts)));
+  for (int slot = inputs; slot < layouts.size(); ++slot) {
+    RETURN_IF_ERROR(expect(slot, decision.final_layouts[slot]));
+  }
+  for (const auto [input, output] : call.writes()) {
+    if (output < 0) RETURN_IF_ERROR(expect(input, decision.final_layouts[input]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Executor::Executor(const Kernels& kernels, Decision decision, Mesh mesh, Lockstep ranks)
+    : kernels_(&kernels),
+      decision_(std::move(decision)),
+      mesh_(std::move(mesh)),
+      ranks_(std::move(ranks)) {}
 
 absl::StatusOr<Executor> Executor::Create(Runtime runtime, Decision decision, Mesh mesh) {
   RETURN_IF_ERROR(CheckRanks(mesh));
@@ -65,16 +93,20 @@ absl::StatusOr<Executor> Executor::Create(Runtime runtime, Decision decision, Me
   if (decision.final_layouts.size() != decision.call.slots().size()) {
     return Invalid(decision.call.op().name, ": the decision lacks its final layouts");
   }
-  Executor executor(runtime.kernels, std::move(decision), std::move(mesh));
-  executor.programs_.reserve(executor.mesh_.rank_count());
-  for (int64_t position = 0; position < executor.mesh_.rank_count(); ++position) {
-    absl::StatusOr<Program> program =
-        ProgramAt(runtime.registry, executor.decision_.call, executor.decision_.strategy,
-                  executor.mesh_, executor.mesh_.CoordinateAt(position));
-    if (!program.ok()) return OnRank(executor.mesh_, position, program.status());
-    executor.programs_.push_back(*std::move(program));
-  }
-  return executor;
+  RETURN_IF_ERROR(CheckReshards(decision, mesh));
+  ASSIGN_OR_RETURN(Lockstep ranks, Lockstep::Create(mesh, [&](const Coordinate& at) {
+                     return WholeProgramAt(runtime.registry, decision, mesh, at);
+                   }));
+  return Executor(runtime.kernels, std::move(decision), std::move(mesh), std::move(ranks));
+}
+
+absl::Status Executor::CheckBytes() const {
+  RETURN_IF_ERROR(ranks_.CheckPrices());
+  Cost priced;
+  for (const Tally& tally : ranks_.tallies()) priced += {tally.priced};
+  if (priced.bytes == decision_.cost.bytes) return absl::OkStatus();
+  return Invalid("its collectives come to ", priced.bytes, " bytes, but its cost says ",
+                 decision_.cost.bytes);
 }
 
 absl::Status Executor::CheckInputs(absl::Span<DistributedTensor* const> inputs) const {
@@ -97,85 +129,50 @@ absl::Status Executor::CheckInputs(absl::Span<DistributedTensor* const> inputs) 
   return absl::OkStatus();
 }
 
-absl::Status Executor::RunReshards(When when, Slots& slots, int64_t& bytes) const {
-  for (const Reshard& reshard : decision_.reshards) {
-    if (reshard.when != when) continue;
-    if (reshard.slot < 0 || reshard.slot >= slots.size() || !slots[reshard.slot]) {
-      return Invalid("a reshard names slot ", reshard.slot, ", which has no tensor");
-    }
-    const absl::StatusOr<int64_t> sent = RunReshard(reshard.plan, mesh_, *slots[reshard.slot]);
-    if (!sent.ok()) return Within(decision_.call.SlotName(reshard.slot), sent.status());
-    bytes += *sent;
-  }
-  return CheckLayouts(slots, when);
-}
-
-absl::Status Executor::CheckLayouts(const Slots& slots, When when) const {
-  const auto& promised =
-      when == When::kBefore ? decision_.strategy.layouts : decision_.final_layouts;
-  for (int slot = 0; slot < slots.size(); ++slot) {
-    if (!slots[slot] || slots[slot]->spec.layout == promised[slot]) continue;
-    return Invalid("the reshards leave ", decision_.call.SlotName(slot), " as ",
-                   ToString(slots[slot]->spec.layout, mesh_), ", not ",
-                   ToString(promised[slot], mesh_));
-  }
-  return absl::OkStatus();
-}
-
-// Leaves in `slots` only what the op makes: its results, and what it writes without returning.
-absl::Status Executor::RunPrograms(Slots& slots, uint64_t seed) const {
-  const Call& call = decision_.call;
-  const int inputs = static_cast<int>(call.inputs().size());
-  Slots made(slots.size());
-  const auto start = [&](int slot) {
-    const TensorSpec& spec = *call.slots()[slot];
-    made[slot] = {.spec = {spec.shape, spec.dtype, decision_.strategy.layouts[slot]}};
-    made[slot]->pieces.reserve(programs_.size());
-  };
-  for (int slot = inputs; slot < slots.size(); ++slot) {
-    if (call.slots()[slot]) start(slot);
-  }
-  for (const Write& write : call.writes()) start(FinalSlot(call, write));
-  SlotData own(inputs);
-  for (int64_t position = 0; position < programs_.size(); ++position) {
-    for (int slot = 0; slot < inputs; ++slot) {
-      if (slots[slot]) own[slot] = slots[slot]->pieces[position];
-    }
-    absl::StatusOr<SlotData> outputs = RunProgram(*kernels_, programs_[position], own, seed);
-    if (!outputs.ok()) return OnRank(mesh_, position, outputs.status());
-    if (decision_.strategy.rewrite != nullptr) Unalias(call, own, *outputs);
-    for (int slot = 0; slot < slots.size(); ++slot) {
-      std::optional<Tensor>& piece = slot < inputs ? own[slot] : (*outputs)[slot - inputs];
-      if (made[slot]) made[slot]->pieces.push_back(*std::move(piece));
-    }
-  }
-  slots = std::move(made);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Execution> Executor::Run(absl::Span<DistributedTensor* const> inputs,
                                         uint64_t seed) const {
   const Call& call = decision_.call;
   RETURN_IF_ERROR(Within(call.op().name, CheckInputs(inputs)));
-  // These share the caller's storage, until a reshard gives one its own.
-  Slots slots(call.slots().size());
-  for (int slot = 0; slot < inputs.size(); ++slot) {
-    if (inputs[slot] != nullptr) slots[slot] = *inputs[slot];
+  // These share the caller's storage.
+  std::vector<SlotData> variables(mesh_.rank_count());
+  for (int64_t position = 0; position < variables.size(); ++position) {
+    variables[position].reserve(ranks_.program(position).variables);
+    for (const DistributedTensor* input : inputs) {
+      variables[position].push_back(input != nullptr ? input->pieces[position]
+                                                     : std::optional<Tensor>());
+    }
   }
-  Execution execution;
-  RETURN_IF_ERROR(RunReshards(When::kBefore, slots, execution.bytes));
-  RETURN_IF_ERROR(RunPrograms(slots, seed));
-  RETURN_IF_ERROR(RunReshards(When::kAfter, slots, execution.bytes));
-  for (const Write& write : call.writes()) {
-    DistributedTensor& result = *slots[FinalSlot(call, write)];
-    DistributedTensor& kept = *inputs[write.input];
-    for (size_t i = 0; i < kept.pieces.size(); ++i) kept.pieces[i].Assign(result.pieces[i]);
-    result.spec.id = kept.spec.id;
-    kept.spec = result.spec;
-    result = kept;
+  RETURN_IF_ERROR(ranks_.Run(*kernels_, variables, seed));
+
+  Execution execution = {.bytes = bytes()};
+  for (size_t slot = inputs.size(); slot < call.slots().size(); ++slot) {
+    const Slot& spec = call.slots()[slot];
+    std::optional<DistributedTensor>& output = execution.outputs.emplace_back();
+    if (spec) output = {.spec = {spec->shape, spec->dtype, decision_.final_layouts[slot]}};
   }
-  execution.outputs.assign(std::make_move_iterator(slots.begin() + inputs.size()),
-                           std::make_move_iterator(slots.end()));
+  for (int64_t position = 0; position < variables.size(); ++position) {
+    const Program& program = ranks_.program(position);
+    SlotData& own = variables[position];
+    SlotData results;
+    for (const int variable : program.results) {
+      results.push_back(variable < 0 ? std::nullopt : own[variable]);
+    }
+    for (const auto [input, variable] : program.updates) {
+      inputs[input]->pieces[position].Assign(*own[variable]);
+    }
+    own.resize(inputs.size());
+    if (decision_.strategy.rewrite != nullptr) Unalias(call, own, results);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i]) execution.outputs[i]->pieces.push_back(*std::move(results[i]));
+    }
+  }
+  for (const auto [input, output] : call.writes()) {
+    TensorSpec& kept = inputs[input]->spec;
+    const TensorSpec& made = output < 0 ? kept : call.output(output);
+    const size_t slot = output < 0 ? input : inputs.size() + output;
+    kept = {made.shape, made.dtype, decision_.final_layouts[slot], kept.id};
+    if (output >= 0) execution.outputs[output] = *inputs[input];
+  }
   return execution;
 }
 
@@ -187,7 +184,7 @@ absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mes
   for (int slot = 0; slot < call.slots().size(); ++slot) {
     const Slot& tensor = call.slots()[slot];
     if (!tensor) continue;
-    const absl::Status status = CheckLayout(strategy.layouts[slot], mesh.axes(), tensor->dims());
+    const absl::Status status = CheckLayout(strategy.layouts[slot], tensor->shape, mesh);
     if (!status.ok())
       return Within(absl::StrCat(call.op().name, ": ", call.SlotName(slot)), status);
   }

@@ -1,4 +1,4 @@
-// Runs a decision on a simulated mesh: reshard, each rank's program, restore.
+// Runs a decision on a simulated mesh: each rank's whole program, in lockstep.
 //
 //   ASSIGN_OR_RETURN(const Executor step, Executor::Create(runtime, decision, mesh));
 //   for (int i = 0; i < 10; ++i) RETURN_IF_ERROR(step.Run({&param, &grad}).status());
@@ -14,6 +14,7 @@
 #include "engine/kernel/kernel.h"
 #include "engine/op/registry.h"
 #include "engine/sim/distributed.h"
+#include "engine/sim/lockstep.h"  // IWYU pragma: export
 #include "engine/solve/solve.h"
 
 namespace shardwise {
@@ -29,9 +30,6 @@ struct Execution {
   std::vector<std::optional<DistributedTensor>> outputs;
   int64_t bytes = 0;  // What each step's busiest rank sent, added up.
 };
-
-// The position in the mesh of the rank whose failure `status` is, if it is one rank's.
-std::optional<int64_t> FailedPosition(const absl::Status& status);
 
 // Refuses a strategy whose layouts the call's tensors cannot have on `mesh`.
 absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mesh& mesh);
@@ -50,21 +48,20 @@ class Executor {
                                 uint64_t seed = 0) const;
 
   const Decision& decision() const { return decision_; }
+  // What a run sends, which needs no data to count.
+  int64_t bytes() const { return ranks_.sent(); }
+  // Refuses a decision whose collectives send other bytes than its cost says.
+  absl::Status CheckBytes() const;
 
  private:
-  using Slots = std::vector<std::optional<DistributedTensor>>;
-
-  Executor(const Kernels& kernels, Decision decision, Mesh mesh);
+  Executor(const Kernels& kernels, Decision decision, Mesh mesh, Lockstep ranks);
 
   absl::Status CheckInputs(absl::Span<DistributedTensor* const> inputs) const;
-  absl::Status RunReshards(When when, Slots& slots, int64_t& bytes) const;
-  absl::Status RunPrograms(Slots& slots, uint64_t seed) const;
-  absl::Status CheckLayouts(const Slots& slots, When when) const;
 
   const Kernels* kernels_;
   Decision decision_;
   Mesh mesh_;
-  std::vector<Program> programs_;  // By position in the mesh.
+  Lockstep ranks_;
 };
 
 }  // namespace shardwise

@@ -1,23 +1,22 @@
 #include "engine/sim/groups.h"
 
-#include <algorithm>
+#include "engine/layout/pieces.h"
 
 namespace shardwise {
 namespace {
 
-// `start` holds the positions that the dims before `dim` lead to.
-void VisitFrom(size_t dim, Stretch start, const Piece& from, const Piece& to,
-               absl::FunctionRef<void(Stretch)> visit) {
-  const int64_t first = std::max(from.offsets[dim], to.offsets[dim]);
-  const int64_t end =
-      std::min(from.offsets[dim] + from.shape[dim], to.offsets[dim] + to.shape[dim]);
-  if (first >= end) return;
-  Stretch stretch = {.from = start.from * from.shape[dim] + first - from.offsets[dim],
-                     .to = start.to * to.shape[dim] + first - to.offsets[dim],
-                     .length = end - first};
-  if (dim + 1 == from.shape.size()) return visit(stretch);
-  for (int64_t i = first; i < end; ++i, ++stretch.from, ++stretch.to) {
-    VisitFrom(dim + 1, stretch, from, to, visit);
+// `start` holds the positions that the dims before `dim` lead to. The dims past those of `held` are
+// whole, and have `row` elements.
+void VisitFrom(size_t dim, Stretch start, const Shape& shape, absl::Span<const Intervals> held,
+               int64_t row, absl::FunctionRef<void(Stretch)> visit) {
+  int64_t local = start.from * Length(held[dim]);
+  for (const Interval stretch : held[dim]) {
+    const int64_t whole = start.to * shape[dim] + stretch.start;
+    if (dim + 1 == held.size()) visit({local * row, whole * row, stretch.size * row});
+    for (int64_t i = 0; dim + 1 < held.size() && i < stretch.size; ++i) {
+      VisitFrom(dim + 1, {local + i, whole + i}, shape, held, row, visit);
+    }
+    local += stretch.size;
   }
 }
 
@@ -36,12 +35,6 @@ std::vector<Group> GroupsAlong(AxisSet axes, const Mesh& mesh) {
   return groups;
 }
 
-AxisSet TrivialAxes(const Mesh& mesh) {
-  AxisSet axes = 0;
-  for (int axis = 0; axis < mesh.axes(); ++axis) axes |= AxisSet{mesh.size(axis) == 1} << axis;
-  return axes;
-}
-
 std::vector<Piece> PiecesOf(const Shape& shape, Layout layout, const Mesh& mesh) {
   std::vector<Piece> pieces(mesh.rank_count(), WholePiece(shape));
   for (int64_t position = 0; layout.split_axes() != 0 && position < pieces.size(); ++position) {
@@ -50,9 +43,18 @@ std::vector<Piece> PiecesOf(const Shape& shape, Layout layout, const Mesh& mesh)
   return pieces;
 }
 
-void ForEachStretch(const Piece& from, const Piece& to, absl::FunctionRef<void(Stretch)> visit) {
-  if (from == to) return visit({.length = ElementCount(from.shape)});
-  VisitFrom(0, {}, from, to, visit);
+void ForEachStretch(const Shape& shape, Layout layout, const Mesh& mesh, int64_t position,
+                    absl::FunctionRef<void(Stretch)> visit) {
+  size_t dims = shape.size();
+  while (dims > 0 && layout.AxesSplitting(static_cast<int>(dims) - 1) == 0) --dims;
+  const int64_t row = ElementCount(absl::MakeConstSpan(shape).subspan(dims));
+  if (dims == 0 || row == 0) return visit({.length = row});
+  const Coordinate coordinate = mesh.CoordinateAt(position);
+  absl::InlinedVector<Intervals, 4> held;
+  for (int dim = 0; dim < dims; ++dim) {
+    held.push_back(IntervalsAt(shape[dim], layout, dim, mesh, coordinate));
+  }
+  VisitFrom(0, {}, shape, held, row, visit);
 }
 
 }  // namespace shardwise

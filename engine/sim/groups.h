@@ -16,24 +16,23 @@ using Group = absl::InlinedVector<int64_t, 8>;
 // The groups of ranks that differ only along `axes`.
 std::vector<Group> GroupsAlong(AxisSet axes, const Mesh& mesh);
 
-// The axes of one rank.
-AxisSet TrivialAxes(const Mesh& mesh);
-
 // What each rank holds, by position in the mesh.
 std::vector<Piece> PiecesOf(const Shape& shape, Layout layout, const Mesh& mesh);
 
 // The piece that is all of a tensor.
 inline Piece WholePiece(const Shape& shape) { return {IntList(shape.size(), 0), shape}; }
 
-// Elements that follow one another in two pieces, by their row-major positions in each.
+// Elements that follow one another in a piece and in its whole, by their row-major positions in
+// each.
 struct Stretch {
   int64_t from = 0;
   int64_t to = 0;
   int64_t length = 0;
 };
 
-// Visits the elements that two pieces of one tensor have in common.
-void ForEachStretch(const Piece& from, const Piece& to, absl::FunctionRef<void(Stretch)> visit);
+// Visits the elements that the rank at `position` holds.
+void ForEachStretch(const Shape& shape, Layout layout, const Mesh& mesh, int64_t position,
+                    absl::FunctionRef<void(Stretch)> visit);
 
 }  // namespace shardwise
 

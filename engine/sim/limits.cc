@@ -8,7 +8,7 @@ namespace {
 constexpr double kFlopsPerElement = 8;
 // What it costs to have a tensor at all, in elements.
 constexpr double kTensorOverhead = 16;
-constexpr std::string_view kTooLarge = "too large to simulate: ";
+constexpr std::string_view kTooLarge = "shardwise/too_large";
 
 double FlopsOf(const Call& call) {
   const FlopsFn& count = call.op().def().flops;
@@ -33,9 +33,7 @@ double LoadOf(const Call& call, int64_t ranks) {
   return load;
 }
 
-bool IsTooLarge(const absl::Status& status) {
-  return IsNotChecked(status) && status.message().starts_with(kTooLarge);
-}
+bool IsTooLarge(const absl::Status& status) { return status.GetPayload(kTooLarge).has_value(); }
 
 absl::Status CheckRanks(const Mesh& mesh) {
   if (mesh.rank_count() <= kMaxSimulatedRanks) return absl::OkStatus();
@@ -45,13 +43,11 @@ absl::Status CheckRanks(const Mesh& mesh) {
 
 absl::Status CheckLoad(double load, int64_t limit) {
   if (load <= limit) return absl::OkStatus();
-  return NotChecked(kTooLarge, load, " elements on all ranks (", kFlopsPerElement,
-                    " flops count as one) are past the limit of ", limit);
-}
-
-absl::Status CheckDType(DType dtype) {
-  if (!IsComplex(dtype)) return absl::OkStatus();
-  return NotChecked("the simulator holds no complex numbers, and a tensor is ", ToString(dtype));
+  absl::Status status =
+      NotChecked("too large to simulate: ", load, " elements on all ranks (", kFlopsPerElement,
+                 " flops count as one) are past the limit of ", limit);
+  status.SetPayload(kTooLarge, absl::Cord());
+  return status;
 }
 
 }  // namespace shardwise

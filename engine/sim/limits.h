@@ -43,7 +43,6 @@ bool IsTooLarge(const absl::Status& status);
 // These give NotChecked, naming the limit.
 absl::Status CheckRanks(const Mesh& mesh);
 absl::Status CheckLoad(double load, int64_t limit = kMaxLoad);
-absl::Status CheckDType(DType dtype);
 
 }  // namespace shardwise
 

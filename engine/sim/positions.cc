@@ -30,15 +30,20 @@ struct Role {
 
 constexpr std::string_view kDimNames = "dim dim0 dim1 dim2 dims axis";
 
-constexpr std::array<Role, 11> kRoles = {{
+constexpr std::array<Role, 13> kRoles = {{
     {kDimNames, Meaning::kNone},
     {"reduction decimals divisor_override low high p bins repeats min_row_size_to_use_multithread",
      Meaning::kNone},
+    {"inner_precise sparse_mode seed numels split_item group_type group_list_type act_type "
+     "output_dtype input_dtype drop_pad_mode perm",
+     Meaning::kNone},
     {"size shape normalized_shape restore_shape input_size input_sizes output_size bias_sizes "
      "split_size split_sizes whole_size N C HxW group groups n m max_q max_k minlength num_weights "
-     "num_topK num_out_tokens tokens_size_0 permuted_tokens_size_0",
+     "num_topK num_out_tokens tokens_size_0 permuted_tokens_size_0 head_num self_size "
+     "output_sizes active_num",
      Meaning::kSize},
     {"start end length index offset shifts k", Meaning::kOffset, Scope::kNamed},
+    {"pre_tockens next_tockens", Meaning::kOffset},
     {"step", Meaning::kPeriod, Scope::kNamed},
     {"diagonal", Meaning::kOffset, Scope::kMatrix},
     {"pad", Meaning::kOffset, Scope::kPadded},
@@ -93,7 +98,7 @@ class ReachFinder {
       if (role.scope == Scope::kIndexed && integers[0] < 0) continue;
       ForEachDim(role.scope, static_cast<int>(integers.size()), [&](int64_t size, Sum& sum) {
         // An end at or past the size stays past it, and past every piece.
-        if (name == "end" && integers[0] >= size) return;
+        if ((name == "end" || name.ends_with("_tockens")) && integers[0] >= size) return;
         Add(integers, role.meaning, sum);
       });
     }

@@ -105,9 +105,14 @@ class Trier {
     std::vector<int> due(cases_.size(), kTrialCharacters);
     const Mesh mesh = FewRanks(mesh_);
     const bool is_alone = cases_.size() == 1;
+    const Strategy kept = is_alone ? StrategyAt(cases_, 0) : Replicated(cases_.call);
+    if (!CheckStrategy(cases_.call, kept, mesh).ok()) return due;
+    Decision decision = Unmoved(cases_.call, kept);
+    for (size_t i = 0; i < cases_.size(); ++i) {
+      decision.features.collectives |= Communicates(StrategyAt(cases_, i));
+    }
     const absl::StatusOr<StandIn> small = ShrinkCall(
-        Unmoved(cases_.call, is_alone ? StrategyAt(cases_, 0) : Replicated(cases_.call)), mesh,
-        options_.hints, kScreenPastLoad,
+        decision, mesh, options_.hints, kScreenPastLoad,
         {.splits = is_alone ? Splits::kNoOthers : Splits::kOfRule, .is_faithful = false});
     if (!small.ok()) return due;
     const double load = LoadOf(small->call, mesh.rank_count()) * cases_.size();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <complex>
 
 #include "engine/sim/characters.h"
 
@@ -130,6 +132,53 @@ class TermDrawer {
   int scale_;
 };
 
+// ---- Products and extremes of complex numbers. Their sums go part by part.
+
+using Complex = std::complex<double>;
+
+Complex ComplexAt(const Tensor& tensor, int64_t position) {
+  return {tensor.parts()[2 * position], tensor.parts()[2 * position + 1]};
+}
+
+void Store(Complex value, int64_t position, Tensor& tensor) {
+  tensor.parts()[2 * position] = value.real();
+  tensor.parts()[2 * position + 1] = value.imag();
+}
+
+// Complex numbers have no order, so a pending extreme may pass only where any order would do. This
+// one is a scramble, which copying keeps and no arithmetic does.
+uint64_t PlaceInOrder(Complex value) {
+  const auto bits = [](double part) { return std::bit_cast<uint64_t>(part + 0.0); };
+  return Random(bits(value.real())).Fork(bits(value.imag())).Next();
+}
+
+Complex Combined(Reduce kind, Complex a, Complex b) {
+  if (kind == Reduce::kProduct) return a == 1.0 ? b : b == 1.0 ? a : a * b;
+  return (PlaceInOrder(a) < PlaceInOrder(b)) == (kind == Reduce::kMax) ? b : a;
+}
+
+void DrawComplexTerms(Reduce kind, const Tensor& value, Random& random,
+                      std::vector<Tensor>& terms) {
+  constexpr std::array<Complex, 3> kQuarterTurns = {{{0, 1}, {-1, 0}, {0, -1}}};
+  for (int64_t i = 0; i < value.elements(); ++i) {
+    Complex own = ComplexAt(value, i);
+    const bool is_finite = std::isfinite(std::abs(own));
+    const int64_t owner = random.Below(terms.size());
+    for (int64_t rank = 0; rank < terms.size(); ++rank) {
+      Complex term = kind == Reduce::kProduct ? 1 : own;
+      if (is_finite && rank != owner && kind == Reduce::kProduct) {
+        term = random.Pick(kQuarterTurns);
+        own *= std::conj(term);
+      } else if (is_finite) {
+        const Complex other = own + Complex(random.Between(-8, 8), random.Between(-8, 8));
+        if (kind != Reduce::kProduct && Combined(kind, own, other) == own) term = other;
+      }
+      Store(term, i, terms[rank]);
+    }
+    Store(own, i, terms[owner]);
+  }
+}
+
 }  // namespace
 
 Reduction::Reduction(Layout layout, AxisSet axes, const Mesh& mesh, DType dtype) : dtype_(dtype) {
@@ -138,8 +187,17 @@ Reduction::Reduction(Layout layout, AxisSet axes, const Mesh& mesh, DType dtype)
     kind_ = layout[axis].reduce();
     if (kind_ == Reduce::kAvg) divisor_ *= mesh.size(axis);
   }
+  SettleKind();
+}
+
+Reduction::Reduction(Reduce reduce, int64_t divisor, DType dtype)
+    : kind_(reduce), divisor_(static_cast<double>(divisor)), dtype_(dtype) {
+  SettleKind();
+}
+
+void Reduction::SettleKind() {
   if (kind_ == Reduce::kAvg) kind_ = Reduce::kSum;
-  if (dtype == DType::kBool && is_arithmetic()) {
+  if (dtype_ == DType::kBool && is_arithmetic()) {
     kind_ = kind_ == Reduce::kSum ? Reduce::kMax : Reduce::kMin;
     divisor_ = 1;
   }
@@ -156,9 +214,17 @@ double Reduction::Combine(double a, double b) const {
 
 Tensor Reduction::Fold(absl::Span<const Tensor* const> terms) const {
   Tensor folded = terms[0]->Clone();
-  const absl::Span<double> values = folded.values();
+  if (IsComplex(dtype_) && kind_ != Reduce::kSum) {
+    for (const Tensor* term : terms.subspan(1)) {
+      for (int64_t i = 0; i < folded.elements(); ++i) {
+        Store(Combined(kind_, ComplexAt(folded, i), ComplexAt(*term, i)), i, folded);
+      }
+    }
+    return folded;
+  }
+  const absl::Span<double> values = folded.parts();
   for (const Tensor* term : terms.subspan(1)) {
-    const absl::Span<const double> addends = term->values();
+    const absl::Span<const double> addends = term->parts();
     for (size_t i = 0; i < values.size(); ++i) values[i] = Combine(values[i], addends[i]);
   }
   if (divisor_ == 1) return folded;
@@ -172,19 +238,24 @@ std::vector<Tensor> Reduction::Unfold(const Tensor& value, int64_t count, Random
   std::vector<Tensor> tensors;
   tensors.reserve(count);
   while (tensors.size() < count) tensors.emplace_back(value.shape(), value.dtype());
-  TermDrawer drawer(value, ties, random);
+  if (IsComplex(dtype_) && kind_ != Reduce::kSum) {
+    DrawComplexTerms(kind_, value, random, tensors);
+    return tensors;
+  }
+  const Tensor parts = value.AsReal();
+  TermDrawer drawer(parts, ties, random);
   std::vector<double> terms(count);
-  for (int64_t i = 0; i < value.elements(); ++i) {
+  for (int64_t i = 0; i < parts.elements(); ++i) {
     if (kind_ == Reduce::kSum) {
-      drawer.Addends(value[i], absl::MakeSpan(terms));
+      drawer.Addends(parts[i], absl::MakeSpan(terms));
     } else if (kind_ == Reduce::kProduct) {
-      drawer.Factors(value[i], absl::MakeSpan(terms));
+      drawer.Factors(parts[i], absl::MakeSpan(terms));
     } else {
-      drawer.Bounds(value[i], kind_ == Reduce::kMax ? -1 : 1, absl::MakeSpan(terms));
+      drawer.Bounds(parts[i], kind_ == Reduce::kMax ? -1 : 1, absl::MakeSpan(terms));
     }
     std::rotate(terms.begin(), terms.begin() + random.Below(count), terms.end());
     // Every term is a multiple of the divisor, so an average over some of the axes is exact too.
-    for (int64_t rank = 0; rank < count; ++rank) tensors[rank][i] = terms[rank] * divisor_;
+    for (int64_t rank = 0; rank < count; ++rank) tensors[rank].parts()[i] = terms[rank] * divisor_;
   }
   return tensors;
 }

@@ -15,6 +15,8 @@ class Reduction {
  public:
   // Over those of `axes` that are P in `layout`. With none, a value is its one term.
   Reduction(Layout layout, AxisSet axes, const Mesh& mesh, DType dtype);
+  // As a CollectiveStep states it.
+  Reduction(Reduce reduce, int64_t divisor, DType dtype);
 
   // Whether terms are added or multiplied, and so may round.
   bool is_arithmetic() const { return kind_ != Reduce::kMax && kind_ != Reduce::kMin; }
@@ -29,6 +31,7 @@ class Reduction {
                              absl::Span<const double> ties = {}) const;
 
  private:
+  void SettleKind();
   double Combine(double a, double b) const;
 
   Reduce kind_ = Reduce::kMax;  // An average is a sum with a divisor.

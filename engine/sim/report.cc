@@ -17,14 +17,14 @@ std::string ToString(const Strategy& strategy, const Call& call, const Mesh& mes
     std::string text;
     for (size_t slot = first; slot < end; ++slot) {
       const Layout layout = strategy.layouts[slot];
-      const std::string placed = mesh.axes() == 1 ? ToString(layout[0]) : ToString(layout, mesh);
+      const std::string placed = mesh.axes() == 1 ? ToString(layout, 0) : ToString(layout, mesh);
       absl::StrAppend(&text, text.empty() ? "" : ", ", call.slots()[slot] ? placed : "None");
     }
     return text.empty() ? "()" : text;
   };
   const size_t inputs = call.inputs().size();
   std::string text = absl::StrCat(list(0, inputs), " -> ", list(inputs, call.slots().size()));
-  if (strategy.rewrite != nullptr) absl::StrAppend(&text, " with ", strategy.rewrite->name);
+  if (const std::string name = RewriteName(strategy); !name.empty()) text += " with " + name;
   return text;
 }
 

@@ -58,6 +58,12 @@ struct Shrunk {
 // What a shrunk call does not keep of the large one, in words. Empty if it keeps everything.
 std::string_view Caveat(const Shrunk& shrunk);
 
+// Of the solved plan, the claim or the reshard, at its full size.
+struct ByteCount {
+  int64_t priced = 0;
+  int64_t sent = 0;  // Less only where uneven pieces are priced as if they were padded.
+};
+
 struct Report {
   Verdict verdict = Verdict::kNotChecked;
   std::string reason;   // Why it was not checked.
@@ -68,6 +74,7 @@ struct Report {
   int trials = 0;  // Draws of the data that each strategy ran on, unless it failed sooner.
   // Where those were not a whole round: the small call and mesh that ran the rest, as text.
   std::string screened;
+  std::optional<ByteCount> bytes;  // With features on, once all has passed.
 };
 
 // "[S(0), R], None -> [S(0), P(sum)]", and the rewrite if there is one.

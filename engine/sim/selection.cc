@@ -24,7 +24,8 @@ class Selector {
 
   void Add(const Strategy& strategy) {
     const auto same = [&](const Strategy& other) {
-      return other.layouts == strategy.layouts && other.rewrite == strategy.rewrite;
+      return other.layouts == strategy.layouts && other.rewrite == strategy.rewrite &&
+             other.inner == strategy.inner;
     };
     if (std::ranges::none_of(strategies_, same)) strategies_.push_back(strategy);
   }
@@ -41,6 +42,12 @@ class Selector {
       // Its conditions may allow only some of the axes.
       while (choices.size() >= 2 && !Try(choices)) choices.pop_back();
     }
+  }
+
+  void AddAll(Choices choices = {}) {
+    if (choices.size() == mesh_.axes()) return void(Try(choices));
+    choices.push_back({.axis = static_cast<int>(choices.size())});
+    for (; choices.back().row < rows_.size(); ++choices.back().row) AddAll(choices);
   }
 
   void AddRandom() {
@@ -88,48 +95,34 @@ class Selector {
   std::vector<Strategy> strategies_;
 };
 
+// Each row once more, in the fewest groups that leave more than one element in each.
+void AddStridedRows(const Call& call, Rows& rows) {
+  for (int row = 1, count = rows.size(); rows.features().strided && row < count; ++row) {
+    const auto slot = std::ranges::find_if(rows[row], &Placement::is_shard) - rows[row].begin();
+    if (slot == rows[row].size()) continue;
+    const int dim = rows[row][slot].dim();
+    const int64_t size = call.slots()[slot]->shape[dim];
+    const int64_t groups = size % 2 == 0 ? 2 : 3;
+    if (size > groups && size % groups == 0)
+      rows.AddStrided(call, static_cast<int>(slot), dim, groups);
+  }
+}
+
 absl::StatusOr<std::vector<Strategy>> SelectOwn(const Call& call, const Mesh& mesh,
                                                 const SelectionOptions& options, Random& random) {
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+  ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, options.features));
+  AddStridedRows(call, rows);
   Selector selector(rows, mesh, random);
   if (options.candidates || mesh.axes() == 1) selector.AddCandidates();
   if (mesh.axes() == 1) return selector.Take();
   selector.AddRepeatedRows();
   if (std::pow(rows.size(), mesh.axes()) <= options.combinations) {
-    RETURN_IF_ERROR(ForEachStrategy(call, mesh, [&](const Strategy& strategy) {
-      selector.Add(strategy);
-      return true;
-    }));
+    selector.AddAll();
   } else {
     for (int i = 0; i < options.combinations; ++i) selector.AddRandom();
     selector.CoverRows();
   }
   return selector.Take();
-}
-
-// Tries each row that has the claim's placements on the axes from `choices.size()` on.
-std::optional<Strategy> FindOffer(const Rows& rows, const Strategy& claim, const Mesh& mesh,
-                                  Choices& choices) {
-  const int axis = static_cast<int>(choices.size());
-  if (axis == mesh.axes()) {
-    const auto turn = [&](const Choice& choice) {
-      int latest = 0;
-      for (const Layout layout : claim.layouts) latest = std::max(latest, layout.turn(choice.axis));
-      return latest;
-    };
-    Choices ordered = choices;
-    std::ranges::stable_sort(ordered, {}, turn);
-    std::optional<Strategy> offer = Combine(rows, ordered, mesh);
-    return offer && offer->layouts == claim.layouts ? offer : std::nullopt;
-  }
-  const auto placement = [&](Layout layout) { return layout[axis]; };
-  for (int row = 0; row < rows.size(); ++row) {
-    if (!std::ranges::equal(rows[row], claim.layouts, {}, {}, placement)) continue;
-    choices.push_back({axis, row});
-    if (std::optional<Strategy> offer = FindOffer(rows, claim, mesh, choices)) return offer;
-    choices.pop_back();
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -167,14 +160,6 @@ absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
       MergeEntry(call, entry, own[i], selection.strategies[i + 1]);
   }
   return selection;
-}
-
-absl::StatusOr<const Rewrite*> RewriteFor(const Call& call, const Strategy& claim,
-                                          const Mesh& mesh) {
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
-  Choices choices;
-  const std::optional<Strategy> offer = FindOffer(rows, claim, mesh, choices);
-  return offer ? offer->rewrite : nullptr;
 }
 
 }  // namespace shardwise

@@ -26,15 +26,12 @@ struct SelectionOptions {
   // On several axes, these come beyond the strategies that put each row on all axes at once, and on
   // each axis among other rows. If there are no more than this in all, every one is taken.
   int combinations = 0;
+  // With Features::strided, each row is also tried in strides.
+  Features features;
 };
 
 absl::StatusOr<Selection> SelectStrategies(const Call& call, const Mesh& mesh,
                                            const SelectionOptions& options, Random& random);
-
-// The rewrite that the rule runs `claim` with. Null if it offers the claim without one, or not at
-// all.
-absl::StatusOr<const Rewrite*> RewriteFor(const Call& call, const Strategy& claim,
-                                          const Mesh& mesh);
 
 }  // namespace shardwise
 

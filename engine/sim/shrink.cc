@@ -11,6 +11,7 @@
 #include "engine/base/status.h"
 #include "engine/sim/size_search.h"
 #include "engine/sim/traits.h"
+#include "engine/solve/candidates.h"
 
 namespace shardwise {
 namespace {
@@ -26,6 +27,27 @@ std::vector<int64_t> DivisorsOf(const Mesh& mesh) {
   return {counts.rbegin(), counts.rend()};
 }
 
+// Every layout that the decision's tensors pass through.
+std::vector<Layout> LayoutsOf(const Decision& decision) {
+  std::vector<Layout> layouts(decision.strategy.layouts.begin(), decision.strategy.layouts.end());
+  for (const Reshard& reshard : decision.reshards) {
+    for (const Step& step : reshard.plan.steps) layouts.insert(layouts.end(), {step.from, step.to});
+  }
+  return layouts;
+}
+
+// A strided dim stays a multiple of its groups.
+void AddStrideDivisors(absl::Span<const Layout> layouts, const Mesh& mesh,
+                       std::vector<int64_t>& divisors) {
+  std::set<int64_t, std::greater<>> all(divisors.begin(), divisors.end());
+  for (const Layout layout : layouts) {
+    for (const int axis : EachAxis(layout.strided_axes())) {
+      for (const int64_t ranks : DivisorsOf(mesh)) all.insert(ranks * layout.groups(axis));
+    }
+  }
+  divisors.assign(all.begin(), all.end());
+}
+
 bool HasValues(const TensorSpec& tensor, const Hints& hints) {
   const Domain* hint = HintFor(tensor, hints);
   return hint != nullptr && hint->kind == Domain::Kind::kValues;
@@ -34,7 +56,9 @@ bool HasValues(const TensorSpec& tensor, const Hints& hints) {
 absl::Status CheckShrunk(double load, int64_t limit = kMaxLoad) {
   absl::Status status = CheckLoad(load, limit);
   if (status.ok()) return status;
-  return NotChecked(status.message(), ", and it cannot be shrunk any further");
+  absl::Status final = NotChecked(status.message(), ", and it cannot be shrunk any further");
+  status.ForEachPayload([&](auto key, const auto& payload) { final.SetPayload(key, payload); });
+  return final;
 }
 
 // A small integer may as well be a count of heads or of groups, which must stay.
@@ -73,9 +97,12 @@ class CallShrinker {
 
   absl::Status Prepare() {
     RETURN_IF_ERROR(FindFactors());
+    ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call_, Features::All()));
+    reshapes_ = rows.reshapes();
     FindSizes();
     search_.divisors = DivisorsOf(mesh_);
     if (options_.is_faithful) RETURN_IF_ERROR(FindReaches());
+    AddStrideDivisors(LayoutsOf(decision_), mesh_, search_.divisors);
     search_.attempts = kSearchBudget / std::max<int64_t>(call_.slots().size(), 8);
     return absl::OkStatus();
   }
@@ -103,7 +130,7 @@ class CallShrinker {
   absl::Status FindFactors() {
     int count = 0;
     for (int part = 0; part < PartsOf(call_).size(); ++part) {
-      ASSIGN_OR_RETURN(const Rows rows, Rows::Of(PartsOf(call_)[part]));
+      ASSIGN_OR_RETURN(const Rows rows, Rows::Of(PartsOf(call_)[part], decision_.features));
       for (int row = 0; row < rows.size(); ++row) {
         std::vector<Dim> dims;
         int factor = ++count;
@@ -230,6 +257,7 @@ class CallShrinker {
       if (options_.is_faithful) AddOrderTraits(PartsOf(call)[part], stated, traits);
       if (!AddRowTraits(call, part, traits)) return std::nullopt;
     }
+    AddReshapeTraits(call, traits);
     if (!AddDomainTraits(call, traits)) return std::nullopt;
     return traits;
   }
@@ -243,9 +271,10 @@ class CallShrinker {
   }
 
   bool AddRowTraits(const Call& call, int part, Traits& traits) const {
-    const absl::StatusOr<Rows> rows = Rows::Of(PartsOf(call)[part]);
+    const absl::StatusOr<Rows> rows = Rows::Of(PartsOf(call)[part], decision_.features);
     for (int row = 0; rows.ok() && row < rows->size(); ++row) {
       traits.push_back(std::bit_cast<intptr_t>(rows->rewrite(row)));
+      if (!AddFootprintTraits(PartsOf(call)[part], *rows, row, traits).ok()) return false;
       for (const Placement placement : (*rows)[row]) traits.push_back(Layout{placement}.bits());
       for (Condition condition : rows->conditions(row)) {
         const int slot = SlotInWhole(call, part, condition.slot);
@@ -254,6 +283,40 @@ class CallShrinker {
       }
     }
     return rows.ok();
+  }
+
+  // Whether a reshape's pieces go together, and in which groups, turns on the exact sizes of the
+  // dims before the split ones.
+  void AddReshapeTraits(const Call& call, Traits& traits) const {
+    if (!reshapes_) return;
+    absl::StatusOr<Rows> rows = Rows::Of(call, Features::All());
+    const absl::Span<const Layout> layouts = decision_.strategy.layouts;
+    for (int slot = 0; rows.ok() && slot < layouts.size(); ++slot) {
+      rows->AddStrided(call, slot, layouts[slot]);
+    }
+    const std::optional<Strategy> offer =
+        rows.ok() ? FindOffer(*rows, layouts, mesh_) : std::nullopt;
+    traits.push_back(offer.has_value() + (offer && offer->layouts == decision_.strategy.layouts));
+  }
+
+  // A window as wide as a weight's dim keeps that width, and pieces that are longer stay so.
+  absl::Status AddFootprintTraits(const Call& call, const Rows& rows, int row,
+                                  Traits& traits) const {
+    const Rewrite* rewrite = rows.rewrite(row);
+    if (rewrite == nullptr || !options_.is_faithful) return absl::OkStatus();
+    const std::vector<Layout> whole(call.slots().size());
+    ASSIGN_OR_RETURN(const Statements statements, StatementsOf(call, *rewrite, whole, mesh_));
+    for (const Statement& statement : statements) {
+      for (const FetchedDim& fetch : statement.fetched) {
+        const int slot = statement.sources[0];
+        const int dim = fetch.footprint.dim;
+        traits.push_back(fetch.footprint.span);
+        if (fetch.footprint.span == 1 || call.is_entry()) continue;
+        AddReachTraits(call.slots()[slot]->shape[dim], {.length = fetch.footprint.span},
+                       cuts_[slot][dim], mesh_, traits);
+      }
+    }
+    return absl::OkStatus();
   }
 
   // Indices that are given outright must stay within what they index.
@@ -285,6 +348,7 @@ class CallShrinker {
   std::vector<int> stated_;              // The arguments that state one size.
   std::vector<std::vector<Cuts>> cuts_;  // By slot and dim.
   Cuts other_cuts_;
+  bool reshapes_ = false;
   std::vector<std::vector<Reach>> reaches_;
 };
 
@@ -360,6 +424,8 @@ absl::StatusOr<TensorSpec> ShrinkTensor(const TensorSpec& tensor, const ReshardP
   SizeSearch search = {.divisors = DivisorsOf(mesh),
                        .aim = kShrinkPastLoad / kAimBelowLimit,
                        .attempts = kSearchBudget};
+  for (const Step& step : plan.steps)
+    AddStrideDivisors({step.from, step.to}, mesh, search.divisors);
   for (int dim = 0; dim < tensor.dims() && !HasValues(tensor, hints); ++dim) {
     if (tensor.shape[dim] > 1) search.classes.push_back({dim});
   }

@@ -50,7 +50,7 @@ Tolerances::Tolerances(const Call& call)
 
 Tolerances::Extent Tolerances::ExtentOf(const Tensor& tensor) {
   Extent extent = {.is_finite = true};
-  for (const double value : tensor.values()) {
+  for (const double value : tensor.parts()) {
     extent.is_finite &= std::isfinite(value);
     if (std::isfinite(value)) extent.largest = std::max(extent.largest, std::abs(value));
   }
@@ -88,12 +88,13 @@ std::vector<Tolerance> Tolerances::AtOtherScale(const SlotData& expected, const 
   for (size_t slot = 0; slot < expected.size(); ++slot) {
     if (!expected[slot]) continue;
     const double largest = ExtentOf(*expected[slot]).largest;
-    tolerances[slot] = {.relative = kRelativeError,
-                        .absolute = kScaledErrorOfLargest * largest +
-                                    RoundingOf(*expected[slot], *moved[slot], largest) +
-                                    std::numeric_limits<double>::min(),
-                        .excuses_long_products = true,
-                        .excuses_overflow = true};
+    tolerances[slot] = {
+        .relative = kRelativeError,
+        .absolute = kScaledErrorOfLargest * largest +
+                    RoundingOf(expected[slot]->AsReal(), moved[slot]->AsReal(), largest) +
+                    std::numeric_limits<double>::min(),
+        .excuses_long_products = true,
+        .excuses_overflow = true};
   }
   return tolerances;
 }
@@ -106,7 +107,7 @@ bool Nudge(SlotData& inputs, Random random) {
       return !std::isfinite(value) || std::abs(value) <= 256;
     };
     const auto is_tiny = [](double value) { return std::abs(value) < 0x1p-10; };
-    const absl::Span<double> values = input->values();
+    const absl::Span<double> values = input->parts();
     const bool is_zero = std::ranges::count(values, 0.0) == values.size();
     if (is_zero ||
         (std::ranges::all_of(values, is_plain) && !std::ranges::all_of(values, is_tiny))) {

@@ -1,18 +1,26 @@
 #include "engine/sim/traits.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <set>
+#include <string_view>
+
+#include "engine/layout/pieces.h"
 
 namespace shardwise {
 namespace {
 
 // A list's entries are compared with these first tensors alone.
 constexpr size_t kMostCompared = 12;
+// An op with such an argument treats each dim apart, and not the last two as a matrix.
+constexpr std::array<std::string_view, 4> kAlongDims = {"dim", "dims", "pad", "padding"};
 
-void AddCut(absl::Span<const int> axes, Cuts& cuts) {
+// The axes have their groups in `layout`.
+void AddCut(absl::Span<const int> axes, Layout layout, Cuts& cuts) {
   Layout cut;
-  for (const int axis : axes) cut = cut.With(axis, Placement::Shard(0));
+  for (const int axis : axes)
+    cut = *cut.With(axis, Placement::Shard(0)).WithGroups(axis, layout.groups(axis));
   if (!axes.empty() && std::ranges::find(cuts, cut) == cuts.end()) cuts.push_back(cut);
 }
 
@@ -46,13 +54,14 @@ Cuts CutsOf(const Mesh& mesh, bool all_sets) {
     if (!counts.insert(mesh.GroupSize(axes)).second && !is_single) continue;
     std::vector<int> order;
     for (const int axis : EachAxis(axes)) order.push_back(axis);
-    AddCut(order, cuts);
+    AddCut(order, Layout(), cuts);
   }
   return cuts;
 }
 
 void AddCuts(Layout layout, std::vector<Cuts>& by_dim) {
-  for (int dim = 0; dim < by_dim.size(); ++dim) AddCut(SplitOrder(layout, dim), by_dim[dim]);
+  for (int dim = 0; dim < by_dim.size(); ++dim)
+    AddCut(SplitOrder(layout, dim), layout, by_dim[dim]);
 }
 
 void AddCuts(const ReshardPlan& plan, std::vector<Cuts>& by_dim) {
@@ -67,6 +76,7 @@ void AddCutTraits(int64_t size, const Cuts& cuts, const Mesh& mesh, Traits& trai
   for (const Layout cut : cuts) {
     traits.push_back(IsEven(size, cut, mesh));
     traits.push_back(LeavesNoneEmpty(size, cut, mesh));
+    if (cut.is_strided()) traits.push_back(PieceSizes(size, cut, 0, mesh).has_value());
   }
 }
 
@@ -94,7 +104,11 @@ void AddReachTraits(int64_t size, const Reach& reach, const Cuts& cuts, const Me
 }
 
 void AddOrderTraits(const Call& call, absl::Span<const int64_t> stated, Traits& traits) {
-  const bool works_along_dims = call.schema().Find("dim") >= 0 || call.schema().Find("dims") >= 0;
+  const bool works_along_dims = std::ranges::any_of(
+      kAlongDims, [&](std::string_view name) { return call.schema().Find(name) >= 0; });
+  // A convolution's samples, and its channels in and out, count unlike things.
+  const bool convolves = call.schema().Find("groups") >= 0 && call.schema().Find("dilation") >= 0;
+  const size_t first_compared = convolves ? 2 : 0;
   std::vector<const Shape*> earlier;
   for (const Slot& slot : call.slots()) {
     if (!slot) continue;
@@ -104,7 +118,8 @@ void AddOrderTraits(const Call& call, absl::Span<const int64_t> stated, Traits& 
     for (size_t dim = 0; dim < shape.size(); ++dim) {
       for (const int64_t size : stated) traits.push_back(Order(size, shape[dim]));
       for (const Shape* other : earlier) {
-        if (dim < other->size()) traits.push_back(Order((*other)[dim], shape[dim]));
+        if (dim >= first_compared && dim < other->size())
+          traits.push_back(Order((*other)[dim], shape[dim]));
       }
     }
     if (earlier.size() < kMostCompared) earlier.push_back(&shape);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "engine/base/status.h"
 #include "engine/sim/characters.h"
 #include "engine/sim/limits.h"
@@ -32,7 +33,7 @@ absl::Status CheckTelling(const Call& call, const Trial& trial, bool is_extreme)
     const std::optional<Tensor>& result = trial.expected[slot];
     if (!result) continue;
     if (!is_extreme &&
-        std::ranges::any_of(result->values(), [](double value) { return std::isnan(value); })) {
+        std::ranges::any_of(result->parts(), [](double value) { return std::isnan(value); })) {
       return NotChecked("the unsharded run gives NaN in ", call.SlotName(slot),
                         ", which proves nothing; an input may need a range");
     }
@@ -103,10 +104,26 @@ absl::StatusOr<std::optional<Failure>> RunTrial(const Executor& executor, const 
   return FindFailure(call, trial, before, after, mesh);
 }
 
+// A number is no tensor to compare. It is right if each rank has worked it out from whole inputs.
+absl::Status CheckNumbers(const Decision& decision, const Mesh& mesh) {
+  AxisSet differing = 0;
+  for (const Layout layout : decision.strategy.layouts) {
+    differing |= layout.split_axes() | layout.partial_axes();
+  }
+  if (!GivesOnlyNumbers(decision.call) || mesh.GroupSize(differing) == 1) return absl::OkStatus();
+  return NotChecked("the ranks' inputs differ, and no result is a tensor to compare");
+}
+
 absl::StatusOr<std::optional<Failure>> RunTrials(Runtime runtime, const Decision& decision,
                                                  const Mesh& mesh, absl::Span<const Trial> trials,
                                                  Random& random) {
-  ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime, decision, mesh));
+  Decision priced = decision;
+  // Unmoved knows no mesh to price the op's own collectives on.
+  if (decision.reshards.empty() && decision.collectives.empty())
+    RETURN_IF_ERROR(Reprice(priced, mesh));
+  RETURN_IF_ERROR(CheckNumbers(decision, mesh));
+  ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime, std::move(priced), mesh));
+  RETURN_IF_ERROR(executor.CheckBytes());
   for (const Trial& trial : trials) {
     ASSIGN_OR_RETURN(std::optional<Failure> failure, RunTrial(executor, trial, mesh, random));
     if (failure) return failure;
@@ -120,10 +137,13 @@ absl::Status CheckRunnable(const Kernels& kernels, const Call& call, const Mesh&
   if (kernels.Find(call.op()) == nullptr) {
     return NotChecked(call.op().name, " has no reference kernel");
   }
-  for (const Slot& slot : call.slots()) {
-    if (slot) RETURN_IF_ERROR(CheckDType(slot->dtype));
-  }
   return CheckRanks(mesh);
+}
+
+bool GivesOnlyNumbers(const Call& call) {
+  const std::vector<Parameter>& results = call.schema().results;
+  return !results.empty() && call.writes().empty() &&
+         std::ranges::none_of(results, &Parameter::is_tensor);
 }
 
 TrialDrawer::TrialDrawer(const Kernels& kernels, const Call& call, const Hints& hints, int count,
@@ -184,6 +204,7 @@ absl::StatusOr<std::vector<Trial>> DrawTrials(const Kernels& kernels, const Call
 
 Decision Unmoved(const Call& call, const Strategy& strategy) {
   Decision decision = {.call = call, .strategy = strategy, .final_layouts = strategy.layouts};
+  if (const Rewrite* unfused = call.op().def().unfused) decision.strategy.rewrite = unfused;
   const int inputs = static_cast<int>(call.inputs().size());
   for (int slot = 0; slot < inputs; ++slot) {
     if (call.inputs()[slot]) decision.call.SetLayout(slot, strategy.layouts[slot]);
@@ -200,6 +221,10 @@ absl::StatusOr<std::optional<Failure>> Refute(Runtime runtime, const Decision& d
                                               Random& random) {
   absl::StatusOr<std::optional<Failure>> found = RunTrials(runtime, decision, mesh, trials, random);
   if (found.ok() ? !*found : IsNotChecked(found.status())) return found;
+  // The op's own kernel takes them, but not that of a step of its rewrite.
+  if (absl::StrContains(found.status().message(), kTakesNoComplex)) {
+    return NotChecked(found.status().message());
+  }
   Failure failure =
       found.ok() ? **found : Failure{.message = std::string(found.status().message())};
   if (const std::optional<int64_t> position = FailedPosition(found.status())) {

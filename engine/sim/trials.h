@@ -25,8 +25,11 @@ struct Trial {
   std::vector<Tolerance> tolerances;  // By slot.
 };
 
-// NotChecked if the op has no kernel, or a dtype or the mesh is past the simulator's limits.
+// NotChecked if the op has no kernel, or the mesh is past the simulator's limits.
 absl::Status CheckRunnable(const Kernels& kernels, const Call& call, const Mesh& mesh);
+
+// Whether the call has results, but no tensor among them and none that it writes.
+bool GivesOnlyNumbers(const Call& call);
 
 // One trial after another. A draw proves nothing, and is passed over, if the kernel refuses it or
 // gives an integer past 2^53, or NaN on data that is not extreme.

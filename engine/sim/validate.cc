@@ -11,6 +11,8 @@
 #include "engine/sim/selection.h"
 #include "engine/sim/shrink.h"
 #include "engine/sim/trials.h"
+#include "engine/solve/candidates.h"
+#include "engine/solve/whole_program.h"
 
 namespace shardwise {
 namespace {
@@ -18,25 +20,16 @@ namespace {
 // Random combinations of rows are run only as long as each can get this many trials.
 constexpr int kTrialsOfCombination = 12;
 
-// Puts the call that is to run into `plan`. Where the plan's own layouts keep that call too large,
-// and `solve` says how, a smaller one is solved anew.
-absl::StatusOr<StandIn> Shrink(const Kernels& kernels, Decision& plan, const SolveOptions* solve,
-                               const Mesh& mesh, const Hints& hints) {
-  const Splits splits = solve != nullptr ? Splits::kOfRule : Splits::kNoOthers;
-  const auto fits = [&](const StandIn& s) { return LoadOf(s.call, mesh.rank_count()) <= kMaxLoad; };
-  ASSIGN_OR_RETURN(StandIn stand_in, FaithfulStandIn(kernels, plan, mesh, hints, splits));
-  if (solve != nullptr && !fits(stand_in)) {
-    const Decision unplanned = {.call = plan.call, .strategy = Replicated(plan.call)};
-    ASSIGN_OR_RETURN(StandIn small, FaithfulStandIn(kernels, unplanned, mesh, hints, splits));
-    if (fits(small)) {
-      ASSIGN_OR_RETURN(plan, Solve(small.call, mesh, *solve));
-      small.shrunk->keeps_plan = false;
-      return small;
-    }
-  }
-  plan.call = stand_in.call;
-  return stand_in;
-}
+// The most that stand-ins of their own may weigh together, for all of a call's strategies.
+constexpr double kMaxLoadApart = 4 * kMaxLoad;
+
+// A decision with a stand-in for its call, and priced for that.
+struct SmallDecision {
+  Decision decision;
+  StandIn stand_in;
+
+  double Load(const Mesh& mesh) const { return LoadOf(stand_in.call, mesh.rank_count()); }
+};
 
 // Holds one call's strategies, and then its plan, to the unsharded kernel.
 class CallCheck {
@@ -47,10 +40,28 @@ class CallCheck {
       : runtime_(runtime), solve_(solve), mesh_(mesh), options_(options), report_(report) {}
 
   absl::Status Run(const Decision& large) {
+    features_ = large.features;
+    RETURN_IF_ERROR(RunValues(large));
+    if (!report_.failures.empty() || !features_.any()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime_, large, mesh_));
+    report_.bytes = {.priced = large.cost.bytes, .sent = executor.bytes()};
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status RunValues(const Decision& large) {
     RETURN_IF_ERROR(CheckRunnable(runtime_.kernels, large.call, mesh_));
-    Decision plan = large;
-    ASSIGN_OR_RETURN(const StandIn stand_in,
-                     Shrink(runtime_.kernels, plan, solve_, mesh_, options_.hints));
+    ASSIGN_OR_RETURN(SmallDecision small,
+                     Shrunken(large, solve_ != nullptr ? Splits::kOfRule : Splits::kNoOthers));
+    const std::optional<Shrunk>& shrunk = small.stand_in.shrunk;
+    // One that has given up some divisors already loses nothing more by being taken apart.
+    const double most = shrunk && !shrunk->keeps_all_divisors ? kShrinkPastLoad : kMaxLoad;
+    if (solve_ != nullptr && small.Load(mesh_) > most) {
+      ASSIGN_OR_RETURN(const bool has_run, RunApart(large));
+      if (has_run) return report_.failures.empty() ? CheckShapes(large) : absl::OkStatus();
+      if (small.Load(mesh_) > kMaxLoad) RETURN_IF_ERROR(SolveAnew(large, small));
+    }
+    const auto& [plan, stand_in] = small;
     absl::Status status = RunOn(stand_in, plan);
     const bool is_too_large = IsTooLarge(status);
     if (!report_.failures.empty() || (!is_too_large && !(status.ok() && stand_in.shrunk))) {
@@ -66,12 +77,69 @@ class CallCheck {
                           status.message()));
   }
 
- private:
+  absl::StatusOr<SmallDecision> Shrunken(Decision decision, Splits splits) const {
+    ASSIGN_OR_RETURN(StandIn stand_in,
+                     FaithfulStandIn(runtime_.kernels, decision, mesh_, options_.hints, splits));
+    decision.call = stand_in.call;
+    if (stand_in.shrunk) RETURN_IF_ERROR(Reprice(decision, mesh_));
+    return SmallDecision{std::move(decision), std::move(stand_in)};
+  }
+
+  // One stand-in for all strategies is long in every dim that any of them splits. Here each gets
+  // its own, as a claim does. False, with nothing run, if those are too large as well.
+  absl::StatusOr<bool> RunApart(const Decision& large) {
+    ASSIGN_OR_RETURN(const Selection selection, Select(large.call, kShrinkPastLoad));
+    std::vector<SmallDecision> parts;
+    double total = 0;
+    for (size_t i = 0; i <= selection.strategies.size(); ++i) {
+      Decision own = i == 0 ? large : Unmoved(large.call, selection.strategies[i - 1]);
+      own.features = features_;
+      ASSIGN_OR_RETURN(SmallDecision part, Shrunken(std::move(own), Splits::kNoOthers));
+      total += part.Load(mesh_);
+      if (!part.stand_in.shrunk || part.Load(mesh_) > kMaxLoad || total > kMaxLoadApart) {
+        return false;
+      }
+      parts.push_back(std::move(part));
+    }
+    report_.trials = options_.trials;
+    for (const auto& [decision, stand_in] : parts) {
+      const bool is_plan = &decision == &parts[0].decision;
+      ASSIGN_OR_RETURN(
+          Proof proof,
+          Prove(runtime_, {decision.call, {}, &decision}, mesh_,
+                {.seed = options_.seed, .hints = stand_in.hints, .trials = options_.trials}));
+      // The report shows the call that its first failure is about.
+      if (is_plan || (proof.failures[0] && report_.failures.empty())) {
+        report_.shrunk = stand_in.shrunk;
+        report_.shrunk->keeps_all_divisors = false;
+      }
+      if (report_.screened.empty()) report_.screened = proof.screened;
+      report_.trials = std::min(report_.trials, proof.trials);
+      Note(std::move(proof.failures[0]), is_plan);
+    }
+    report_.checked = selection.proven + 1;
+    return true;
+  }
+
+  // Where the plan's own layouts keep the call too large, a smaller call gets a plan of its own.
+  absl::Status SolveAnew(const Decision& large, SmallDecision& small) const {
+    ASSIGN_OR_RETURN(
+        SmallDecision unplanned,
+        Shrunken({.call = large.call, .strategy = Replicated(large.call), .features = features_},
+                 Splits::kOfRule));
+    if (unplanned.Load(mesh_) > kMaxLoad) return absl::OkStatus();
+    ASSIGN_OR_RETURN(unplanned.decision, Solve(unplanned.stand_in.call, mesh_, *solve_));
+    unplanned.stand_in.shrunk->keeps_plan = false;
+    small = std::move(unplanned);
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<Selection> Select(const Call& call, double load) const {
     if (solve_ == nullptr) return Selection();
     Random random(options_.seed);
     const int combinations = Affordable(options_.combinations, load * kTrialsOfCombination, 0);
-    return SelectStrategies(call, mesh_, {.combinations = combinations}, random);
+    return SelectStrategies(call, mesh_, {.combinations = combinations, .features = features_},
+                            random);
   }
 
   void Note(std::optional<Failure> failure, bool is_plan) {
@@ -120,7 +188,7 @@ class CallCheck {
                                                      {.splits = splits, .is_faithful = false});
     if (!rough.ok() || !rough->shrunk) return obstacle;
     plan.call = rough->call;
-    if (!RunOn(*rough, plan).ok()) return obstacle;
+    if (!Reprice(plan, mesh_).ok() || !RunOn(*rough, plan).ok()) return obstacle;
     const std::string outcome =
         report_.failures.empty() ? "holds" : absl::StrCat("fails: ", report_.failures[0].message);
     if (solve_ == nullptr) report_.failures.clear();
@@ -135,33 +203,22 @@ class CallCheck {
   const Mesh& mesh_;
   const SimOptions& options_;
   Report& report_;
+  Features features_;
 };
 
-bool SplitsEvenly(const Shape& shape, Layout layout, const Mesh& mesh) {
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] % mesh.GroupSize(layout.AxesSplitting(dim)) != 0) return false;
-  }
-  return true;
+// The bytes need no data, so they are counted at the tensor's own size.
+absl::StatusOr<int64_t> CountBytes(const TensorSpec& tensor, const ReshardPlan& plan,
+                                   const Mesh& mesh) {
+  ASSIGN_OR_RETURN(const Lockstep ranks, Lockstep::Create(mesh, [&](const Coordinate& at) {
+                     return WholeProgramAt(tensor, plan, mesh, at);
+                   }));
+  RETURN_IF_ERROR(ranks.CheckPrices());
+  return ranks.sent();
 }
 
-absl::Status CheckBytes(const Step& step, int64_t sent, const Shape& shape, const Mesh& mesh) {
-  // The formula for an all-reduce supposes that elements can be cut.
-  const int64_t piece = ElementCount(LargestPiece(shape, step.from, mesh));
-  if (step.collective == Collective::kAllReduce && piece % mesh.GroupSize(step.axes) != 0) {
-    return absl::OkStatus();
-  }
-  const bool is_even = SplitsEvenly(shape, step.from, mesh) && SplitsEvenly(shape, step.to, mesh);
-  if (is_even ? sent == step.cost.bytes : sent <= step.cost.bytes) return absl::OkStatus();
-  return Invalid("the ", ToString(step.collective), " to ", ToString(step.to, mesh), " sends ",
-                 sent, " bytes, but the plan says ", step.cost.bytes);
-}
-
-absl::Status RunSteps(const ReshardPlan& plan, Layout to, bool checks_bytes, const Mesh& mesh,
-                      DistributedTensor& tensor) {
-  for (const Step& step : plan.steps) {
-    ASSIGN_OR_RETURN(const int64_t sent, RunStep(step, mesh, tensor));
-    if (checks_bytes) RETURN_IF_ERROR(CheckBytes(step, sent, tensor.spec.shape, mesh));
-  }
+absl::Status MoveTo(const ReshardPlan& plan, Layout to, const Mesh& mesh,
+                    DistributedTensor& tensor) {
+  RETURN_IF_ERROR(RunReshard(plan, mesh, tensor).status());
   if (tensor.spec.layout == to) return absl::OkStatus();
   return Invalid("the plan ends at ", ToString(tensor.spec.layout, mesh));
 }
@@ -172,9 +229,10 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
   constexpr Tolerance kTolerance = {.relative = 1e-14};
   if (options.trials < 1) return Invalid("expected at least 1 trial, found ", options.trials);
   RETURN_IF_ERROR(CheckRanks(mesh));
-  RETURN_IF_ERROR(CheckDType(original.dtype));
   ASSIGN_OR_RETURN(const TensorSpec spec, ShrinkTensor(original, plan, mesh, options.hints));
   if (spec.shape != original.shape) report.shrunk = {{spec}, ToString(spec), false};
+  ReshardPlan small_plan = plan;
+  Reprice(small_plan, spec, mesh);
   // Every rank of a group hears from every other.
   const double load = LoadOf(spec, mesh.rank_count()) + std::pow(mesh.rank_count(), 2) * 16;
   const int trials = Affordable(std::min(options.trials, kTrialCharacters),
@@ -184,12 +242,17 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
   for (int trial = 0; trial < trials && !failure; ++trial) {
     ASSIGN_OR_RETURN(const Tensor whole, DrawTensor(spec, options.seed, trial, options.hints));
     DistributedTensor tensor = Distribute(whole, spec.layout, mesh, random);
-    const absl::Status status = RunSteps(plan, to, !report.shrunk, mesh, tensor);
+    const absl::Status status = MoveTo(small_plan, to, mesh, tensor);
     if (!status.ok()) {
       failure = {.message = std::string(status.message())};
     } else if (const std::optional<Difference> found = Compare(tensor, whole, mesh, kTolerance)) {
       failure = FailureAt("tensor", *found, mesh);
     }
+  }
+  if (!failure) {
+    const absl::StatusOr<int64_t> sent = CountBytes(original, plan, mesh);
+    if (sent.ok()) report.bytes = {.priced = plan.cost.bytes, .sent = *sent};
+    if (!sent.ok()) failure = {.message = std::string(sent.status().message())};
   }
   report.checked = 1;
   report.trials = trials;
@@ -219,20 +282,29 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
   for (int slot = 0; slot < call.slots().size(); ++slot) {
     if (!call.slots()[slot]) strategy.layouts[slot] = Layout();
   }
+  const Features features = {.collectives = Communicates(strategy),
+                             .strided = std::ranges::any_of(strategy.layouts, &Layout::is_strided)};
   if (runs == ClaimRuns::kWithRulesRewrite && strategy.rewrite == nullptr) {
-    ASSIGN_OR_RETURN(strategy.rewrite, RewriteFor(call, strategy, mesh));
+    ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+    const std::optional<Strategy> offer = FindOffer(rows, strategy.layouts, mesh);
+    if (offer && offer->layouts == strategy.layouts) strategy = *offer;
   }
+  Decision decision = Unmoved(call, strategy);
+  decision.features = features;
+  RETURN_IF_ERROR(Reprice(decision, mesh));
   Report report = {.seed = options.seed};
   const absl::Status status =
-      CallCheck(runtime, /*solve=*/nullptr, mesh, options, report).Run(Unmoved(call, strategy));
+      CallCheck(runtime, /*solve=*/nullptr, mesh, options, report).Run(decision);
   return Conclude(std::move(report), status);
 }
 
 absl::StatusOr<Report> ValidateReshard(const TensorSpec& tensor, Layout to, const Mesh& mesh,
-                                       Objective objective, const SimOptions& options) {
-  ASSIGN_OR_RETURN(const ReshardPlan plan, PlanReshard(tensor, to, mesh, objective));
+                                       Objective objective, const SimOptions& options,
+                                       Features features) {
+  ASSIGN_OR_RETURN(const ReshardPlan plan, PlanReshard(tensor, to, mesh, objective, features));
   Report report = {.seed = options.seed};
   const absl::Status status = CheckReshard(tensor, to, plan, mesh, options, report);
+  if (!features.any()) report.bytes.reset();
   return Conclude(std::move(report), status);
 }
 

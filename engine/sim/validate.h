@@ -1,7 +1,8 @@
 // Proves strategies by running them on a simulated mesh, beside the unsharded kernel.
 //
 // Every result and every tensor written in place must equal the unsharded run's, replicas must
-// agree, and other inputs must stay unchanged. Bad input is an error; a call that is fine but
+// agree, and other inputs must stay unchanged, and the bytes that are sent must be those of the
+// price. Bad input is an error; a call that is fine but
 // cannot be simulated is Verdict::kNotChecked.
 #ifndef SHARDWISE_ENGINE_SIM_VALIDATE_H_
 #define SHARDWISE_ENGINE_SIM_VALIDATE_H_
@@ -31,7 +32,7 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
 // bytes than its plan says: on even pieces, just as many.
 absl::StatusOr<Report> ValidateReshard(const TensorSpec& tensor, Layout to, const Mesh& mesh,
                                        Objective objective = Objective::kSeconds,
-                                       const SimOptions& options = {});
+                                       const SimOptions& options = {}, Features features = {});
 
 }  // namespace shardwise
 

@@ -52,8 +52,8 @@ uint64_t SeedFor(const Op& op, uint64_t seed) {
 
 class SampleCheck {
  public:
-  SampleCheck(Runtime runtime, const Call& call, Random& random, Report& report)
-      : runtime_(runtime), call_(call), random_(random), report_(report) {}
+  SampleCheck(Runtime runtime, const Call& call, Features features, Random& random, Report& report)
+      : runtime_(runtime), call_(call), features_(features), random_(random), report_(report) {}
 
   // Stops after the first mesh with a failure: the others would only repeat it.
   absl::Status Run(const std::vector<Stage>& stages) {
@@ -76,8 +76,10 @@ class SampleCheck {
   absl::Status RunStage(const Stage& stage) {
     ASSIGN_OR_RETURN(
         const Selection selection,
-        SelectStrategies(call_, mesh_, {.candidates = false, .combinations = stage.combinations},
-                         random_));
+        SelectStrategies(
+            call_, mesh_,
+            {.candidates = false, .combinations = stage.combinations, .features = features_},
+            random_));
     for (const Strategy& strategy : selection.strategies) {
       RETURN_IF_ERROR(Check(Unmoved(call_, strategy), stage.trials, /*is_solved=*/false));
     }
@@ -92,11 +94,15 @@ class SampleCheck {
   absl::StatusOr<Decision> SolveFromRandomLayouts() {
     Call call = call_;
     for (int slot = 0; slot < call.inputs().size(); ++slot) {
-      if (call.inputs()[slot])
-        call.SetLayout(slot, DrawLayout(*call.inputs()[slot], mesh_, random_));
+      if (!call.inputs()[slot]) continue;
+      const TensorSpec& input = *call.inputs()[slot];
+      const Layout layout = DrawLayout(input, mesh_, random_);
+      const bool strides = features_.strided && random_.OneIn(4);
+      call.SetLayout(slot, strides ? DrawStrides(layout, input.shape, mesh_, random_) : layout);
     }
     const InPlace inplace = random_.OneIn(3) ? InPlace::kFollow : InPlace::kKeep;
-    return Solve(std::move(call), mesh_, {.inplace = inplace});
+    const Features features = random_.OneIn(3) ? Features() : features_;
+    return Solve(std::move(call), mesh_, {.inplace = inplace, .features = features});
   }
 
   absl::Status Check(const Decision& decision, int trials, bool is_solved) {
@@ -124,6 +130,7 @@ class SampleCheck {
 
   Runtime runtime_;
   const Call& call_;
+  Features features_;
   Random& random_;
   Report& report_;
   Mesh mesh_;
@@ -147,7 +154,8 @@ Report ValidateOp(Runtime runtime, const Op& op, const ValidateAllOptions& optio
     const std::vector<Stage> stages = StagesFor(op, options.light);
     Random random(SeedFor(op, options.seed));
     for (const Call& call : *samples) {
-      const absl::Status status = SampleCheck(runtime, call, random, report).Run(stages);
+      const absl::Status status =
+          SampleCheck(runtime, call, options.features, random, report).Run(stages);
       if (!status.ok()) note(Within(absl::StrCat(op.name, "(", ArgumentsText(call), ")"), status));
     }
   }

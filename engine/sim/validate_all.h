@@ -29,6 +29,7 @@ struct ValidateAllOptions {
   bool light = false;  // Every op and row still, on fewer meshes and trials.
   // Called as each op is finished, on any thread but one at a time.
   std::function<void(const OpReport& finished, int done, int total)> progress;
+  Features features = Features::All();
 };
 
 // A report for each op, in the registry's order. The meshes have one to three axes, and give even,

@@ -31,10 +31,13 @@ void CacheKey::AddList(absl::Span<const Number> numbers) {
 }
 
 void CacheKey::AddTensor(const TensorSpec& tensor) {
-  uint64_t* words = Extend(2);
+  const bool is_strided = tensor.layout.is_strided();
+  uint64_t* words = Extend(2 + is_strided);
   words[0] = Head(Tag::kTensor, static_cast<uint64_t>(tensor.dtype) |
-                                    uint64_t{static_cast<uint32_t>(tensor.id)} << 8);
+                                    uint64_t{static_cast<uint32_t>(tensor.id)} << 8 |
+                                    uint64_t{is_strided} << 40);
   words[1] = tensor.layout.bits();
+  if (is_strided) words[2] = tensor.layout.group_bits();
   AddList<int64_t>(tensor.shape);
 }
 
@@ -73,7 +76,8 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
   counts[1] = request.outputs.size() | options.to.size() << 32;
   counts[2] = static_cast<uint64_t>(options.objective) |
               static_cast<uint64_t>(options.inplace) << 8 | uint64_t{options.strict} << 16 |
-              uint64_t{options.no_rule} << 24;
+              uint64_t{options.no_rule} << 24 | uint64_t{options.features.collectives} << 25 |
+              uint64_t{options.features.strided} << 26;
   AddText(request.op);
   AddText(request.schema);
   // A decision does not depend on the names of axes or the numbers of ranks.
@@ -87,8 +91,9 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
   }
   for (const Slot& output : request.outputs) output ? AddTensor(*output) : AddValue({});
   for (const std::optional<Layout>& wanted : options.to) {
-    uint64_t* words = Extend(2);
+    uint64_t* words = Extend(3);
     words[0] = wanted.has_value();
+    words[2] = wanted.value_or(Layout()).group_bits();
     words[1] = wanted.value_or(Layout()).bits();
   }
 }

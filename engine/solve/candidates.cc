@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/solve/solve.h"
 
 namespace shardwise {
 namespace {
@@ -24,20 +25,98 @@ bool VisitCombinations(const Rows& rows, int axes, const Mesh& mesh, bool with_r
   }
 }
 
-absl::Status VisitStrategies(const Call& call, int axes, const Mesh& mesh, Visit visit) {
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
+absl::Status VisitStrategies(const Call& call, int axes, const Mesh& mesh, Features features,
+                             Visit visit) {
+  features = FeaturesOf(call, {.features = features});
+  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call, features));
   bool wants_more = VisitCombinations(rows, axes, mesh, /*with_replicated=*/true, visit);
   for (int i = 0; i < call.entries().size() && wants_more; ++i) {
-    ASSIGN_OR_RETURN(const Rows entry_rows, Rows::Of(call.entries()[i]));
+    ASSIGN_OR_RETURN(const Rows entry_rows, Rows::Of(call.entries()[i], features));
     Strategy whole;
     whole.layouts.resize(call.slots().size());
     wants_more = VisitCombinations(entry_rows, axes, mesh, /*with_replicated=*/false,
                                    [&](const Strategy& of_entry) {
+                                     whole.rewrite = nullptr;
+                                     whole.inner.clear();
                                      MergeEntry(call, i, of_entry, whole);
                                      return visit(whole);
                                    });
   }
   return absl::OkStatus();
+}
+
+// Those that compose go around the one that does not. False if there are two of those.
+bool Compose(const Rewrite* added, Strategy& strategy) {
+  auto all = RewritesOf(strategy);
+  if (std::ranges::find(all, added) != all.end()) return true;
+  all.push_back(added);
+  std::ranges::sort(all, {}, [](const Rewrite* r) {
+    return std::tuple(!r->composes, r->communicates == nullptr, r->name);
+  });
+  strategy.rewrite = all[0];
+  strategy.inner.assign(all.begin() + 1, all.end());
+  return all.end()[-2]->composes;
+}
+
+// Whether the rewrite of `row` minds a dim that is strided: one that any of its rows splits.
+bool MindsStridedDim(const Rows& rows, int row, int slot, Layout layout) {
+  for (const int axis : EachAxis(layout.strided_axes())) {
+    for (int other = 1; other < rows.size(); ++other) {
+      if (rows.rewrite(other) == rows.rewrite(row) && rows[other][slot] == layout[axis] &&
+          !rows.rewrites_any_piece(other)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+// A rewrite takes a rank's piece of the dims that its row splits for one stretch, and a collective
+// takes all axes on those dims for its own.
+bool KeepsDimsToItself(const Rows& rows, int row, absl::Span<const Choice> choices,
+                       const Strategy& strategy) {
+  const Rewrite& rewrite = *rows.rewrite(row);
+  for (int slot = 0; slot < strategy.layouts.size(); ++slot) {
+    const Placement placement = rows[row][slot];
+    const AxisSet strided = strategy.layouts[slot].strided_axes();
+    const AxisSet on_own_dim =
+        placement.is_shard() ? strategy.layouts[slot].AxesWith(placement) : 0;
+    if ((strided & ~on_own_dim) != 0 && !rewrite.composes) return false;
+    if (MindsStridedDim(rows, row, slot, strategy.layouts[slot])) return false;
+    if (!placement.is_shard()) continue;
+    for (const Choice other : rewrite.communicates ? choices : absl::Span<const Choice>()) {
+      if (rows[other.row][slot] == placement && rows[other.row] != rows[row]) return false;
+    }
+  }
+  return true;
+}
+
+// Tries each row that has the placements of `layouts` on the axes from `choices.size()` on.
+void FindOffers(const Rows& rows, absl::Span<const Layout> layouts, const Mesh& mesh,
+                absl::InlinedVector<Choice, kMaxAxes>& choices, std::optional<Strategy>& found) {
+  const int axis = static_cast<int>(choices.size());
+  if (axis == mesh.axes()) {
+    const auto turn = [&](const Choice& choice) {
+      int latest = 0;
+      for (const Layout layout : layouts) latest = std::max(latest, layout.turn(choice.axis));
+      return latest;
+    };
+    auto ordered = choices;
+    std::ranges::stable_sort(ordered, {}, turn);
+    std::optional<Strategy> offer = Combine(rows, ordered, mesh);
+    if (offer && std::ranges::equal(offer->layouts, layouts, {}, &Layout::bits, &Layout::bits) &&
+        (!found || offer->layouts == layouts)) {
+      found = std::move(offer);
+    }
+    return;
+  }
+  const auto placement = [&](Layout layout) { return layout[axis]; };
+  for (int row = 0; row < rows.size() && !(found && found->layouts == layouts); ++row) {
+    if (!std::ranges::equal(rows[row], layouts, {}, {}, placement)) continue;
+    choices.push_back({axis, row});
+    FindOffers(rows, layouts, mesh, choices, found);
+    choices.pop_back();
+  }
 }
 
 }  // namespace
@@ -52,28 +131,41 @@ std::optional<Strategy> Combine(const Rows& rows, absl::Span<const Choice> choic
       layouts[slot] = layouts[slot].With(axis, rows[row][slot]);
     if (layouts[slot].MixesReductions()) return std::nullopt;
   }
+  const std::optional<AxisSet> settled =
+      rows.may_stride() ? rows.SetGroups(choices, mesh, absl::MakeSpan(layouts)) : 0;
+  if (!settled) return std::nullopt;
   for (const auto [axis, row] : choices) {
-    const absl::Span<const Condition> conditions = rows.conditions(row);
+    const auto holds = [&](const Condition& c) { return c.Holds(layouts[c.slot], mesh); };
     const bool all_hold =
-        std::all_of(conditions.begin(), conditions.end(),
-                    [&](const Condition& c) { return c.Holds(layouts[c.slot], mesh); });
+        Contains(*settled, axis) || std::ranges::all_of(rows.conditions(row), holds);
     const Rewrite* rewrite = rows.rewrite(row);
     if (all_hold && !rows.always_rewrites(row)) continue;
-    if (!all_hold && rows.always_rewrites(row)) return std::nullopt;
-    if (rewrite == nullptr || (strategy->rewrite != nullptr && strategy->rewrite != rewrite)) {
+    if (rewrite == nullptr || (!all_hold && rows.always_rewrites(row))) return std::nullopt;
+    const bool may_clash = rows.features().any() || rewrite->communicates != nullptr;
+    if (may_clash && !KeepsDimsToItself(rows, row, choices, *strategy)) return std::nullopt;
+    if (strategy->rewrite == nullptr) strategy->rewrite = rewrite;
+    if (strategy->rewrite != rewrite && !(rows.composes() && Compose(rewrite, *strategy))) {
       return std::nullopt;
     }
-    strategy->rewrite = rewrite;
   }
   return strategy;
 }
 
-absl::StatusOr<std::vector<Strategy>> Candidates(const Call& call, const Mesh& mesh) {
+std::optional<Strategy> FindOffer(const Rows& rows, absl::Span<const Layout> layouts,
+                                  const Mesh& mesh) {
+  absl::InlinedVector<Choice, kMaxAxes> choices;
+  std::optional<Strategy> found;
+  FindOffers(rows, layouts, mesh, choices, found);
+  return found;
+}
+
+absl::StatusOr<std::vector<Strategy>> Candidates(const Call& call, const Mesh& mesh,
+                                                 Features features) {
   // The answer has a placement for each slot of each candidate, and lists make both long.
   constexpr size_t kMostPlacements = size_t{1} << 25;
   std::vector<Strategy> candidates;
   bool fits = true;
-  RETURN_IF_ERROR(VisitStrategies(call, /*axes=*/1, mesh, [&](const Strategy& strategy) {
+  RETURN_IF_ERROR(VisitStrategies(call, /*axes=*/1, mesh, features, [&](const Strategy& strategy) {
     const auto same = [&](const Strategy& other) { return other.layouts == strategy.layouts; };
     if (!call.entries().empty() || std::none_of(candidates.begin(), candidates.end(), same)) {
       candidates.push_back(strategy);
@@ -86,8 +178,8 @@ absl::StatusOr<std::vector<Strategy>> Candidates(const Call& call, const Mesh& m
                  kMostPlacements, "; ask with shorter lists");
 }
 
-absl::Status ForEachStrategy(const Call& call, const Mesh& mesh, Visit visit) {
-  return VisitStrategies(call, mesh.axes(), mesh, visit);
+absl::Status ForEachStrategy(const Call& call, const Mesh& mesh, Visit visit, Features features) {
+  return VisitStrategies(call, mesh.axes(), mesh, features, visit);
 }
 
 void MergeEntry(const Call& call, int index, const Strategy& of_entry, Strategy& whole) {
@@ -98,6 +190,9 @@ void MergeEntry(const Call& call, int index, const Strategy& of_entry, Strategy&
   if (!call.outputs().empty()) {
     whole.layouts[call.inputs().size() + index] = of_entry.layouts[inputs.size()];
   }
+  if (of_entry.rewrite == nullptr) return;
+  whole.inner.resize(call.entries().size());
+  whole.rewrite = whole.inner[index] = of_entry.rewrite;
 }
 
 }  // namespace shardwise

@@ -116,12 +116,16 @@ class StrategySearch {
       child.rows[axis] = row;
       ++child.depth;
       // A condition that fails on these axes fails with more of them too.
-      if (!rows_.conditions(row).empty() && !Combine(rows_, ChoicesOf(child), costs_.mesh()))
-        continue;
+      std::optional<Strategy> so_far;
+      if (rows_.may_stride() || !rows_.conditions(row).empty()) {
+        so_far = Combine(rows_, ChoicesOf(child), costs_.mesh());
+        if (!so_far) continue;
+      }
       child.bound = 0;
       for (int reshard = 0; reshard < reshards.size(); ++reshard) {
+        const int slot = reshards[reshard].slot;
         child.bound += reshards[reshard].LowerBound(
-            placed[reshard].With(axis, rows_[row][reshards[reshard].slot]), open);
+            so_far ? so_far->layouts[slot] : placed[reshard].With(axis, rows_[row][slot]), open);
       }
       budget_ -= static_cast<Budget>(reshards.size());
       if (MayWin(child)) visit(child);

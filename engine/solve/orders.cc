@@ -12,7 +12,7 @@ constexpr size_t kMostOrders = 24;
 bool Agrees(const AxisOrder& order, int axes, Layout layout) {
   Layout rebuilt;
   for (int i = 0; i < axes; ++i) rebuilt = rebuilt.With(order[i], layout[order[i]]);
-  return rebuilt == layout;
+  return rebuilt == layout.WithoutGroups();
 }
 
 }  // namespace

@@ -17,12 +17,14 @@ std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout 
 
 }  // namespace
 
-SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to)
-    : costs_(costs), budget_(costs.is_exact() ? kUnlimited : kBudgetOfAll) {
+SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
+                           bool leaves_out)
+    : call_(call), costs_(costs), budget_(costs.is_exact() ? kUnlimited : kBudgetOfAll) {
   const int inputs = static_cast<int>(call.inputs().size());
   reshards_.reserve(inputs + call.writes().size() + to.size());
   for (int slot = 0; slot < inputs; ++slot) {
-    if (call.slots()[slot]) Add(call, slot, When::kBefore, call.slots()[slot]->layout);
+    if (!call.slots()[slot] || (leaves_out && IsOutArgument(call, slot))) continue;
+    Add(call, slot, When::kBefore, call.slots()[slot]->layout);
   }
   for (const Write& write : inplace == InPlace::kKeep ? call.writes() : absl::Span<const Write>()) {
     const TensorSpec& written = *call.inputs()[write.input];
@@ -67,6 +69,19 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
   is_exact_ = is_exact_ && !cached.is_out_of_budget;
 }
 
+Price SlotReshards::InnerPrice(const Strategy& strategy) {
+  const absl::StatusOr<StatedCollectives> stated = CollectivesOf(call_, strategy, costs_.mesh());
+  status_.Update(stated.status());
+  if (!stated.ok()) return kNoPrice;
+  // A collective that the op's own kernel runs is no step, so it beats a reshard of the same bytes.
+  const Price spared = call_.op().def().unfused != nullptr ? kStepPrice : 0;
+  Price price = 0;
+  for (const StatedCollective& inner : *stated) {
+    price += costs_.PriceOf(inner.axes, static_cast<double>(inner.bytes)) - spared;
+  }
+  return price;
+}
+
 Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
   // Reshards do not affect each other, so their bounds add up to the strategy's. Each search then
   // replaces one bound with a price, until the sum reaches the ceiling.
@@ -76,6 +91,7 @@ Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
     entries.push_back(Find(reshard, strategy));
     bound += paths_[entries.back()].path.bound;
   }
+  if (strategy.rewrite != nullptr && IsCheaper(bound, ceiling)) bound += InnerPrice(strategy);
   for (int reshard = 0; reshard < reshards_.size() && IsCheaper(bound, ceiling); ++reshard) {
     CachedPath& cached = paths_[entries[reshard]];
     const Price others = bound - cached.path.bound;

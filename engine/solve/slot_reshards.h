@@ -32,18 +32,23 @@ using Wanted = absl::Span<const std::optional<Layout>>;
 // Those of one call. Many strategies give a slot the same layout, so it caches the paths.
 class SlotReshards {
  public:
-  // `to` is empty or has an entry for each output. `call` and `costs` must outlive it.
-  SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to);
+  // `to` is empty or has an entry for each output. `call` and `costs` must outlive it. With
+  // `leaves_out`, an `out` tensor is not brought to the kernel.
+  SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
+               bool leaves_out = false);
 
   absl::Span<const SlotReshard> all() const { return reshards_; }
 
-  // The price of all reshards under `strategy`; or kNoPrice, if that is not below `ceiling`.
+  // The price of all reshards under `strategy`, and of the collectives inside it; or kNoPrice, if
+  // that is not below `ceiling`.
   Price PriceOf(const Strategy& strategy, Price ceiling);
   ReshardPlan PlanOf(int reshard, const Strategy& strategy);
 
   // Whether the searches have used up their budget, so that prices may be too high.
   bool is_spent() const { return budget_ <= 0; }
   bool is_exact() const { return is_exact_; }
+  // The fault of a rewrite whose collectives could not be priced.
+  const absl::Status& status() const { return status_; }
 
  private:
   struct CachedPath {
@@ -57,13 +62,16 @@ class SlotReshards {
   // The index in paths_ of the reshard under `strategy`. A new entry has the direct path.
   int Find(int reshard, const Strategy& strategy);
   void Search(int reshard, CachedPath& cached, Price ceiling);
+  Price InnerPrice(const Strategy& strategy);
 
+  const Call& call_;
   const CostModel& costs_;
   absl::InlinedVector<SlotReshard, 8> reshards_;
   absl::InlinedVector<int, 8> newest_;  // For each reshard, its last entry in paths_.
   absl::InlinedVector<CachedPath, 16> paths_;
   Budget budget_;
   bool is_exact_ = true;
+  absl::Status status_;
 };
 
 }  // namespace shardwise

@@ -15,7 +15,8 @@ namespace {
 absl::Status CheckSlot(const Call& call, int slot, Layout layout, const Mesh& mesh) {
   const Slot& tensor = call.slots()[slot];
   if (!tensor || layout == Layout()) return absl::OkStatus();
-  absl::Status status = CheckLayout(layout, mesh.axes(), tensor->dims());
+  absl::Status status = layout.is_strided() ? CheckLayout(layout, tensor->shape, mesh)
+                                            : CheckLayout(layout, mesh.axes(), tensor->dims());
   if (status.ok()) return status;
   return Within(absl::StrCat(call.op().name, ": ", Quoted(call.SlotName(slot))), status);
 }
@@ -44,26 +45,28 @@ InPlace InPlaceOf(const Call& call, const SolveOptions& options) {
   return FallsBack(call, options) ? InPlace::kKeep : options.inplace;
 }
 
-absl::StatusOr<Cheapest> SolveOne(const Call& call, const CostModel& costs,
-                                  SlotReshards& reshards) {
-  const absl::StatusOr<Rows> rows = Rows::Of(call);
+absl::StatusOr<Cheapest> SolveOne(const Call& call, Features features, Wanted to,
+                                  const CostModel& costs, SlotReshards& reshards) {
+  const absl::StatusOr<Rows> rows = RowsToSolve(call, features, to);
   RETURN_IF_ERROR(rows.status());
   if (rows->size() > kMaxRows) {
     return Invalid("the rule of ", call.op().name, " has more rows than the limit of ", kMaxRows);
   }
-  return FindCheapest(*rows, costs, reshards);
+  absl::StatusOr<Cheapest> cheapest = FindCheapest(*rows, costs, reshards);
+  if (!reshards.status().ok()) cheapest = Within(call.op().name, reshards.status());
+  return cheapest;
 }
 
 // The entries of a call over lists are independent, so the time grows with their number alone.
-absl::StatusOr<Cheapest> SolveEntries(const Call& call, const CostModel& costs,
+absl::StatusOr<Cheapest> SolveEntries(const Call& call, Features features, const CostModel& costs,
                                       const SolveOptions& options) {
   Cheapest whole;
   whole.strategy.layouts.resize(call.slots().size());
   for (int i = 0; i < call.entries().size(); ++i) {
     const Call& entry = call.entries()[i];
-    SlotReshards reshards(entry, costs, options.inplace,
-                          options.to.empty() ? Wanted() : Wanted(&options.to[i], 1));
-    ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, costs, reshards));
+    const Wanted to = options.to.empty() ? Wanted() : Wanted(&options.to[i], 1);
+    SlotReshards reshards(entry, costs, options.inplace, to);
+    ASSIGN_OR_RETURN(const Cheapest of_entry, SolveOne(entry, features, to, costs, reshards));
     MergeEntry(call, i, of_entry.strategy, whole.strategy);
     whole.exact = whole.exact && of_entry.exact;
   }
@@ -71,7 +74,7 @@ absl::StatusOr<Cheapest> SolveEntries(const Call& call, const CostModel& costs,
 }
 
 // `reshards` are those of `decision.call`, and the decision has its strategy.
-absl::Status AddReshards(SlotReshards& reshards, Decision& decision) {
+void AddReshards(SlotReshards& reshards, Decision& decision) {
   const Call& call = decision.call;
   const int inputs = static_cast<int>(call.inputs().size());
   auto& finals = decision.final_layouts = decision.strategy.layouts;
@@ -91,7 +94,13 @@ absl::Status AddReshards(SlotReshards& reshards, Decision& decision) {
   for (const Write& write : call.writes()) {
     if (write.output >= 0) finals[write.input] = finals[inputs + write.output];
   }
-  return Within(call.op().name, CheckCost(decision.cost));
+}
+
+absl::Status AddCollectives(const Mesh& mesh, Decision& decision) {
+  ASSIGN_OR_RETURN(decision.collectives,
+                   InnerCollectivesOf(decision.call, decision.strategy, mesh));
+  for (const InnerCollective& inner : decision.collectives) decision.cost += inner.cost;
+  return absl::OkStatus();
 }
 
 // A written input that no result returns stays as the kernel had it, unless it is restored.
@@ -111,26 +120,71 @@ absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mes
   if (falls_back && options.strict) {
     return Invalid(call.op().name, " has no rule, and strict mode refuses to replicate it");
   }
-  Decision decision = {.call = std::move(call), .fallback = falls_back};
-  const CostModel costs(mesh, options.objective);
-  SlotReshards reshards(decision.call, costs, inplace, options.to);
+  const Features features = FeaturesOf(call, options);
+  Decision decision = {.call = std::move(call), .fallback = falls_back, .features = features};
+  const CostModel costs(mesh, options.objective, features);
+  const bool leaves_out = features.collectives && (strategy == nullptr || strategy->allocates_out);
+  SlotReshards reshards(decision.call, costs, inplace, options.to, leaves_out);
   if (strategy != nullptr) {
     decision.strategy = std::move(*strategy);
   } else if (falls_back) {
     decision.strategy.layouts.resize(decision.call.slots().size());
   } else {
-    ASSIGN_OR_RETURN(Cheapest cheapest, decision.call.entries().empty()
-                                            ? SolveOne(decision.call, costs, reshards)
-                                            : SolveEntries(decision.call, costs, options));
+    ASSIGN_OR_RETURN(Cheapest cheapest,
+                     decision.call.entries().empty()
+                         ? SolveOne(decision.call, features, options.to, costs, reshards)
+                         : SolveEntries(decision.call, features, costs, options));
     decision.strategy = std::move(cheapest.strategy);
     decision.exact = cheapest.exact;
   }
-  RETURN_IF_ERROR(AddReshards(reshards, decision));
+  if (const Rewrite* unfused = decision.call.op().def().unfused)
+    decision.strategy.rewrite = unfused;
+  if (leaves_out) LeaveOutInPlace(decision.call, decision.strategy);
+  AddReshards(reshards, decision);
+  if (decision.strategy.rewrite != nullptr) {
+    RETURN_IF_ERROR(Within(decision.call.op().name, AddCollectives(mesh, decision)));
+  }
+  RETURN_IF_ERROR(Within(decision.call.op().name, CheckCost(decision.cost)));
   if (inplace == InPlace::kFollow) FollowUnreturned(decision);
   return decision;
 }
 
 }  // namespace
+
+void LeaveOutInPlace(const Call& call, Strategy& strategy) {
+  for (const Write& write : call.writes()) {
+    const Layout given = call.inputs()[write.input]->layout;
+    if (!IsOutArgument(call, write.input) || strategy.layouts[write.input] == given) continue;
+    strategy.layouts[write.input] = given;
+    strategy.allocates_out = true;
+  }
+}
+
+Features FeaturesOf(const Call& call, const SolveOptions& options) {
+  Features features = options.features;
+  for (const Slot& input : call.inputs()) features.strided |= input && input->layout.is_strided();
+  for (const std::optional<Layout>& to : options.to) features.strided |= to && to->is_strided();
+  return features;
+}
+
+absl::StatusOr<Rows> RowsToSolve(const Call& call, Features features, Wanted to) {
+  absl::StatusOr<Rows> rows = Rows::Of(call, features);
+  for (int i = 0; features.strided && rows.ok() && i < to.size(); ++i) {
+    if (to[i]) rows->AddStrided(call, static_cast<int>(call.inputs().size()) + i, *to[i]);
+  }
+  return rows;
+}
+
+absl::StatusOr<std::vector<InnerCollective>> InnerCollectivesOf(const Call& call,
+                                                                const Strategy& strategy,
+                                                                const Mesh& mesh) {
+  ASSIGN_OR_RETURN(const StatedCollectives stated, CollectivesOf(call, strategy, mesh));
+  std::vector<InnerCollective> priced;
+  for (const auto [collective, axes, bytes] : stated) {
+    priced.push_back({collective, axes, {bytes, StepSeconds(mesh, axes, bytes)}});
+  }
+  return priced;
+}
 
 absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& options) {
   return MakeDecision(std::move(call), nullptr, mesh, options);
@@ -148,12 +202,26 @@ absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
   return MakeDecision(std::move(call), &strategy, mesh, options);
 }
 
+absl::Status Reprice(Decision& decision, const Mesh& mesh) {
+  decision.cost = {};
+  for (Reshard& reshard : decision.reshards) {
+    Reprice(reshard.plan, *decision.call.slots()[reshard.slot], mesh);
+    decision.cost += reshard.plan.cost;
+  }
+  return AddCollectives(mesh, decision);
+}
+
 std::string TensorName(const Call& call, int slot) {
   const int output = slot - static_cast<int>(call.inputs().size());
   for (const Write& write : output >= 0 ? call.writes() : absl::Span<const Write>()) {
     if (write.output == output) return call.SlotName(write.input);
   }
   return call.SlotName(slot);
+}
+
+std::string VariableName(const Call* call, int variable) {
+  if (call != nullptr) return VariableName(*call, variable);
+  return variable == 0 ? "tensor" : absl::StrCat("%", variable - 1);
 }
 
 std::string VariableName(const Call& call, int variable) {

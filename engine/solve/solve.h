@@ -2,8 +2,9 @@
 //
 // Among all strategies that take one of the rule's rows on each axis, it minimises the cost of
 // resharding the inputs to the strategy, the results to where they are wanted, and the tensors
-// written in place back to where they were. Axes split from left to right, or in any order that one
-// of the call's tensors already has. Ties go to fewer steps, then to the rule's order of rows.
+// written in place back to where they were, and of the collectives inside the op. Axes split from
+// left to right, or in any order that one of the call's tensors already has. Ties go to fewer
+// steps, then to the rule's order of rows.
 #ifndef SHARDWISE_ENGINE_SOLVE_SOLVE_H_
 #define SHARDWISE_ENGINE_SOLVE_SOLVE_H_
 
@@ -32,7 +33,11 @@ struct SolveOptions {
   std::vector<std::optional<Layout>> to;
   bool strict = false;   // Refuse the fallback.
   bool no_rule = false;  // Take the fallback even if the op has a rule.
+  Features features;
 };
+
+// Those of `options`, and those that the question uses itself.
+Features FeaturesOf(const Call& call, const SolveOptions& options);
 
 enum class When : uint8_t { kBefore, kAfter };
 
@@ -42,6 +47,13 @@ struct Reshard {
   int slot = 0;
   When when = When::kBefore;
   ReshardPlan plan;
+};
+
+// One that the op's own program holds.
+struct InnerCollective {
+  Collective collective = Collective::kAllReduce;
+  AxisSet axes = 0;
+  Cost cost;
 };
 
 struct Decision {
@@ -54,6 +66,8 @@ struct Decision {
   Cost cost;
   bool fallback = false;  // There is no rule, and the kernel runs on whole tensors.
   bool exact = true;      // False where a search stopped at its budget.
+  std::vector<InnerCollective> collectives;  // They count in `cost`.
+  Features features;
 };
 
 absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& options = {});
@@ -62,11 +76,28 @@ absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& 
 absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
                                 const SolveOptions& options = {});
 
+// Gives a decision the costs that it has for its call, which may have other sizes than before.
+absl::Status Reprice(Decision& decision, const Mesh& mesh);
+
+// What an `out` tensor holds is overwritten, so with Features::collectives it stays where it is.
+void LeaveOutInPlace(const Call& call, Strategy& strategy);
+
+// What the collectives inside the op cost under `strategy`.
+absl::StatusOr<std::vector<InnerCollective>> InnerCollectivesOf(const Call& call,
+                                                                const Strategy& strategy,
+                                                                const Mesh& mesh);
+
+// The rows that Solve chooses among.
+absl::StatusOr<Rows> RowsToSolve(const Call& call, Features features,
+                                 absl::Span<const std::optional<Layout>> to);
+
 // The name that a decision's reshard goes by: for a result written in place, its argument's.
 std::string TensorName(const Call& call, int slot);
 
 // The name of a variable of one of `call`'s programs: an input's own, or "%0", "%1" and so on.
 std::string VariableName(const Call& call, int variable);
+// With no call, of a reshard's program, whose input is "tensor".
+std::string VariableName(const Call* call, int variable);
 
 }  // namespace shardwise
 

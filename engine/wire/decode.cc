@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
@@ -25,10 +26,11 @@ using TensorReader = absl::FunctionRef<absl::StatusOr<TensorSpec>(Json)>;
 template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
-constexpr Keys<5> kMeshKeys = {"shape", "names", "bandwidth", "latency", "ranks"};
-constexpr Keys<10> kTensorKeys = {"shape",     "dtype",        "placements", "range",
-                                  "value",     "dims_mapping", "partial",    "partition_spec",
-                                  "unreduced", "reduced"};
+constexpr Keys<7> kMeshKeys = {"shape", "names",     "bandwidth",  "latency",
+                               "ranks", "dim_names", "process_ids"};
+constexpr Keys<11> kTensorKeys = {"shape",     "dtype",        "placements",  "range",
+                                  "value",     "dims_mapping", "partial",     "partition_spec",
+                                  "unreduced", "reduced",      "split_factor"};
 constexpr Keys<3> kStrategyKeys = {"inputs", "outputs", "rewrite"};
 
 template <typename T, typename List>
@@ -182,16 +184,43 @@ Json Culprit(const Registry& registry, const CallMembers& members, const Request
   return members.args.exists() ? members.args : members.op;
 }
 
-absl::StatusOr<const Rewrite*> ReadRewrite(Json json, const Call& call) {
-  ASSIGN_OR_RETURN(const std::string_view name, json.String());
-  ASSIGN_OR_RETURN(const Rows rows, json.Locate(Rows::Of(call)));
+absl::StatusOr<const Rewrite*> FindRewrite(const Call& call, std::string_view name) {
+  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call, Features::All()));
   std::vector<std::string_view> names;
   for (int row = 0; row < rows.size(); ++row) {
     if (rows.rewrite(row) == nullptr) continue;
     if (names.emplace_back(rows.rewrite(row)->name) == name) return rows.rewrite(row);
   }
-  return json.Error("the rule of ", call.op().name, " has no rewrite ", Quoted(name),
-                    " for this call", DidYouMean(name, names));
+  return Invalid("the rule of ", call.op().name, " has no rewrite ", Quoted(name), " for this call",
+                 DidYouMean(name, names));
+}
+
+// In a call over lists, the rewrite is that of each entry that is split at all.
+absl::Status SetEntryRewrites(const Call& call, std::string_view name, Strategy& strategy) {
+  strategy.inner.resize(call.entries().size());
+  for (int i = 0; i < call.entries().size(); ++i) {
+    const Strategy of_entry = EntryStrategy(call, i, strategy);
+    if (std::ranges::count(of_entry.layouts, 0, &Layout::split_axes) == of_entry.layouts.size())
+      continue;
+    ASSIGN_OR_RETURN(strategy.inner[i], FindRewrite(call.entries()[i], name));
+    strategy.rewrite = strategy.inner[i];
+  }
+  return strategy.rewrite != nullptr ? absl::OkStatus() : FindRewrite(call, name).status();
+}
+
+// Several have a + between them, the outermost first.
+absl::Status SetRewrites(const Call& call, std::string_view names, Strategy& strategy) {
+  if (!call.entries().empty()) return SetEntryRewrites(call, names, strategy);
+  for (const std::string_view name : absl::StrSplit(names, '+')) {
+    if (name == "new_out" && call.op().form == Form::kOut) {
+      strategy.allocates_out = true;
+      continue;
+    }
+    ASSIGN_OR_RETURN(const Rewrite* rewrite, FindRewrite(call, name));
+    strategy.rewrite == nullptr ? void(strategy.rewrite = rewrite)
+                                : strategy.inner.push_back(rewrite);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Layout>> ReadTarget(Json json, const Slot& result, const Mesh& mesh) {
@@ -206,13 +235,21 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
   MeshOptions options;
   if (json.is(Kind::kObject)) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kMeshKeys));
-    const auto [shape, names, bandwidth, latency, ranks] = members;
+    const auto [shape, names, bandwidth, latency, ranks, dim_names, process_ids] = members;
     if (!shape.exists()) return json.Missing("shape");
+    for (const auto& [ours, paddles] : {std::pair(names, dim_names), {ranks, process_ids}}) {
+      if (!ours.is_given() || !paddles.is_given()) continue;
+      return paddles.Error("give ", Quoted(ours.key()), " or ", Quoted(paddles.key()),
+                           ", not both");
+    }
     RETURN_IF_ERROR(ReadSizes(shape, options.shape));
-    RETURN_IF_ERROR(ReadMeshList(names, &Json::String, options.names));
+    RETURN_IF_ERROR(
+        ReadMeshList(names.is_given() ? names : dim_names, &Json::String, options.names));
     RETURN_IF_ERROR(ReadMeshList(bandwidth, &Json::Float, options.bandwidth));
     RETURN_IF_ERROR(ReadMeshList(latency, &Json::Float, options.latency));
-    RETURN_IF_ERROR(ReadMeshList(ranks, &Json::Int, options.ranks));
+    RETURN_IF_ERROR(
+        ReadMeshList(ranks.is_given() ? ranks : process_ids, &Json::Int, options.ranks));
+    if (process_ids.is_given()) NameAxesAsPaddle(options);
   } else if (json.is(Kind::kList)) {
     RETURN_IF_ERROR(ReadList(json, &Json::Int, options.shape));
   } else if (json.is(Kind::kString) &&
@@ -223,6 +260,18 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
     return json.Expected("a list of sizes, such as [2, 4], or an object with a 'shape'");
   }
   return json.Locate(Mesh::Create(std::move(options)));
+}
+
+absl::StatusOr<Features> ReadFeatures(Json json) {
+  if (json.is(Kind::kString)) return json.Locate(ParseFeatures(json.node().text));
+  if (json.is_given() && !json.is(Kind::kList)) return json.Expected("\"all\", or a list of names");
+  Features features;
+  for (const Json entry : json) {
+    ASSIGN_OR_RETURN(const std::string_view name, entry.String());
+    ASSIGN_OR_RETURN(const Features named, entry.Locate(ParseFeatures(name)));
+    features = features | named;
+  }
+  return features;
 }
 
 absl::StatusOr<Layout> ReadLayout(Json json, int axes, int dims, Reading reading) {
@@ -271,14 +320,14 @@ absl::StatusOr<TensorSpec> ReadTensor(Json json, const Mesh& mesh, std::vector<D
   if (json.is(Kind::kString)) return json.Locate(ParsePrintedTensor(json.node().text, mesh));
   ASSIGN_OR_RETURN(const auto members, json.Members(kTensorKeys));
   const auto [shape, dtype, placements, range, value, dims_mapping, partial, partition_spec,
-              unreduced, reduced] = members;
+              unreduced, reduced, split_factor] = members;
   if (!shape.exists()) return json.Missing("shape");
   absl::StatusOr<TensorSpec> tensor = ReadTensorSpec(shape, dtype);
   if (!tensor.ok()) return tensor;
-  ASSIGN_OR_RETURN(
-      const std::optional<Layout> layout,
-      ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced, reduced},
-                    *tensor, mesh));
+  ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                   ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced,
+                                  reduced, split_factor},
+                                 *tensor, mesh));
   tensor->layout = layout.value_or(Layout());
   if (!range.is_given() && !value.is_given()) return tensor;
   tensor->id = static_cast<int>(hints.size());
@@ -309,7 +358,9 @@ absl::StatusOr<Call> ReadCall(const Registry& registry, const CallMembers& membe
 
 absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot> slots, int axes,
                                                 Reading reading) {
-  if (!json.is(Kind::kList) || json.size() != slots.size()) {
+  // Nones at the end may be left out, so that a case outlives its op's gaining an optional tensor.
+  if (!json.is(Kind::kList) || json.size() > slots.size() ||
+      std::ranges::any_of(slots.subspan(json.size()), &Slot::has_value)) {
     return json.Expected(
         absl::StrCat("a list of ", Counted(slots.size(), "slot"), ", one for each tensor or None"));
   }
@@ -320,6 +371,7 @@ absl::StatusOr<std::vector<Layout>> ReadLayouts(Json json, absl::Span<const Slot
     ASSIGN_OR_RETURN(layouts.emplace_back(),
                      slot ? ReadLayout(entry, axes, slot->dims(), reading) : Layout());
   }
+  layouts.resize(slots.size());
   return layouts;
 }
 
@@ -355,7 +407,8 @@ absl::StatusOr<Strategy> ReadStrategy(Json json, const Call& call, int axes, Rea
     strategy.layouts.insert(strategy.layouts.end(), layouts.begin(), layouts.end());
   }
   if (rewrite.is_given()) {
-    ASSIGN_OR_RETURN(strategy.rewrite, ReadRewrite(rewrite, call));
+    ASSIGN_OR_RETURN(const std::string_view names, rewrite.String());
+    RETURN_IF_ERROR(rewrite.Locate(SetRewrites(call, names, strategy)));
   }
   return strategy;
 }

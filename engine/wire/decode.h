@@ -18,6 +18,9 @@ namespace shardwise {
 
 absl::StatusOr<Mesh> ReadMesh(Json json);
 
+// "all", a list of names, or nothing.
+absl::StatusOr<Features> ReadFeatures(Json json);
+
 // A split of a dim that its tensor lacks is an error, but a pattern, which is only compared, may
 // name one.
 enum class Reading : uint8_t { kExact, kPattern };

@@ -15,11 +15,11 @@ namespace {
 
 using Kind = Json::Kind;
 
-constexpr std::array<std::string_view, 13> kCallKeys = {
+constexpr std::array<std::string_view, 14> kCallKeys = {
     "op",      "mesh",     "args",   "kwargs", "schema", "outputs", "to",
-    "inplace", "strategy", "expect", "id",     "note",   "source"};
-constexpr std::array<std::string_view, 7> kReshardKeys = {"mesh", "tensor", "to",    "expect",
-                                                          "id",   "note",   "source"};
+    "inplace", "strategy", "expect", "id",     "note",   "source",  "features"};
+constexpr std::array<std::string_view, 8> kReshardKeys = {"mesh", "tensor", "to",     "expect",
+                                                          "id",   "note",   "source", "features"};
 constexpr std::array<std::string_view, 2> kResultKeys = {"shape", "dtype"};
 
 absl::StatusOr<std::vector<Slot>> ReadResults(Json json) {
@@ -53,7 +53,7 @@ absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Js
   if (DescribesGraph(json)) return json.Error("expected an op's description, found a graph");
   ASSIGN_OR_RETURN(const auto members, json.Members(kCallKeys));
   const auto [op, mesh_json, args, kwargs, schema, outputs, to, inplace, strategy, expect, id, note,
-              source] = members;
+              source, features] = members;
   if (!op.exists()) return json.Missing("op");
   if (!mesh_json.exists()) return json.Missing("mesh");
   ASSIGN_OR_RETURN(Mesh mesh, ReadMesh(mesh_json));
@@ -75,15 +75,21 @@ absl::StatusOr<CallDescription> ReadCallDescription(const Registry& registry, Js
   if (strategy.is_given()) {
     ASSIGN_OR_RETURN(claim, ReadStrategy(strategy, call, mesh.axes(), Reading::kExact));
   }
-  return CallDescription{std::move(mesh), std::move(call),  std::move(targets),
-                         written,         std::move(claim), std::move(hints)};
+  ASSIGN_OR_RETURN(const Features asked, features.exists() ? ReadFeatures(features) : Features());
+  return CallDescription{std::move(mesh),
+                         std::move(call),
+                         std::move(targets),
+                         written,
+                         std::move(claim),
+                         std::move(hints),
+                         asked};
 }
 
 absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json, WithoutTarget without_target) {
   if (json.Find("op").exists())
     return json.Error("expected a reshard's description, found an op's");
   ASSIGN_OR_RETURN(const auto members, json.Members(kReshardKeys));
-  const auto [mesh, tensor, to, expect, id, note, source] = members;
+  const auto [mesh, tensor, to, expect, id, note, source, features] = members;
   if (!mesh.exists()) return json.Missing("mesh");
   if (!tensor.exists()) return json.Missing("tensor");
   if (!to.exists() && without_target == WithoutTarget::kRefuse) return json.Missing("to");
@@ -92,6 +98,7 @@ absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json, WithoutTarg
   ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh, reshard.hints));
   ASSIGN_OR_RETURN(reshard.to, to.exists() ? ReadPlacements(to, reshard.tensor, reshard.mesh)
                                            : reshard.tensor.layout);
+  ASSIGN_OR_RETURN(reshard.features, ReadFeatures(features));
   return reshard;
 }
 

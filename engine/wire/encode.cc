@@ -32,11 +32,11 @@ void WriteShapeAndDType(const TensorSpec& tensor, JsonWriter& out) {
   out.Key("shape").Ints(tensor.shape).Key("dtype").String(ToString(tensor.dtype));
 }
 
-void WriteReference(const Call& call, int variable, JsonWriter& out) {
+void WriteReference(const Call* call, int variable, JsonWriter& out) {
   out.BeginObject().Key("ref").String(VariableName(call, variable)).EndObject();
 }
 
-void WriteProgramStep(const Call& step, const Call& call, JsonWriter& out) {
+void WriteProgramStep(const Call& step, const Call* call, JsonWriter& out) {
   const auto write_reference = [&](const TensorSpec& read) { WriteReference(call, read.id, out); };
   out.BeginObject().Key("op").String(FullName(step.op())).Key("args").BeginObject();
   for (int position = 0; position < step.schema().arguments.size(); ++position) {
@@ -48,6 +48,65 @@ void WriteProgramStep(const Call& step, const Call& call, JsonWriter& out) {
     out.EndObject();
   });
   out.EndObject();
+}
+
+void WriteDimsMapping(const DimsMapping& mapping, JsonWriter& out) {
+  const auto write_axis = [&](int axis) { out.Int(axis); };
+  out.BeginObject().Key("dims_mapping").List(mapping.dims, [&](const std::vector<int>& axes) {
+    HasSharedDim(mapping) ? void(out.List(axes, write_axis))
+                          : write_axis(axes.empty() ? -1 : axes[0]);
+  });
+  if (HasOnlySums(mapping)) {
+    out.Key("partial").List(mapping.partial, [&](const auto& pending) { out.Int(pending.first); });
+  } else {
+    out.Key("partial").BeginObject();
+    for (const auto& [axis, reduce] : mapping.partial) {
+      out.Key(absl::StrCat(axis)).String(ToString(reduce));
+    }
+    out.EndObject();
+  }
+  if (!mapping.split_factor.empty()) {
+    out.Key("split_factor").BeginObject();
+    for (const auto& [axis, groups] : mapping.split_factor) out.Key(absl::StrCat(axis)).Int(groups);
+    out.EndObject();
+  }
+  out.EndObject();
+}
+
+void WriteRewrite(const Strategy& strategy, JsonWriter& out) {
+  if (strategy.rewrite == nullptr && !strategy.allocates_out) return;
+  out.Key("rewrite").String(RewriteName(strategy));
+}
+
+JsonWriter& BeginCollective(Collective collective, AxisSet axes, JsonWriter& out) {
+  out.BeginObject().Key("collective").String(ToString(collective)).Key("axes").BeginList();
+  for (const int axis : EachAxis(axes)) out.Int(axis);
+  return out.EndList();
+}
+
+void WriteMessages(const std::vector<Message>& messages, JsonWriter& out) {
+  out.List(messages, [&](const Message& message) {
+    out.BeginObject().Key("rank").Int(message.rank).Key("offsets").Ints(message.box.offsets);
+    out.Key("shape").Ints(message.box.shape).EndObject();
+  });
+}
+
+void WriteProgramStep(const CollectiveStep& step, const Call* call, JsonWriter& out) {
+  using enum Collective;
+  const Collective kind = step.collective;
+  BeginCollective(kind, step.axes, out).Key("group").Ints(step.group);
+  WriteReference(call, step.input, out.Key("input"));
+  out.Key("output").BeginObject().Key("name").String(VariableName(call, step.output.id));
+  WriteShapeAndDType(step.output, out);
+  out.EndObject();
+  if (kind == kAllReduce || kind == kReduceScatter || kind == kPartition) {
+    out.Key("reduce").String(ToString(step.reduce)).Key("divisor").Int(step.divisor);
+  }
+  if (kind == kAllGather || kind == kReduceScatter || kind == kAllToAll)
+    out.Key("block").Int(step.block);
+  WriteMessages(step.sends, out.Key("sends"));
+  WriteMessages(step.receives, out.Key("receives"));
+  out.Key("bytes").Int(step.bytes).EndObject();
 }
 
 }  // namespace
@@ -69,22 +128,27 @@ void WriteMesh(const Mesh& mesh, JsonWriter& out) {
 
 void WriteLayout(Layout layout, int axes, JsonWriter& out) {
   if (axes == kFirstAxisOnly) {
-    out.String(ToString(layout[0]));
+    out.String(layout.is_strided() ? ToString(layout, 0) : ToString(layout[0]));
     return;
   }
   out.BeginList();
-  const bool has_turns = !layout.InDefaultOrder();
+  const bool is_plain = layout.InDefaultOrder() && !layout.is_strided();
   for (int axis = 0; axis < axes; ++axis) {
-    out.String(has_turns ? ToString(layout, axis) : ToString(layout[axis]));
+    out.String(is_plain ? ToString(layout[axis]) : ToString(layout, axis));
   }
   out.EndList();
 }
 
-void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts, int axes,
+void WriteLayout(Layout layout, int dims, Spelling spelling, JsonWriter& out) {
+  spelling.notation == Notation::kPaddle ? WriteDimsMapping(DimsMappingOf(layout, dims), out)
+                                         : WriteLayout(layout, spelling.axes, out);
+}
+
+void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts, Spelling spelling,
                   JsonWriter& out) {
   out.BeginList();
   for (int slot = 0; slot < slots.size(); ++slot) {
-    slots[slot] ? WriteLayout(layouts[slot], axes, out) : void(out.Null());
+    slots[slot] ? WriteLayout(layouts[slot], slots[slot]->dims(), spelling, out) : void(out.Null());
   }
   out.EndList();
 }
@@ -106,20 +170,19 @@ void WriteUnplacedValue(const Value& value, JsonWriter& out) {
   WriteAnyValue(value, write_tensor, out);
 }
 
-void WriteStrategy(const Strategy& strategy, const Call& call, int axes, JsonWriter& out) {
+void WriteStrategy(const Strategy& strategy, const Call& call, Spelling spelling, JsonWriter& out) {
   const absl::Span<const Layout> layouts = strategy.layouts;
-  WriteLayouts(call.inputs(), layouts, axes, out.BeginObject().Key("inputs"));
-  WriteLayouts(call.outputs(), layouts.subspan(call.inputs().size()), axes, out.Key("outputs"));
-  if (strategy.rewrite != nullptr) out.Key("rewrite").String(strategy.rewrite->name);
+  WriteLayouts(call.inputs(), layouts, spelling, out.BeginObject().Key("inputs"));
+  WriteLayouts(call.outputs(), layouts.subspan(call.inputs().size()), spelling, out.Key("outputs"));
+  WriteRewrite(strategy, out);
   out.EndObject();
 }
 
-void WriteSteps(const ReshardPlan& plan, int axes, JsonWriter& out) {
+void WriteSteps(const ReshardPlan& plan, int dims, Spelling spelling, JsonWriter& out) {
   out.List(plan.steps, [&](const Step& step) {
-    out.BeginObject().Key("collective").String(ToString(step.collective)).Key("axes").BeginList();
-    for (const int axis : EachAxis(step.axes)) out.Int(axis);
-    WriteLayout(step.from, axes, out.EndList().Key("from"));
-    WriteLayout(step.to, axes, out.Key("to"));
+    WriteLayout(step.from, dims, spelling,
+                BeginCollective(step.collective, step.axes, out).Key("from"));
+    WriteLayout(step.to, dims, spelling, out.Key("to"));
     out.Key("bytes").Int(step.cost.bytes).EndObject();
   });
 }
@@ -128,53 +191,79 @@ void WriteCost(const Cost& cost, JsonWriter& out) {
   out.BeginObject().Key("bytes").Int(cost.bytes).Key("seconds").Float(cost.seconds).EndObject();
 }
 
-void WriteInputs(const Decision& decision, int axes, JsonWriter& out) {
-  WriteLayouts(decision.call.inputs(), decision.strategy.layouts, axes, out);
+void WriteInputs(const Decision& decision, Spelling spelling, JsonWriter& out) {
+  WriteLayouts(decision.call.inputs(), decision.strategy.layouts, spelling, out);
 }
 
-void WriteOutputs(const Decision& decision, int axes, JsonWriter& out) {
+void WriteOutputs(const Decision& decision, Spelling spelling, JsonWriter& out) {
   const absl::Span<const Layout> layouts = decision.final_layouts;
-  WriteLayouts(decision.call.outputs(), layouts.subspan(decision.call.inputs().size()), axes, out);
+  WriteLayouts(decision.call.outputs(), layouts.subspan(decision.call.inputs().size()), spelling,
+               out);
 }
 
-void WriteMutated(const Decision& decision, int axes, JsonWriter& out) {
+void WriteMutated(const Decision& decision, Spelling spelling, JsonWriter& out) {
   out.BeginObject();
   for (const Write& write : decision.call.writes()) {
-    WriteLayout(decision.final_layouts[write.input], axes,
+    // A write may change its tensor's shape.
+    const int dims = write.output >= 0 ? decision.call.output(write.output).dims()
+                                       : decision.call.inputs()[write.input]->dims();
+    WriteLayout(decision.final_layouts[write.input], dims, spelling,
                 out.Key(decision.call.SlotName(write.input)));
   }
   out.EndObject();
 }
 
-void WriteDecisionMembers(const Decision& decision, int axes, JsonWriter& out,
+void WriteDecisionMembers(const Decision& decision, Spelling spelling, JsonWriter& out,
                           absl::FunctionRef<void(size_t)> extend_reshard) {
   const Call& call = decision.call;
   out.Key("op").String(call.op().name).Key("fallback").Bool(decision.fallback);
-  WriteInputs(decision, axes, out.Key("inputs"));
-  WriteOutputs(decision, axes, out.Key("outputs"));
+  WriteInputs(decision, spelling, out.Key("inputs"));
+  WriteOutputs(decision, spelling, out.Key("outputs"));
   WriteSlots(call.outputs(), out.Key("output_shapes"),
              [&](const TensorSpec& output) { out.Ints(output.shape); });
   WriteSlots(call.outputs(), out.Key("output_dtypes"),
              [&](const TensorSpec& output) { out.String(ToString(output.dtype)); });
-  if (const Rewrite* rewrite = decision.strategy.rewrite) out.Key("rewrite").String(rewrite->name);
-  WriteMutated(decision, axes, out.Key("mutated"));
+  WriteRewrite(decision.strategy, out);
+  WriteMutated(decision, spelling, out.Key("mutated"));
   out.Key("reshards").List(decision.reshards, [&](const Reshard& reshard) {
     out.BeginObject().Key("tensor").String(TensorName(call, reshard.slot));
     out.Key("when").String(reshard.when == When::kBefore ? "before" : "after");
-    WriteSteps(reshard.plan, axes, out.Key("steps"));
+    WriteSteps(reshard.plan, call.slots()[reshard.slot]->dims(), spelling, out.Key("steps"));
     extend_reshard(&reshard - decision.reshards.data());
     out.EndObject();
   });
+  if (decision.features.collectives || !decision.collectives.empty()) {
+    out.Key("collectives").List(decision.collectives, [&](const InnerCollective& inner) {
+      BeginCollective(inner.collective, inner.axes, out)
+          .Key("bytes")
+          .Int(inner.cost.bytes)
+          .EndObject();
+    });
+  }
   WriteCost(decision.cost, out.Key("cost"));
   if (!decision.exact) out.Key("exact").Bool(false);
 }
 
-void WriteProgramMembers(const Program& program, const Call& call, JsonWriter& out) {
-  out.Key("program").List(program.steps,
-                          [&](const Call& step) { WriteProgramStep(step, call, out); });
-  out.Key("results").List(program.results, [&](int variable) {
+void WriteProgramMembers(const Program& program, const Call* call, JsonWriter& out) {
+  out.Key("program").BeginList();
+  for (size_t i = 0; i <= program.collectives.size(); ++i) {
+    for (const Call& step : program.StepsBefore(i)) WriteProgramStep(step, call, out);
+    if (i < program.collectives.size()) WriteProgramStep(program.collectives[i], call, out);
+  }
+  out.EndList().Key("results").List(program.results, [&](int variable) {
     variable >= 0 ? WriteReference(call, variable, out) : void(out.Null());
   });
+  if (!program.draws) return;
+  out.Key("draws").BeginObject().Key("offsets").Ints(program.draws->offsets);
+  out.Key("whole_shape").Ints(program.draws->whole).EndObject();
+}
+
+void WriteUpdates(const Program& program, const Call* call, JsonWriter& out) {
+  out.BeginObject();
+  for (const auto [input, variable] : program.updates) {
+    WriteReference(call, variable, out.Key(VariableName(call, input)));
+  }
+  out.EndObject();
 }
 
 std::string_view FullName(const Op& op) {

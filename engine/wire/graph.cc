@@ -18,12 +18,12 @@ using Kind = Json::Kind;
 template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
-constexpr Keys<10> kGraphKeys = {"mesh",   "inputs", "nodes", "outputs", "memory_limit",
-                                 "device", "expect", "id",    "note",    "source"};
+constexpr Keys<11> kGraphKeys = {"mesh",   "inputs", "nodes", "outputs", "memory_limit", "device",
+                                 "expect", "id",     "note",  "source",  "features"};
 constexpr Keys<2> kDeviceKeys = {"flops", "memory_bandwidth"};
-constexpr Keys<12> kInputKeys = {"name",    "shape",          "dtype",     "placements",
-                                 "role",    "range",          "value",     "dims_mapping",
-                                 "partial", "partition_spec", "unreduced", "reduced"};
+constexpr Keys<13> kInputKeys = {
+    "name",         "shape",   "dtype",          "placements", "role",    "range",       "value",
+    "dims_mapping", "partial", "partition_spec", "unreduced",  "reduced", "split_factor"};
 constexpr Keys<10> kNodeKeys = {"op", "args",    "kwargs", "schema", "outputs",
                                 "to", "inplace", "id",     "note",   "source"};
 constexpr Keys<3> kResultKeys = {"name", "shape", "dtype"};
@@ -84,15 +84,15 @@ class GraphReader {
   absl::Status ReadInput(Json json) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kInputKeys));
     const auto [name, shape, dtype, placements, role, range, value, dims_mapping, partial,
-                partition_spec, unreduced, reduced] = members;
+                partition_spec, unreduced, reduced, split_factor] = members;
     if (!name.exists()) return json.Missing("name");
     if (!shape.exists()) return json.Missing("shape");
     ASSIGN_OR_RETURN(const std::string_view text, name.String());
     ASSIGN_OR_RETURN(TensorSpec spec, ReadTensorSpec(shape, dtype));
-    ASSIGN_OR_RETURN(
-        const std::optional<Layout> layout,
-        ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced, reduced}, spec,
-                      graph_.mesh()));
+    ASSIGN_OR_RETURN(const std::optional<Layout> layout,
+                     ReadAnyLayout({placements, dims_mapping, partial, partition_spec, unreduced,
+                                    reduced, split_factor},
+                                   spec, graph_.mesh()));
     spec.layout = layout.value_or(Layout());
     ASSIGN_OR_RETURN(hints_.emplace_back(), ReadHint(range, value, spec));
     ASSIGN_OR_RETURN(const Role its_role,
@@ -196,7 +196,8 @@ absl::StatusOr<GraphDescription> ReadGraphDescription(const Registry& registry, 
     return json.Error("expected a graph, found a contest problem; pass it with --iopddl");
   }
   ASSIGN_OR_RETURN(const auto members, json.Members(kGraphKeys));
-  const auto [mesh_json, inputs, nodes, outputs, limit, device, expect, id, note, source] = members;
+  const auto [mesh_json, inputs, nodes, outputs, limit, device, expect, id, note, source,
+              features] = members;
   if (!mesh_json.exists()) return json.Missing("mesh");
   if (!nodes.exists()) return json.Missing("nodes");
   ASSIGN_OR_RETURN(Mesh its_mesh, ReadMesh(mesh_json));
@@ -205,6 +206,7 @@ absl::StatusOr<GraphDescription> ReadGraphDescription(const Registry& registry, 
   }
   GraphDescription read = {.graph = Graph(std::move(its_mesh))};
   ASSIGN_OR_RETURN(read.device, ReadDevice(device));
+  ASSIGN_OR_RETURN(read.features, ReadFeatures(features));
   if (limit.is_given()) {
     ASSIGN_OR_RETURN(read.memory_limit, limit.Int());
     if (*read.memory_limit < 0) return limit.Expected("0 bytes or more");

@@ -65,13 +65,28 @@ absl::Status ReadPartial(Json json, const Mesh& mesh, DimsMapping& mapping) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Layout> ReadPaddle(Json dims, Json partial, const Shape& shape, const Mesh& mesh) {
+absl::Status ReadSplitFactors(Json json, const Mesh& mesh, DimsMapping& mapping) {
+  if (json.is_given() && !json.is(Kind::kObject))
+    return json.Expected("an object of counts by axis");
+  for (const Json member : json) {
+    ASSIGN_OR_RETURN(const int axis, member.Locate(FindAxis(mesh, member.key())));
+    ASSIGN_OR_RETURN(const int64_t groups, member.Int());
+    if (mapping.split_factor.emplace(axis, groups).second) continue;
+    return member.Error("axis ", Quoted(mesh.name(axis)), " is given twice");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Layout> ReadPaddle(const LayoutMembers& members, const Shape& shape,
+                                  const Mesh& mesh) {
+  const Json dims = members.dims_mapping;
   if (!dims.is(Kind::kList)) return dims.Expected("a list with the axes of each dim");
   DimsMapping mapping;
   for (const Json entry : dims) {
     ASSIGN_OR_RETURN(mapping.dims.emplace_back(), ReadAxes(entry, mesh));
   }
-  RETURN_IF_ERROR(ReadPartial(partial, mesh, mapping));
+  RETURN_IF_ERROR(ReadPartial(members.partial, mesh, mapping));
+  RETURN_IF_ERROR(ReadSplitFactors(members.split_factor, mesh, mapping));
   return dims.Locate(FromDimsMapping(mapping, shape, mesh));
 }
 
@@ -91,9 +106,7 @@ absl::StatusOr<Layout> ReadJax(const LayoutMembers& members, const Shape& shape,
   return dims.Locate(FromJaxSpec(jax, shape, mesh));
 }
 
-}  // namespace
-
-absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const Mesh& mesh) {
+absl::StatusOr<Layout> ReadAnySpelling(Json json, const TensorSpec& tensor, const Mesh& mesh) {
   if (json.is(Kind::kString)) return json.Locate(ParseAnyLayout(json.node().text, tensor, mesh));
   // Only _StridedShard needs the sizes, so the plain reading goes first.
   absl::StatusOr<Layout> plain = ReadLayout(json, mesh.axes(), tensor.dims());
@@ -107,9 +120,19 @@ absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const
   return json.Locate(FromDTensorPlacements(text, tensor.shape, mesh));
 }
 
+}  // namespace
+
+absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const Mesh& mesh) {
+  absl::StatusOr<Layout> layout = ReadAnySpelling(json, tensor, mesh);
+  if (!layout.ok() || !layout->is_strided()) return layout;
+  RETURN_IF_ERROR(json.Locate(CheckLayout(*layout, tensor.shape, mesh)));
+  return layout;
+}
+
 absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members,
                                                     const TensorSpec& tensor, const Mesh& mesh) {
-  const auto [placements, dims_mapping, partial, partition_spec, unreduced, reduced] = members;
+  const auto [placements, dims_mapping, partial, partition_spec, unreduced, reduced, split_factor] =
+      members;
   Json given;
   for (const Json notation : {placements, dims_mapping, partition_spec}) {
     if (!notation.is_given()) continue;
@@ -119,15 +142,16 @@ absl::StatusOr<std::optional<Layout>> ReadAnyLayout(const LayoutMembers& members
     }
     given = notation;
   }
-  if (partial.is_given() && !dims_mapping.is_given()) {
-    return partial.Error("'partial' goes with 'dims_mapping'");
+  for (const Json axes : {partial, split_factor}) {
+    if (!axes.is_given() || dims_mapping.is_given()) continue;
+    return axes.Error(Quoted(axes.key()), " goes with 'dims_mapping'");
   }
   for (const Json axes : {unreduced, reduced}) {
     if (!axes.is_given() || partition_spec.is_given()) continue;
     return axes.Error(Quoted(axes.key()), " goes with 'partition_spec'");
   }
   if (placements.is_given()) return ReadPlacements(placements, tensor, mesh);
-  if (dims_mapping.is_given()) return ReadPaddle(dims_mapping, partial, tensor.shape, mesh);
+  if (dims_mapping.is_given()) return ReadPaddle(members, tensor.shape, mesh);
   if (partition_spec.is_given()) return ReadJax(members, tensor.shape, mesh);
   return std::nullopt;
 }

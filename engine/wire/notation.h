@@ -18,6 +18,7 @@ struct LayoutMembers {
   Json partition_spec;
   Json unreduced;
   Json reduced;
+  Json split_factor;
 };
 
 // A list of DTensor's placements or ours, or one string in any notation that ParseAnyLayout reads.

@@ -5,6 +5,7 @@ The functions are the methods of one shared `Engine`. docs/python.md is the manu
 
 from shardwise._answers import Drawing, Explanation, Progress
 from shardwise._call import Call, TensorSpec
+from shardwise._collectives import Collectives, rewrite
 from shardwise._engine import Engine
 from shardwise._native import VERSION as __version__
 from shardwise._native import Error
@@ -13,6 +14,7 @@ from shardwise._rule import Row, Strategies
 
 __all__ = [
     "Call",
+    "Collectives",
     "Drawing",
     "Engine",
     "Error",
@@ -30,6 +32,7 @@ __all__ = [
     "ops",
     "plan",
     "reshard",
+    "rewrite",
     "rule",
     "show",
     "solve",

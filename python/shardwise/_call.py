@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 # One declaration of a schema as the engine prints it: "*, Tensor(a!)[] out=[]".
 _DECLARATION = re.compile(
@@ -13,6 +13,8 @@ _DECLARATION = re.compile(
         (?:=(?P<default>\[[^\]]*\] | "(?:\\.|[^"])*" | '(?:\\.|[^'])*' | [^,]*))?""",
     re.VERBOSE,
 )
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Parameter:
 class Signature:
     arguments: Mapping[str, Parameter]
     result_aliases: tuple[str, ...]
+    result_types: tuple[str, ...]
 
 
 @functools.cache
@@ -74,11 +77,12 @@ def signature_of(schema: str) -> Signature:
         arguments[found["name"]] = Parameter(
             found["type"], found["alias"] or "", found["default"] or "", is_keyword_only
         )
-    aliases = tuple(found["alias"] or "" for found in _DECLARATION.finditer(results))
-    return Signature(arguments, aliases)
+    returned = list(_DECLARATION.finditer(results))
+    aliases = tuple(found["alias"] or "" for found in returned)
+    return Signature(arguments, aliases, tuple(found["type"] for found in returned))
 
 
-def remembering[T](function: Callable[[Call], T], most: int = 1024) -> Callable[[Call], T]:
+def remembering(function: Callable[[Call], T], most: int = 1024) -> Callable[[Call], T]:
     """`function` with a cache. A call holds lists, and 1, 1.0 and True differ in one."""
     known: dict[str, T] = {}
 

@@ -1,12 +1,14 @@
 """The engine's questions, as methods on dicts."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
 
 from shardwise import _native
 from shardwise._answers import Drawing, Explanation, Progress
@@ -16,10 +18,16 @@ from shardwise._kernel import Kernel
 from shardwise._native import Error
 from shardwise._rule import Outputs, Rule, outputs_callback, rule_callback
 
-type Description = Mapping[str, Any]
-type Answer = dict[str, Any]
-type Objective = Literal["seconds", "bytes"]
-type OnProgress = Callable[[Progress], object]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Description = Mapping[str, Any]
+Answer = dict[str, Any]
+Objective = Literal["seconds", "bytes"]
+Notation = Literal["placements", "paddle"]
+Features = str | Sequence[str] | None
+OnProgress = Callable[[Progress], object]
+R = TypeVar("R", bound=Rule)
 
 
 class SearchOptions(TypedDict, total=False):
@@ -43,43 +51,74 @@ class Engine:
     def __init__(self) -> None:
         self._service = _native.Service()
         self._callbacks: list[object] = []  # The native service only borrows them.
+        self._rule_files: list[bytes] = []
 
     def ops(self, *names: str) -> list[Answer]:
         """The name, aliases and schema of each op, or of those that have these names."""
         return list(self._ask("ops", {}, {"names": names}))
 
-    def strategies(self, description: Description) -> Answer:
-        """The placements that are right for a call on the mesh's first axis."""
-        return dict(self._ask("strategies", description))
+    def strategies(
+        self,
+        description: Description,
+        *,
+        features: Features = None,
+        notation: Notation = "placements",
+    ) -> Answer:
+        """The placements that are right for a call on the mesh's first axis.
+
+        Here and below, `features` is "all" or a list of names, beside those of the description.
+        With `notation="paddle"`, each layout is a dict of its `dims_mapping` and `partial` axes.
+        """
+        options = {"features": features, "notation": notation}
+        return dict(self._ask("strategies", description, options))
 
     def solve(
         self,
         description: Description,
         *,
         objective: Objective = "seconds",
+        features: Features = None,
         strict: bool = False,
         no_rule: bool = False,
         rank: int | None = None,
+        with_reshards: bool = False,
+        notation: Notation = "placements",
     ) -> Answer:
-        """The strategy that reshards least. With `rank`, that rank's share too."""
-        options = {"objective": objective, "strict": strict, "no_rule": no_rule, "rank": rank}
+        """The strategy that sends least. With `rank`, that rank's share too."""
+        options: Answer = {"objective": objective, "features": features, "strict": strict}
+        options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
+        options["notation"] = notation
         return dict(self._ask("solve", description, options))
 
-    def reshard(self, description: Description, *, objective: Objective = "seconds") -> Answer:
+    def reshard(
+        self,
+        description: Description,
+        *,
+        objective: Objective = "seconds",
+        features: Features = None,
+        rank: int | None = None,
+        notation: Notation = "placements",
+    ) -> Answer:
         """The cheapest collectives between two placements of a tensor."""
-        return dict(self._ask("reshard", description, {"objective": objective}))
+        options = {"objective": objective, "features": features, "rank": rank, "notation": notation}
+        return dict(self._ask("reshard", description, options))
 
     def explain(
         self,
         description: Description,
         *,
         objective: Objective = "seconds",
+        features: Features = None,
         strict: bool = False,
         no_rule: bool = False,
         rank: int | None = None,
+        with_reshards: bool = False,
+        notation: Notation = "placements",
     ) -> Explanation:
         """Why a strategy won, or the steps of a reshard: a dict that prints for people."""
-        options = {"objective": objective, "strict": strict, "no_rule": no_rule, "rank": rank}
+        options: Answer = {"objective": objective, "features": features, "strict": strict}
+        options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
+        options["notation"] = notation
         return Explanation(self._ask("explain", description, {**options, "render": True}))
 
     def show(
@@ -87,12 +126,13 @@ class Engine:
         description: Description,
         *,
         objective: Objective = "seconds",
+        features: Features = None,
         strict: bool = False,
         no_rule: bool = False,
     ) -> Drawing:
         """Which rank holds which piece: for a call, a reshard, or a tensor with no `to`."""
-        options = {"objective": objective, "strict": strict, "no_rule": no_rule}
-        answer = self._ask("show", description, options)
+        options = {"objective": objective, "features": features, "strict": strict}
+        answer = self._ask("show", description, {**options, "no_rule": no_rule})
         return Drawing(answer["text"], answer["html"])
 
     def validate(
@@ -101,6 +141,7 @@ class Engine:
         *,
         kernel: Callable[..., Any] | None = None,
         objective: Objective = "seconds",
+        features: Features = None,
         strict: bool = False,
         no_rule: bool = False,
         seed: int = 0,
@@ -111,12 +152,19 @@ class Engine:
 
         A `kernel` runs in place of the op's own. `on_progress` and `search` are those of `plan`.
         """
-        options = {"objective": objective, "strict": strict, "no_rule": no_rule, "seed": seed}
-        return self._prove("validate", description, options | _checked(search), kernel, on_progress)
+        options: Answer = {
+            "objective": objective,
+            "strict": strict,
+            "no_rule": no_rule,
+            "seed": seed,
+        }
+        options |= {"features": features, **_checked(search)}
+        return self._prove("validate", description, options, kernel, on_progress)
 
-    def validate_all(self, *names: str, seed: int = 0) -> list[Answer]:
+    def validate_all(self, *names: str, seed: int = 0, features: Features = "all") -> list[Answer]:
         """Proves every op, or those that have these names, on its sample calls."""
-        return list(self._ask_at_length("validate_all", {}, {"names": names, "seed": seed}))
+        options = {"names": names, "seed": seed, "features": features}
+        return list(self._ask_at_length("validate_all", {}, options))
 
     def discover(
         self, description: Description, *, kernel: Callable[..., Any] | None = None, seed: int = 0
@@ -129,9 +177,11 @@ class Engine:
         graph: Description,
         *,
         objective: Objective = "seconds",
+        features: Features = None,
         seed: int = 0,
         strict: bool = False,
         rank: int | None = None,
+        notation: Notation = "placements",
         on_progress: OnProgress | None = None,
         **search: Unpack[SearchOptions],
     ) -> Answer:
@@ -140,8 +190,8 @@ class Engine:
         If `on_progress` returns True, the search ends with the best plan so far. If it raises, or
         on Ctrl-C, so does this.
         """
-        options = {"objective": objective, "seed": seed, "strict": strict, "rank": rank}
-        options |= _checked(search)
+        options: Answer = {"objective": objective, "seed": seed, "strict": strict, "rank": rank}
+        options |= {"features": features, "notation": notation, **_checked(search)}
         return dict(self._ask_at_length("plan", graph, options, on_progress=on_progress))
 
     def clear_cache(self) -> None:
@@ -154,9 +204,10 @@ class Engine:
             file = Path(path).read_bytes()
         except OSError as error:
             raise Error(f"cannot read {path}: {error.strerror}") from error
+        self._rule_files.append(file)
         self._service.load_rules(file, os.fsencode(path).decode(errors="replace"))
 
-    def rule[R: Rule](
+    def rule(
         self,
         op: object,
         *,
@@ -165,6 +216,7 @@ class Engine:
         ranges: Mapping[str, Sequence[float | str]] | None = None,
         size_argument: str | None = None,
         aliases: Sequence[str] | None = None,
+        samples: Sequence[str] | None = None,
     ) -> Callable[[R], R]:
         """A decorator that makes a function of a `Call` and a `Strategies` the rule of `op`.
 
@@ -173,6 +225,7 @@ class Engine:
         keywords are a new op's keys in a rule file; `outputs` may also be a function of the call.
         """
         keys = {"ranges": ranges, "size_argument": size_argument, "aliases": aliases}
+        keys["samples"] = samples
         entry: dict[str, object] = {key: value for key, value in keys.items() if value is not None}
         if callable(op) and hasattr(op, "_schema"):
             if entry or outputs is not None or not self._knows(str(op)):

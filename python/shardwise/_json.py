@@ -1,4 +1,4 @@
-"""Descriptions as JSON text. It imports neither NumPy nor PyTorch, and knows their values."""
+"""Descriptions as JSON text. It knows the values of NumPy, PyTorch and Paddle, and imports none."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,20 @@ from typing import Any
 
 from shardwise._native import Error
 
+_LIBRARIES = {"numpy", "torch", "paddle"}
+
 
 def libraries_of(kind: type) -> set[str]:
     """The top-level packages that define a class and its bases."""
     return {base.__module__.partition(".")[0] for base in kind.__mro__}
+
+
+def _paddle_shard(shard: Any) -> str:
+    """Older releases have only `get_dim`. A split that was given no order has order 0."""
+    order = shard.get_co_shard_order() if hasattr(shard, "get_co_shard_order") else 0
+    factor = shard.get_split_factor() if hasattr(shard, "get_split_factor") else 1
+    ordered = f", shard_order={order}" if order else ""
+    return f"Shard(dim={shard.get_dim()}, split_factor={factor}{ordered})"
 
 
 def _plain(value: Any) -> object:
@@ -25,7 +35,13 @@ def _plain(value: Any) -> object:
     elif hasattr(value, "mesh_dim_names"):
         ranks = value.mesh.flatten().tolist()
         return {"shape": value.shape, "names": value.mesh_dim_names, "ranks": ranks}
-    elif libraries_of(type(value)) & {"numpy", "torch"}:
+    elif hasattr(value, "process_ids"):
+        return {key: getattr(value, key) for key in ("shape", "process_ids", "dim_names")}
+    elif hasattr(value, "get_dim"):
+        return _paddle_shard(value)
+    elif type(value).__name__ == "Replicate":
+        return "R"
+    elif type(value).__name__ == "Partial" or libraries_of(type(value)) & _LIBRARIES:
         return str(value)  # A dtype, a placement, an op, a device or a memory format.
     raise TypeError(f"it holds a {type(value).__name__}")
 

@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from shardwise._arrays import Arrays, arrays_for, is_float
 from shardwise._call import Call, TensorSpec, flatten, signature_of, tensors_of
 from shardwise._native import Error
 
-type Buffers = list[bytearray | None]
+Buffers = list[bytearray | None]
+T = TypeVar("T")
 
 # A kernel is run on real data, to learn its results' shapes, only up to this many input elements.
 MAX_PROBED_ELEMENTS = 2**22
@@ -65,7 +66,7 @@ class Kernel:
         device = "meta" if is_large(call) else "cpu"
         return [arrays.blank(spec, device) for spec in tensors_of(call)]
 
-    def _with_some_library[T](self, run: Callable[[Arrays], T]) -> T:
+    def _with_some_library(self, run: Callable[[Arrays], T]) -> T:
         errors = []
         for arrays in self._libraries:
             try:
@@ -150,7 +151,10 @@ def _store(arrays: Arrays, call: Call, tensors: list[Any], buffers: Buffers) -> 
     results = tensors[len(tensors_of(call)) :]
     if len(results) != len(call.outputs):
         raise Error(f"the kernel's results number {len(results)}, and not {len(call.outputs)}")
+    types = signature_of(call.schema).result_types
     for index, (result, wanted) in enumerate(zip(results, call.outputs, strict=True)):
+        if wanted is None and len(types) == len(results) and types[index] != "Tensor":
+            continue  # A number, which has no placement.
         found = None if result is None else arrays.spec_of(result)
         if not _fits(found, wanted):
             raise Error(f"result {index}: expected {_describe(wanted)}, found {_describe(found)}")

@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from shardwise._call import Call, TensorSpec
 from shardwise._json import dumps
 from shardwise._native import Error
 
-type Rewrite = Callable[[Call, LocalProgram], object]
+Reduce = Literal["sum", "avg", "max", "min", "product"]
+Rewrite = Callable[[Call, "LocalProgram"], object]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _formula(value: object) -> str:
 
 
 class LocalProgram:
-    """What one rank runs in place of the op: a short program of ordinary ops, with no collective.
+    """What one rank runs in place of the op: a short program of ordinary ops and collectives.
 
     The rewrite returns the op's results: one, or a list with None for each that is undefined.
     """
@@ -116,6 +117,11 @@ class LocalProgram:
         counts: list[int] = self._piece(operand)["counts"]
         return counts[dim] if -len(counts) <= dim < len(counts) else 1
 
+    def piece_index(self, operand: str, dim: int) -> int:
+        """Which of those pieces is this rank's."""
+        indices: list[int] = self._piece(operand)["indices"]
+        return indices[dim] if -len(indices) <= dim < len(indices) else 0
+
     def run(self, op: object, /, *args: object, **kwargs: object) -> Variable:
         """Appends a step, and gives its first result."""
         return self._step("run", (str(op), *args), kwargs)
@@ -129,6 +135,25 @@ class LocalProgram:
         results = self._step("run_itself", (), changed)
         outputs = enumerate(self._call.outputs)
         return [None if output is None else results[i] for i, output in outputs]
+
+    def all_reduce(self, statistic: Variable, reduce: Reduce) -> Variable:
+        """Like the three below, it is the next collective that the rewrite states."""
+        return self._step("all_reduce", (statistic, reduce), {})
+
+    def all_reduce_pairs(
+        self, values: Variable, indices: Variable, reduce: Literal["max", "min"]
+    ) -> tuple[Variable, Variable]:
+        """The best of the values, and the least index that has it. A NaN beats any number."""
+        pair = self._step("all_reduce_pairs", (values, indices, reduce), {})
+        return pair[0], pair[1]
+
+    def all_gather(self, statistic: Variable, dim: int) -> Variable:
+        """The ranks' statistics joined along `dim`, in the order of their pieces."""
+        return self._step("all_gather", (statistic, dim), {})
+
+    def fetch(self, fill: float = 0) -> Variable:
+        """The box that the footprints give, with `fill` where it lies past the source's edges."""
+        return self._step("fetch", (fill,), {})
 
     def fail(self, message: str) -> NoReturn:
         """Makes the rewrite fail."""

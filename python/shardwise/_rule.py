@@ -1,20 +1,25 @@
 """Rules written in Python. They say what the "rule" of docs/rule-files.md says."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardwise._call import Call, TensorSpec, remembering
+from shardwise._collectives import marks_of
 from shardwise._json import dumps
 from shardwise._kernel import Kernel, is_large
 from shardwise._native import Error
-from shardwise._rewrite import Rewrite, lines_of
+from shardwise._rewrite import Reduce, Rewrite, lines_of
 
-type Rule = Callable[[Call, Strategies], object]
-type Outputs = Sequence[TensorSpec | Mapping[str, Any] | None]
-type Reduce = Literal["sum", "avg", "max", "min", "product"]
-type Results = str | Sequence[str]
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Rule = Callable[[Call, "Strategies"], object]
+Outputs = Sequence[TensorSpec | Mapping[str, Any] | None]
+Results = str | Sequence[str]
 
 
 class Row:
@@ -72,6 +77,13 @@ class Row:
         self._conditions("at_least", {}).setdefault(operand, []).append(piece)
         return self
 
+    def local(self, argument: str, operand: str) -> Self:
+        """The integer `argument` counts what lies along the dim that the row splits in `operand`,
+        as `head_num` does. Each rank passes its share, so the row holds where those are whole."""
+        if self._row.setdefault("local", {}).setdefault(argument, operand) != operand:
+            raise Error(f"a row makes '{argument}' local to two operands")
+        return self
+
     def with_rewrite(self, rewrite: Rewrite) -> Self:
         """Each rank runs `rewrite` in place of the op. The conditions must hold all the same."""
         return self._attach("with_rewrite", rewrite)
@@ -79,6 +91,11 @@ class Row:
     def else_rewrite(self, rewrite: Rewrite) -> Self:
         """Where a condition fails, `rewrite` mends that. Elsewhere the op runs as it is."""
         return self._attach("else_rewrite", rewrite)
+
+    def also_strided(self) -> Self:
+        """The row's rewrite reads no offsets on the dims that it splits, so they may be strided."""
+        self._row["also_strided"] = True
+        return self
 
     def _conditions(self, key: str, empty: object) -> Any:
         return self._row.setdefault("if", {}).setdefault(key, empty)
@@ -125,6 +142,11 @@ class Strategies:
     def pointwise(self) -> Self:
         """A row for each dim of the result, to which all tensors broadcast."""
         self._part["pointwise"] = True
+        return self
+
+    def reshapes(self, input: str) -> Self:
+        """The first result has the elements of `input`, in their order, under another shape."""
+        self._part["reshapes"] = input
         return self
 
     def linear_in(self, *inputs: str, results: Results = "result") -> Self:
@@ -216,7 +238,8 @@ def rule_callback(rule: Rule) -> Callable[[Call, str], str]:
         strategies = _apply(rule, call)
         question = json.loads(more) if more else {}
         if (name := question.get("rewrite")) not in strategies._rewrites:
-            return dumps(strategies._rule)
+            marks = {name: marks_of(build, call) for name, build in strategies._rewrites.items()}
+            return dumps({**strategies._rule, "rewrites": marks})
         lines = lines_of(strategies._rewrites[name], call, question["local"])
         return dumps({"rewrites": {name: lines}})
 

@@ -1,48 +1,30 @@
 // Fused attention, softmax(query key^T + mask) value, for each of ATen's back ends.
 //
 // Tensors are [batch, head, position, feature]. Several query heads may share one key head.
+#include "rules/contraction/attention.h"
+
 #include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/program.h"
 #include "engine/op/strategies.h"
 #include "rules/contraction/ops.h"
 
 namespace shardwise {
+namespace attention {
 namespace {
 
-// The dims of the scores. The first three are also those of the query.
-constexpr int kBatch = 0;
-constexpr int kHead = 1;
-constexpr int kQuery = 2;
-constexpr int kKey = 3;
-// The last two dims of the query, the key and the value.
-constexpr int kPosition = 2;
-constexpr int kFeature = 3;
-
-// The efficient kernel pads the positions of its log-sum-exp to a multiple of this.
-constexpr int64_t kPaddedPositions = 32;
 // GPU kernels want the last dim of a value or a mask to be a multiple of this.
 constexpr int64_t kVectorWidth = 8;
-
-enum class Backend : uint8_t { kCpu, kFlash, kEfficient, kCudnn };
-
-std::string_view MaskName(Backend backend) {
-  return backend == Backend::kCpu ? "attn_mask" : "attn_bias";
-}
 
 bool TiesValueToKeyWidth(Backend backend) {
   return backend == Backend::kCpu || backend == Backend::kFlash;
 }
-
-bool IsBackward(const Call& call) { return call.Has("logsumexp"); }
-
-// In a backward op. The back ends differ in this name.
-std::string_view GradName(const Call& call) { return call.schema().arguments[0].name; }
 
 Shape ScoresShape(const Call& call) {
   Shape shape = call.Tensor("query").shape;
@@ -206,7 +188,27 @@ class ScoreSplitter {
     if (is_backward_) ByKeyPosition();
   }
 
+  // Those that need Features::collectives, without dropout and with it.
+  void AddBlockRows() {
+    const int64_t key_heads = call_.Tensor("key").size(kHead);
+    if (key_heads > 1)
+      SplitQueries(kHead, Start(kHead)).NonEmpty("query").WithRewrite(kOwnKeyHeads);
+    const bool is_causal = call_.Bool("is_causal");
+    if (is_causal && call_.Has(MaskName(backend_))) return;
+    rewrite_ = is_backward_ ? &kAddBlockGradients : &kMergeBlocks;
+    if (is_causal) ByQueryPosition();
+    if (is_causal || !is_backward_) ByKeyPosition();
+  }
+  void AddDropoutRows() {
+    rewrite_ = &kDrawApart;
+    SplitKeys(kBatch, SplitQueries(kBatch, Start(kBatch)));
+    ByHead();
+  }
+
  private:
+  // An empty piece has no block, and so meets no kernel.
+  bool RunsBlocks() const { return rewrite_ == &kMergeBlocks || rewrite_ == &kAddBlockGradients; }
+
   // A gradient sums over the dim, unless its tensor has it.
   RowBuilder Start(int dim) {
     RowBuilder row = s_.Row();
@@ -215,7 +217,9 @@ class ScoreSplitter {
     if (is_backward_ && backend_ == Backend::kEfficient) {
       row.ShardBroadcast(dim, scores_, {Result(3)});
     }
+    if (dim == kKey && !is_backward_) row.Partial(Reduce::kSum, {Result(0)});
     if (dim >= kQuery && call_.Has("max_q")) row.WithRewrite(kLocalLengths);
+    if (rewrite_ != nullptr) row.WithRewrite(*rewrite_);
     return row;
   }
 
@@ -226,7 +230,7 @@ class ScoreSplitter {
     } else if (call_.output(1).size(dim) != 0 || dim != kQuery) {
       row.Shard(dim, {Result(1)});
     }
-    return is_gpu_ ? row.NonEmpty("query") : row;
+    return is_gpu_ && !RunsBlocks() ? row.NonEmpty("query") : row;
   }
 
   RowBuilder SplitKeys(int dim, RowBuilder row) const {
@@ -248,7 +252,7 @@ class ScoreSplitter {
     if (is_padded && scores_[kQuery] % kPaddedPositions != 0) return;
     RowBuilder row = SplitQueries(kPosition, Start(kQuery));
     if (is_padded) row.Aligned("query", scores_[kQuery] / kPaddedPositions);
-    if (!is_gpu_ && !is_backward_) row.NonEmpty("query");
+    if (!is_gpu_ && !is_backward_ && !RunsBlocks()) row.NonEmpty("query");
   }
 
   void ByKeyPosition() {
@@ -256,7 +260,7 @@ class ScoreSplitter {
     if (is_vectorised && scores_[kKey] % kVectorWidth != 0) return;
     RowBuilder row = SplitKeys(kPosition, Start(kKey));
     if (is_vectorised) row.Aligned("key", scores_[kKey] / kVectorWidth);
-    if (is_gpu_) row.NonEmpty("key");
+    if (is_gpu_ && !RunsBlocks()) row.NonEmpty("key");
   }
 
   const Call& call_;
@@ -265,6 +269,7 @@ class ScoreSplitter {
   Shape scores_;
   bool is_backward_ = IsBackward(call_);
   bool is_gpu_ = backend_ != Backend::kCpu;
+  const Rewrite* rewrite_ = nullptr;  // Of the rows from now on.
 };
 
 // Each feature of the value gives that of the output. The scores' gradient sums over them all.
@@ -296,10 +301,14 @@ void Rule(const Call& call, Backend backend, Strategies& s) {
   if (call.Has("cum_seq_q") || call.Has("cum_seq_k")) return;
   if (call.Has("return_debug_mask") && call.Bool("return_debug_mask")) return;
   // Dropout draws by the position among a rank's own scores, and no argument can shift that. With
-  // the scores split, every rank would drop the same pattern, and none that of the unsharded run.
-  if (call.Float("dropout_p") == 0) ScoreSplitter(call, backend, s).AddRows();
+  // the scores split, every rank would drop the same pattern, unless its executor draws apart.
+  const bool drops = call.Float("dropout_p") != 0;
+  if (!drops) ScoreSplitter(call, backend, s).AddRows();
   SplitValueFeatures(call, backend, s);
   PassSums(call, backend, s);
+  if (!s.features().collectives) return;
+  ScoreSplitter splitter(call, backend, s);
+  drops ? splitter.AddDropoutRows() : splitter.AddBlockRows();
 }
 
 // ---- Definitions.
@@ -308,6 +317,8 @@ OpDef Attention(Backend backend, absl::Status (*infer)(Call&, Backend), OpDef de
   def.infer = [backend, infer](Call& call) { return infer(call, backend); };
   def.rule = [backend](const Call& call, Strategies& s) { Rule(call, backend, s); };
   def.flops = Flops;
+  // Kernels differ on a query whose scores are all -inf, and only a mask tells a rewrite of one.
+  def.domain = [](const Call&, Domains& d) { d.Range("query", -4, 4).Range("key", -4, 4); };
   return def;
 }
 
@@ -319,7 +330,8 @@ void AddCpu(OpList& ops) {
                  "Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
        .samples = {"f32[3,4,3,2], f32[3,2,2,2], f32[3,2,2,2], attn_mask=f32[3,1,3,2]",
                    "f32[2,6,3,2], f32[2,6,4,2], f32[2,6,4,2], 0., True, scale=0.5",
-                   "f32[1,3,4,2], f32[1,1,3,2], f32[1,1,3,2], attn_mask=f32[1,3]"}}));
+                   "f32[1,3,4,2], f32[1,1,3,2], f32[1,1,3,2], attn_mask=f32[1,3]",
+                   "f32[1,6,7,1], f32[1,2,5,1], f32[1,2,5,1], 0., True"}}));
   ops.push_back(Attention(
       Backend::kCpu, InferBackward,
       {.schema = "aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
@@ -329,7 +341,9 @@ void AddCpu(OpList& ops) {
        .samples = {"f32[2,4,3,2], f32[2,4,3,2], f32[2,2,4,2], f32[2,2,4,2], f32[2,4,3,2], "
                    "f32[2,4,3], 0., False, attn_mask=f32[2,1,3,4]",
                    "f32[3,3,2,2], f32[3,3,2,2], f32[3,1,3,2], f32[3,1,3,2], f32[3,3,2,2], "
-                   "f32[3,3,2], 0., True, scale=0.5"}}));
+                   "f32[3,3,2], 0., True, scale=0.5",
+                   "f32[1,6,5,1], f32[1,6,5,1], f32[1,2,7,1], f32[1,2,7,1], f32[1,6,5,1], "
+                   "f32[1,6,5], 0., True"}}));
 }
 
 // The results of the flash and the cuDNN kernel up to their random state.
@@ -347,7 +361,8 @@ void AddFlash(OpList& ops) {
            kRaggedResults, "Tensor rng_state, Tensor unused, Tensor debug_attn_mask)"),
        .samples = {"bf16[3,4,4,2], bf16[3,2,2,2], bf16[3,2,2,2]",
                    "bf16[2,2,2,2], bf16[2,2,3,2], bf16[2,2,3,2], 0., True",
-                   "bf16[2,2,3,2], bf16[2,2,3,2], bf16[2,2,3,2], 0.25"}}));
+                   "bf16[2,2,3,2], bf16[2,2,3,2], bf16[2,2,3,2], 0.25",
+                   "bf16[1,1,6,1], bf16[1,1,4,1], bf16[1,1,4,1], 0., True"}}));
   ops.push_back(Attention(
       Backend::kFlash, InferBackward,
       {.schema = "aten::_scaled_dot_product_flash_attention_backward(Tensor grad_out, "
@@ -359,7 +374,9 @@ void AddFlash(OpList& ops) {
        .samples = {"bf16[2,4,3,2], bf16[2,4,3,2], bf16[2,2,4,2], bf16[2,2,4,2], bf16[2,4,3,2], "
                    "f32[2,4,3], None, None, 3, 4, 0., False, uint64[2], uint64[]",
                    "bf16[2,2,2,2], bf16[2,2,2,2], bf16[2,2,2,2], bf16[2,2,2,2], bf16[2,2,2,2], "
-                   "f32[2,2,2], None, None, 2, 2, 0.25, True, uint64[2], uint64[]"}}));
+                   "f32[2,2,2], None, None, 2, 2, 0.25, True, uint64[2], uint64[]",
+                   "bf16[1,1,4,1], bf16[1,1,4,1], bf16[1,1,6,1], bf16[1,1,6,1], bf16[1,1,4,1], "
+                   "f32[1,1,4], None, None, 4, 6, 0., True, uint64[2], uint64[]"}}));
 }
 
 void AddEfficient(OpList& ops) {
@@ -385,7 +402,9 @@ void AddEfficient(OpList& ops) {
                    "f32[1,1,64,1], f32[1,1,64,1], f32[1,1,2,1], f32[1,1,2,1], None, f32[1,1,64,1], "
                    "f32[1,1,64], i64[], i64[], 0., [True, True, True, False]",
                    "f32[1,1,2,16], f32[1,1,2,2], f32[1,1,3,2], f32[1,1,3,16], f32[1,1,2,3], "
-                   "f32[1,1,2,16], f32[1,1,32], i64[], i64[], 0.25, [True, True, True, True]"}}));
+                   "f32[1,1,2,16], f32[1,1,32], i64[], i64[], 0.25, [True, True, True, True]",
+                   "f32[1,1,3,1], f32[1,1,3,1], f32[1,1,5,1], f32[1,1,5,1], None, f32[1,1,3,1], "
+                   "f32[1,1,32], i64[], i64[], 0., [True, True, True, False], True"}}));
 }
 
 void AddCudnn(OpList& ops) {
@@ -413,12 +432,13 @@ void AddCudnn(OpList& ops) {
 }
 
 }  // namespace
+}  // namespace attention
 
 void AddAttentionOps(OpList& ops) {
-  AddCpu(ops);
-  AddFlash(ops);
-  AddEfficient(ops);
-  AddCudnn(ops);
+  attention::AddCpu(ops);
+  attention::AddFlash(ops);
+  attention::AddEfficient(ops);
+  attention::AddCudnn(ops);
 }
 
 }  // namespace shardwise

@@ -41,6 +41,9 @@ class Scores {
         scale_(call.FloatOr("scale", 1 / std::sqrt(query_.size(3)))),
         dropout_(call.Float("dropout_p")),
         seed_(seed),
+        draws_(t.draws() != nullptr
+                   ? *t.draws()
+                   : DrawBox{{0, 0}, {query_.size(0), query_.size(1), query_.size(2), keys()}}),
         lookahead_(corner == Corner::kTopLeft ? 0 : keys() - query_.size(2)) {
     if (!call.Bool("is_causal")) lookahead_ = keys();
     for (const std::string_view name : {"attn_mask", "attn_bias"}) {
@@ -60,10 +63,13 @@ class Scores {
   }
 
   // What dropout multiplies a probability by. The draws stand in for those of a GPU's generator,
-  // and like them go by the position among the scores that the kernel is given.
+  // and like them go by the position among the scores that the kernel is given, or is told to draw
+  // for.
   double Kept(const IntList& q, int64_t k) const {
     if (dropout_ == 0) return 1;
-    const double position = ((q[0] * query_.size(1) + q[1]) * query_.size(2) + q[2]) * keys() + k;
+    const auto& [first, whole] = draws_;
+    const double position =
+        (((first[0] + q[0]) * whole[1] + first[1] + q[1]) * whole[2] + q[2]) * whole[3] + k;
     const double turns = position * position * std::numbers::phi + seed_ * std::numbers::sqrt2;
     return turns - std::floor(turns) < dropout_ ? 0 : 1 / (1 - dropout_);
   }
@@ -75,6 +81,7 @@ class Scores {
   double scale_;
   double dropout_;
   uint64_t seed_;
+  DrawBox draws_;
   int64_t lookahead_;  // How far past its own position a query sees.
 };
 

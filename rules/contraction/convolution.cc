@@ -5,6 +5,7 @@
 #include "engine/op/infer.h"
 #include "engine/op/program.h"
 #include "engine/op/strategies.h"
+#include "rules/contraction/halo.h"
 #include "rules/contraction/ops.h"
 #include "rules/contraction/window.h"
 
@@ -177,7 +178,7 @@ void CutChannels(const Call& call, Operand output, PlaceFn place, Strategies& s)
       .WithRewrite(kLocalChannels);
 }
 
-// Windows that overlap would need a halo, so only tiles are cut apart, or a lone window cut up.
+// Tiles can be cut apart, and a lone window cut up.
 void CutSpace(const Call& call, const Shape& output, PlaceFn place, Strategies& s) {
   const Shape& input = call.Tensor("input").shape;
   const bool is_transposed = call.Bool("transposed");
@@ -188,10 +189,18 @@ void CutSpace(const Call& call, const Shape& output, PlaceFn place, Strategies& 
     if (window.Tiles(length, steps)) {
       place({.input = dim, .output = dim}, s).Aligned("input", output[dim]).NonEmpty("input");
     }
-    if (window.size == length && steps == 1 && window.padding == 0 && window.dilation == 1) {
+    if (window.IsLone(length, steps)) {
       place(is_transposed ? Cut{.weight = dim, .output = dim} : Cut{.input = dim, .weight = dim}, s)
           .NonEmpty("weight");
     }
+  }
+}
+
+// Windows that overlap need a halo.
+void CutWithHalo(const Call& call, PlaceFn place, Strategies& s) {
+  for (DimSet dims = s.features().collectives ? HaloDims(call) : 0; dims != 0; dims &= dims - 1) {
+    const int dim = std::countr_zero(dims);
+    place({.input = dim, .output = dim}, s).WithRewrite(kHalo);
   }
 }
 
@@ -200,6 +209,7 @@ void ForwardRule(const Call& call, Strategies& s) {
   CutChannels(call, "result", PlaceForward, s);
   CutSpace(call, call.output().shape, PlaceForward, s);
   s.LinearIn({"input", "bias"}).LinearIn({"weight", "bias"}).MonotoneIn("bias");
+  CutWithHalo(call, PlaceForward, s);
 }
 
 void BackwardRule(const Call& call, Strategies& s) {
@@ -219,6 +229,7 @@ void BackwardRule(const Call& call, Strategies& s) {
   }
   if (!call.Bool("output_mask", 0)) s.IgnoresValuesOf("weight");
   if (!call.Bool("output_mask", 1)) s.IgnoresValuesOf("input");
+  CutWithHalo(call, PlaceBackward, s);
 }
 
 }  // namespace
@@ -236,7 +247,8 @@ void AddConvolutionOps(OpList& ops) {
                   "f32[2,8,5], f32[4,2,2], f32[4], [1], [1], [1], False, [0], 4",
                   "f32[1,2,8,3,1], f32[2,2,2,3,1], None, [2], [0], [1], False, [0], 1",
                   "f32[2,3,4,1], f32[3,2,1,4], f32[2], [2], [0], [1], True, [1,0], 1",
-                  "f32[2,3,3], f32[3,2,3], None, [2], [1], [2], True, [1], 3"},
+                  "f32[2,3,3], f32[3,2,3], None, [2], [1], [2], True, [1], 3",
+                  "f32[1,1,9], f32[1,1,2], f32[1], [3], [4], [1], False, [0], 1"},
   });
   ops.push_back({
       .schema = "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
@@ -251,6 +263,7 @@ void AddConvolutionOps(OpList& ops) {
                                  static_cast<int>(call.Bool("output_mask", 1));
             return products * Flops(call, call.Tensor("grad_output"));
           },
+      // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): a sample is longer than a line.
       .samples = {"f32[3,3,2,1], f32[3,4,4,3], f32[3,4,3,2], [3], [2,1], [1,0], [1,2], False, "
                   "[0], 1, [True, True, True]",
                   "f32[2,4,4], f32[2,8,3], f32[4,2,2], [4], [1], [1], [1], False, [0], 4, "
@@ -258,7 +271,9 @@ void AddConvolutionOps(OpList& ops) {
                   "f32[1,2,4,1,1], f32[1,2,8,3,1], f32[2,2,2,3,1], None, [2], [0], [1], False, "
                   "[0], 1, [False, True, False]",
                   "f32[2,2,8,4], f32[2,3,4,1], f32[3,2,1,4], [2], [2], [0], [1], True, [1,0], 1, "
-                  "[True, False, True]"},
+                  "[True, False, True]",
+                  "f32[1,2,12], f32[1,1,6], f32[1,2,3], [2], [2], [2], [2], True, [1], 1, "
+                  "[True, True, True]"},
   });
 }
 

@@ -125,50 +125,10 @@ void LinearRule(const Call& call, Strategies& s) {
   s.LinearIn({"input", "bias"}).LinearIn({"weight", "bias"}).MonotoneIn("bias");
 }
 
-// ---- Products of quantised matrices.
-
-// Whether _scaled_mm has a scale for each row and column, and not one for each matrix.
-bool IsRowwise(const Call& call) {
-  return call.Tensor("scale_a").elements() != 1 || call.Tensor("scale_b").elements() != 1;
-}
-
-bool IsFloat8(DType dtype) { return IsFloating(dtype) && ByteSize(dtype) == 1; }
-
 absl::Status InferIntMm(Call& call) {
   RETURN_IF_ERROR(ExpectDType(call, "self", DType::kInt8));
   RETURN_IF_ERROR(ExpectDType(call, "mat2", DType::kInt8));
   return InferFactors(call, "mk,kn->mn", DType::kInt32);
-}
-
-absl::Status InferScaledMm(Call& call) {
-  for (const std::string_view name : {"self", "mat2"}) {
-    if (!IsFloat8(call.Tensor(name).dtype)) return BadArgument(call, name, "a float8 dtype");
-  }
-  const DType dtype = call.DTypeOr("out_dtype", call.Tensor("self").dtype);
-  if (!IsFloating(dtype)) return BadArgument(call, "out_dtype", "a floating dtype");
-  RETURN_IF_ERROR(InferFactors(call, "mk,kn->mn", dtype));
-  const Shape& shape = call.output().shape;
-  for (const std::string_view name : {"scale_a", "scale_b", "scale_result"}) {
-    RETURN_IF_ERROR(ExpectDType(call, name, DType::kFloat32));
-  }
-  if (IsRowwise(call)) {
-    RETURN_IF_ERROR(ExpectShape(call, "scale_a", {shape[0], 1}));
-    RETURN_IF_ERROR(ExpectShape(call, "scale_b", {1, shape[1]}));
-  }
-  if (call.Has("scale_result") && call.Tensor("scale_result").elements() != 1) {
-    return BadArgument(call, "scale_result", "one element");
-  }
-  return ExpectShape(call, "bias", {shape[1]});
-}
-
-// Terms rounded to eight bits do not add up to the rounded sum, so nothing in float8 is pending.
-void ScaledMmRule(const Call& call, Strategies& s) {
-  RowBuilder rows = s.Row().Shard(0, {"self", "result"});
-  if (IsRowwise(call)) rows.Shard(0, {"scale_a"});
-  RowBuilder columns = s.Row().Shard(-1, {"mat2", "bias", "result"});
-  if (IsRowwise(call)) columns.Shard(1, {"scale_b"});
-  if (IsFloat8(call.output().dtype)) return;
-  s.Row().Shard(1, {"self"}).Shard(0, {"mat2"}).Partial(Reduce::kSum, {"bias", "result"});
 }
 
 void AddPlainProducts(OpList& ops) {
@@ -196,6 +156,14 @@ void AddPlainProducts(OpList& ops) {
       .forms = {"matmul.out"},
       .samples = {"f32[2,1,3,4], f32[3,4,2]", "f32[5], f32[3,5,2]", "f32[4,3,5], f32[5]",
                   "f32[6], f32[6]"},
+  });
+  ops.push_back({
+      .schema = "aten::_int_mm(Tensor self, Tensor mat2) -> Tensor",
+      .infer = InferIntMm,
+      .rule = [](const Call&, Strategies& s) { s.Factors("mk,kn->mn"); },
+      .flops = [](const Call& call) { return ProductFlops(call, "self"); },
+      .forms = {"_int_mm.out"},
+      .samples = {"int8[6,4], int8[4,5]"},
   });
 }
 
@@ -236,36 +204,11 @@ void AddProductsWithAddends(OpList& ops) {
   });
 }
 
-void AddQuantisedProducts(OpList& ops) {
-  const auto flops = [](const Call& call) { return ProductFlops(call, "self"); };
-  ops.push_back({
-      .schema = "aten::_int_mm(Tensor self, Tensor mat2) -> Tensor",
-      .infer = InferIntMm,
-      .rule = [](const Call&, Strategies& s) { s.Factors("mk,kn->mn"); },
-      .flops = flops,
-      .forms = {"_int_mm.out"},
-      .samples = {"int8[6,4], int8[4,5]"},
-  });
-  ops.push_back({
-      .schema = "aten::_scaled_mm(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, "
-                "Tensor? bias=None, Tensor? scale_result=None, ScalarType? out_dtype=None, "
-                "bool use_fast_accum=False) -> Tensor",
-      .infer = InferScaledMm,
-      .rule = ScaledMmRule,
-      .flops = flops,
-      .forms = {"_scaled_mm.out"},
-      .samples = {"float8_e4m3fn[6,4], float8_e4m3fn[4,5], f32[], f32[], out_dtype=float32",
-                  "float8_e4m3fn[4,6], float8_e4m3fn[6,3], f32[4,1], f32[1,3], f32[3], f32[], "
-                  "float32"},
-  });
-}
-
 }  // namespace
 
 void AddMatmulOps(OpList& ops) {
   AddPlainProducts(ops);
   AddProductsWithAddends(ops);
-  AddQuantisedProducts(ops);
 }
 
 }  // namespace shardwise

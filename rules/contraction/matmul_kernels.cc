@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "rules/contraction/einsum.h"
 #include "rules/contraction/kernels.h"
+#include "rules/contraction/scaled_mm.h"
 
 namespace shardwise {
 namespace {
@@ -74,17 +76,59 @@ void Linear(const Call& call, Tensors& t) {
   if (call.Has("bias")) AddBroadcast(t.In("bias"), 1, t.Out());
 }
 
+// A tile interleaves its four bands of 32 lines.
+double FlatScale(const Tensor& scales, int64_t line, int64_t step, int64_t depth) {
+  constexpr int64_t kBand = 32;
+  constexpr int64_t kLines = Scaling::kBlock;
+  constexpr int64_t kWidth = Scaling::kTileWidth;
+  const int64_t tile = line / kLines * CeilDiv(depth, Scaling::kFlatDepth * kWidth) + step / kWidth;
+  const int64_t place = line % kBand * (kLines / kBand) + line % kLines / kBand;
+  return scales[(tile * kLines + place) * kWidth + step % kWidth];
+}
+
 // `scale_result` bears only on how a float8 result is stored.
 void ScaledMm(const Call& call, Tensors& t) {
+  const Scaling scaling = *ScalingOf(call);
+  const bool is_flat = scaling.kind == Scaling::Kind::kFlat;
+  const Tensor& left = t.In("self");
+  const Tensor& right = t.In("mat2");
+  const Tensor& of_left = t.In("scale_a");
+  const Tensor& of_right = t.In("scale_b");
+  const int64_t depth = left.size(1);
+  const int64_t columns = right.size(1);
   Tensor& out = t.Out();
-  AddProduct(t.In("self"), t.In("mat2"), 1, out);
-  const auto scale = [](const Tensor& scales, int64_t i) {
-    return scales[scales.elements() == 1 ? 0 : i];
-  };
   ForEachIndex(out.shape(), [&](const IntList& i) {
-    out.at(i) *= scale(t.In("scale_a"), i[0]) * scale(t.In("scale_b"), i[1]);
+    for (int64_t first = 0, step = 0; first < depth; first += scaling.depth, ++step) {
+      double sum = 0;
+      for (int64_t k = first; k < std::min(first + scaling.depth, depth); ++k) {
+        sum += left[i[0] * depth + k] * right[k * columns + i[1]];
+      }
+      const double scale =
+          is_flat ? FlatScale(of_left, i[0], step, depth) * FlatScale(of_right, i[1], step, depth)
+                  : of_left[i[0] / scaling.rows * of_left.size(1) + step] *
+                        of_right[step * of_right.size(1) + i[1] / scaling.columns];
+      out.at(i) += scale * sum;
+    }
   });
   if (call.Has("bias")) AddBroadcast(t.In("bias"), 1, out);
+}
+
+// It visits every combination of labels, which many operands make far more than the op's flops.
+void Contract(const Call& call, Tensors& t) {
+  constexpr int64_t kMostTerms = int64_t{1} << 26;
+  const Contraction contraction = *ContractionOf(call);
+  const int64_t terms = ElementCount(contraction.sizes);
+  if (terms < 0 || terms > kMostTerms) Refuse("the sum has too many terms to simulate");
+  Tensor& out = t.Out();
+  ForEachIndex(contraction.sizes, [&](const IntList& index) {
+    double product = 1;
+    for (int input = 0; input < contraction.labels.size(); ++input) {
+      IntList place = contraction.labels[input];
+      for (int64_t& label : place) label = index[label];
+      product *= t.inputs()[input]->Broadcast(place);
+    }
+    out.at(Index(index).first(contraction.result_dims)) += product;
+  });
 }
 
 }  // namespace
@@ -105,6 +149,7 @@ void AddMatmulKernels(Kernels& kernels) {
   kernels.Add("addmv", Addmv);
   kernels.Add("linear", Linear);
   kernels.Add("_scaled_mm", ScaledMm);
+  kernels.Add({"einsum", "tensordot"}, Contract);
 }
 
 }  // namespace shardwise

@@ -7,6 +7,8 @@
 namespace shardwise {
 
 void AddMatmulOps(OpList& ops);
+void AddScaledMmOps(OpList& ops);
+void AddEinsumOps(OpList& ops);
 void AddAttentionOps(OpList& ops);
 void AddConvolutionOps(OpList& ops);
 void AddPoolingOps(OpList& ops);
@@ -16,6 +18,8 @@ void AddLinalgOps(OpList& ops);
 // All of the above.
 inline void AddContractionOps(OpList& ops) {
   AddMatmulOps(ops);
+  AddScaledMmOps(ops);
+  AddEinsumOps(ops);
   AddAttentionOps(ops);
   AddConvolutionOps(ops);
   AddPoolingOps(ops);

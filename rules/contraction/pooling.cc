@@ -1,4 +1,5 @@
 // Average and max pooling over one to three spatial dims, by a sliding window or adaptive.
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -6,9 +7,12 @@
 
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
+#include "engine/op/steps.h"
 #include "engine/op/strategies.h"
+#include "rules/contraction/halo.h"
 #include "rules/contraction/ops.h"
 #include "rules/contraction/window.h"
+#include "rules/movement/fetches.h"
 
 namespace shardwise {
 namespace {
@@ -111,7 +115,8 @@ absl::Status InferBackward(Call& call, Pool pool) {
   return absl::OkStatus();
 }
 
-// ---- Rules. Indices count within a whole plane, so an op that has them splits no spatial dim.
+// ---- Rules. Indices count within a whole plane, so an op that has them splits a spatial dim
+// only by a rewrite.
 
 // Windows that do not overlap can be cut apart. `pooled` has one element for each.
 void SplitTiles(const Call& call, int spatial, Operand pooled, const Shape& steps, Strategies& s) {
@@ -122,17 +127,42 @@ void SplitTiles(const Call& call, int spatial, Operand pooled, const Shape& step
   }
 }
 
+void SplitWithHalo(const Call& call, Strategies& s) {
+  if (s.features().collectives) SplitAndFetch(call, s, HaloDims(call), kHalo);
+}
+
+// Scales each piece's mean by how its size compares with the average piece's.
+void WeighMeans(const Call& call, LocalProgram& p) {
+  const Value self = p.Arg("self");
+  const Piece own = p.PieceOf("self");
+  Piece filled = {IntList(own.shape.size(), 0), ShapeOf(self)};
+  double weight = 1;
+  const int dims = static_cast<int>(filled.shape.size());
+  for (int dim = dims - static_cast<int>(call.Ints("output_size").size()); dim >= 0 && dim < dims;
+       ++dim) {
+    if (call.output().shape[dim] != 1) continue;
+    weight *= static_cast<double>(own.shape[dim]) * p.PieceCount("self", dim) /
+              call.Tensor("self").shape[dim];
+    filled.shape[dim] = std::max<int64_t>(own.shape[dim], 1);
+  }
+  const Value mean = p.RunItself({{"self", Excerpt(p, self, filled)}})[0];
+  p.Return({p.Run("aten.mul.Scalar", {mean, weight})});
+}
+
+constexpr Rewrite kWeighMeans = {"weigh_means", WeighMeans};
+
 // The mean of a whole dim is the mean of the means of equal pieces.
 void SplitMeans(const Call& call, int spatial, Strategies& s) {
   for (int dim = -spatial; dim < 0; ++dim) {
     if (call.output().size(dim) != 1) continue;
-    s.Row().Shard(dim, {"self"}).Partial(Reduce::kAvg, {"result"}).Even("self");
+    RowBuilder row = s.Row().Shard(dim, {"self"}).Partial(Reduce::kAvg, {"result"}).Even("self");
+    if (s.features().collectives) row.ElseRewrite(kWeighMeans);
   }
 }
 
 void ForwardRule(const Call& call, Pool pool, Strategies& s) {
   SplitPlanes(call, pool.spatial, pool.FirstFilled(call.Tensor("self")), s);
-  if (call.outputs().size() == 2) return;
+  if (call.outputs().size() == 2) return SplitWithHalo(call, s);
   if (pool.is_adaptive) {
     SplitMeans(call, pool.spatial, s);
   } else {
@@ -143,6 +173,7 @@ void ForwardRule(const Call& call, Pool pool, Strategies& s) {
   } else if (IsFloating(call.output().dtype)) {  // An average of integers is truncated.
     s.LinearIn({"self"});
   }
+  SplitWithHalo(call, s);
 }
 
 void BackwardRule(const Call& call, Pool pool, Strategies& s) {
@@ -151,6 +182,38 @@ void BackwardRule(const Call& call, Pool pool, Strategies& s) {
     SplitTiles(call, pool.spatial, "grad_output", call.Tensor("grad_output").shape, s);
   }
   s.LinearIn({"grad_output"}).IgnoresValuesOf("self");
+  SplitWithHalo(call, s);
+}
+
+// An index of a max pool lies within its own window, as the forward op gave it. A halo, and the GPU
+// kernels of sliding pools, look nowhere else.
+Domain IndicesInWindows(const Call& call, Pool pool) {
+  const absl::Span<const int64_t> plane =
+      absl::MakeConstSpan(call.Tensor("self").shape).last(pool.spatial);
+  const absl::Span<const int64_t> steps =
+      absl::MakeConstSpan(call.Tensor("indices").shape).last(pool.spatial);
+  std::vector<Window> windows(pool.is_adaptive ? 0 : pool.spatial);
+  for (int dim = 0; dim < windows.size(); ++dim) windows[dim] = PoolWindow(call, dim);
+  const auto confine = [windows, plane = Shape(plane.begin(), plane.end()),
+                        steps = Shape(steps.begin(), steps.end())](int64_t position, double drawn) {
+    auto choice = static_cast<int64_t>(drawn);
+    int64_t index = 0;
+    int64_t stride = 1;
+    for (size_t dim = plane.size(); dim-- > 0; position /= steps[dim], stride *= plane[dim]) {
+      const int64_t step = position % steps[dim];
+      const int64_t first = step * plane[dim] / steps[dim];
+      const int64_t size = windows.empty() ? CeilDiv((step + 1) * plane[dim], steps[dim]) - first
+                                           : windows[dim].size;
+      const int64_t place =
+          windows.empty() ? first + choice % size : windows[dim].Position(step, choice % size);
+      index += std::clamp<int64_t>(place, 0, plane[dim] - 1) * stride;
+      choice /= size;
+    }
+    return static_cast<double>(index);
+  };
+  return {.kind = Domain::Kind::kRange,
+          .high = static_cast<double>(ElementCount(plane)),
+          .confine = confine};
 }
 
 // ---- Definitions, as patterns for ForDims.
@@ -166,8 +229,7 @@ OpDef Backward(Pool pool, OpDef def) {
   def.rule = [pool](const Call& call, Strategies& s) { BackwardRule(call, pool, s); };
   if (!pool.is_max) return def;
   def.domain = [pool](const Call& call, Domains& domains) {
-    const absl::Span<const int64_t> shape = call.Tensor("self").shape;
-    domains.Index("indices", ElementCount(shape.last(pool.spatial)));
+    domains.Set("indices", IndicesInWindows(call, pool));
   };
   return def;
 }
@@ -222,7 +284,8 @@ void AddMaxPools(int spatial, OpList& ops) {
 void AddAdaptivePools(int spatial, OpList& ops) {
   const Pool average = {.spatial = spatial, .is_adaptive = true};
   const Pool max = {.spatial = spatial, .is_max = true, .is_adaptive = true};
-  const std::vector<std::string> samples = {"f32[3,2,{2,3,5}], [{3,2,3}]", "f32[4,{2,2,6}], 1"};
+  const std::vector<std::string> samples = {"f32[3,2,{2,3,5}], [{3,2,3}]", "f32[4,{2,2,6}], 1",
+                                            "f32[2,{2,3,15}], [{1,1,6}]"};
   ops.push_back(Forward(average, {.schema = spatial == 1 ? "aten::adaptive_avg_pool1d(Tensor self, "
                                                            "int[1] output_size) -> Tensor"
                                                          : "aten::adaptive_avg_pool#d(Tensor self, "
@@ -238,10 +301,11 @@ void AddAdaptivePools(int spatial, OpList& ops) {
               {.schema = "aten::_adaptive_avg_pool#d(Tensor self, SymInt[#] output_size) -> Tensor",
                .forms = {"_adaptive_avg_pool#d.out"},
                .samples = samples}));
-  ops.push_back(
-      Backward(average, {.schema = "aten::_adaptive_avg_pool#d_backward(Tensor grad_output, "
-                                   "Tensor self) -> Tensor",
-                         .samples = {"f32[3,2,{3,2,3}], f32[3,2,{2,3,5}]"}}));
+  ops.push_back(Backward(
+      average,
+      {.schema = "aten::_adaptive_avg_pool#d_backward(Tensor grad_output, "
+                 "Tensor self) -> Tensor",
+       .samples = {"f32[3,2,{3,2,3}], f32[3,2,{2,3,5}]", "f32[1,{1,1,6}], f32[1,{2,3,15}]"}}));
   ops.push_back(
       Backward(max, {.schema = "aten::adaptive_max_pool#d_backward(Tensor grad_output, "
                                "Tensor self, Tensor indices) -> Tensor",

@@ -19,6 +19,8 @@ struct Window {
   int64_t padding = 0;
   int64_t dilation = 1;
 
+  // From a window's first element to its last, in a call that inference has accepted.
+  int64_t extent() const { return (size - 1) * dilation + 1; }
   // Where element `offset` of window number `step` lies. It is in the padding if out of range.
   int64_t Position(int64_t step, int64_t offset) const {
     return step * stride - padding + offset * dilation;
@@ -30,6 +32,10 @@ struct Window {
   // Whether `length` is `steps` equal tiles with one window in each, so that it can be cut between
   // any two of them.
   bool Tiles(int64_t length, int64_t steps) const;
+  // Whether it is the only one, and covers just the dim.
+  bool IsLone(int64_t length, int64_t steps) const {
+    return size == length && steps == 1 && padding == 0 && dilation == 1;
+  }
 };
 
 // The window of a convolution or of a pool on its spatial dim number `dim`.

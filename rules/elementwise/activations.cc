@@ -84,6 +84,46 @@ absl::Status CheckEluBackward(const Call& call) {
   return BadArgument(call, "alpha", "at least 0, as 'is_result' is true");
 }
 
+// ---- Ops with a second result, or a saved one.
+
+// Only the negative elements are scaled.
+void Prelu(const Call& /*call*/, Strategies& s) { s.AffineIn({"weight"}).MonotoneIn("weight", -1); }
+
+// The weight's gradient is not yet summed.
+absl::Status InferPreluBackward(Call& call) {
+  RETURN_IF_ERROR(ExpectFloating(call, "self"));
+  ASSIGN_OR_RETURN(const Shape shape, Broadcast(call, {"grad_output", "self", "weight"}));
+  for (int i = 0; i < 2; ++i) call.AddOutput(shape, call.Tensor("self").dtype);
+  return absl::OkStatus();
+}
+
+void PreluBackward(const Call& /*call*/, Strategies& s) {
+  s.Pointwise().LinearIn({"grad_output"}).AffineIn({"weight"}, {Result(0)});
+}
+
+// The CPU saves a buffer like `self`. A GPU saves an empty one, which `outputs` may ask for.
+absl::Status InferLogSigmoid(Call& call) {
+  RETURN_IF_ERROR(ExpectFloating(call, "self"));
+  RETURN_IF_ERROR(InferLikeFirst(call));
+  const absl::Span<const Slot> declared = call.declared_outputs();
+  const bool saves_nothing = declared.size() == 2 && declared[1] && declared[1]->shape == Shape{0};
+  call.AddOutput(saves_nothing ? Shape{0} : call.Tensor("self").shape, call.Tensor("self").dtype);
+  return absl::OkStatus();
+}
+
+absl::Status InferLogSigmoidBackward(Call& call) {
+  const Shape& shape = call.Tensor("self").shape;
+  RETURN_IF_ERROR(ExpectFloating(call, "self"));
+  RETURN_IF_ERROR(ExpectShape(call, "grad_output", shape));
+  if (call.Tensor("buffer").shape != Shape{0}) RETURN_IF_ERROR(ExpectShape(call, "buffer", shape));
+  return InferLikeFirst(call);
+}
+
+void LogSigmoidBackward(const Call& call, Strategies& s) {
+  s.Pointwise();
+  Scales(call, s);
+}
+
 // ---- Overloads.
 
 constexpr Overload kNoOut[] = {{"$(Tensor self)", "$_", kOneTensor}};
@@ -134,6 +174,8 @@ constexpr Overload kThresholdBackward[] = {
 constexpr Overload kDropoutBackward[] = {{"$(Tensor grad_output, Tensor mask, float scale)", "",
                                           "#[5,4], bool[5,4], 1.25; #[5], #[5], -2.0"}};
 
+constexpr Overload kPrelu[] = {{"$(Tensor self, Tensor weight)", "", "#[3,4,2], #[1,4,1]"}};
+
 constexpr PointwiseOp kActivations[] = {
     {"relu", kUnary, Keeps(kReals), Rises},
     {"relu6", kNoOut, Keeps(kReals), Rises},
@@ -150,6 +192,8 @@ constexpr PointwiseOp kActivations[] = {
     {"leaky_relu", kLeakyRelu, Keeps(kFloats), LeakyRelu},
     {"softplus", kSoftplus, Keeps(kFloats), Softplus},
     {"threshold", kThreshold, Keeps(kReals), Threshold},
+
+    {"_prelu_kernel", kPrelu, Keeps(kFloats), Prelu},
 
     // These dip below zero before they rise.
     {"gelu", kGelu, Keeps(kFloats, CheckGelu)},
@@ -179,6 +223,25 @@ constexpr PointwiseOp kActivations[] = {
 
 }  // namespace
 
-void AddActivationOps(OpList& ops) { AddPointwise(ops, kActivations); }
+void AddActivationOps(OpList& ops) {
+  AddPointwise(ops, kActivations);
+  ops.push_back({.schema = "aten::_prelu_kernel_backward(Tensor grad_output, Tensor self, "
+                           "Tensor weight) -> (Tensor, Tensor)",
+                 .infer = InferPreluBackward,
+                 .rule = PreluBackward,
+                 .samples = {"f32[3,4], f32[3,4], f32[1,4]"}});
+  ops.push_back(
+      {.schema = "aten::log_sigmoid_forward(Tensor self) -> (Tensor output, Tensor buffer)",
+       .infer = InferLogSigmoid,
+       .rule = [](const Call& /*call*/, Strategies& s) { s.Pointwise(); },
+       .samples = {"f32[5,4]"}});
+  ops.push_back(
+      {.schema =
+           "aten::log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer) -> Tensor",
+       .infer = InferLogSigmoidBackward,
+       .rule = LogSigmoidBackward,
+       .domain = [](const Call& /*call*/, Domains& domains) { domains.Positive("buffer"); },
+       .samples = {"f32[5,4], f32[5,4], f32[5,4]"}});
+}
 
 }  // namespace shardwise

@@ -59,6 +59,24 @@ double TanhGeluBackward(double grad, double x) {
 constexpr double kSeluAlpha = 1.6732632423543772;
 constexpr double kSeluScale = 1.0507009873554805;
 
+// Fills each result that has elements by its formula.
+KernelFn TwoResults(const ElementFormula& first, const ElementFormula& second) {
+  return [first, second](const Call& call, Tensors& t) {
+    if (t.Out(1).elements() > 0) {
+      second(call, t);
+      t.Out(1) = t.Out().Clone();
+    }
+    first(call, t);
+  };
+}
+
+// `saved` is e to the power of -|x|.
+double LogSigmoidBackward(double g, double x, double saved) {
+  return g * (x < 0 ? 1 : saved) / (1 + saved);
+}
+
+double Saved(double x) { return std::exp(-std::abs(x)); }
+
 }  // namespace
 
 void AddActivationKernels(PointwiseKernels& kernels) {
@@ -104,6 +122,15 @@ void AddActivationKernels(PointwiseKernels& kernels) {
       {"native_dropout_backward",
        [](double g, double mask, double scale) { return g * mask * scale; }},
   });
+  const ElementFormula prelu = [](double x, double weight) { return x > 0 ? x : weight * x; };
+  kernels.Add({"_prelu_kernel"}, prelu);
+  kernels.Add({"_prelu_kernel_backward"},
+              TwoResults([](double g, double x, double weight) { return x > 0 ? g : weight * g; },
+                         [](double g, double x) { return x > 0 ? 0 : x * g; }));
+  kernels.Add({"log_sigmoid_forward"}, TwoResults([](double x) { return -Softplus(-x); }, Saved));
+  kernels.AddEither(
+      "log_sigmoid_backward", [](const Call& call) { return call.Tensor("buffer").elements() > 0; },
+      LogSigmoidBackward, [](double g, double x) { return LogSigmoidBackward(g, x, Saved(x)); });
   kernels.AddEither(
       "gelu", UsesTanh, [](double x) { return x * TanhGate(x); },
       [](double x) { return x * NormalGate(x); });

@@ -223,10 +223,11 @@ void PolynomialDomain(const Call& /*call*/, Domains& domains) {
 // ---- Overloads.
 
 constexpr std::string_view kSumSamples =
-    "#[6,5], #[6,5]; #[4,1,3], #[2,3], alpha=-2; #[5], #[], alpha=0; #[5], i64[5]; #[5], 0.5";
+    "#[6,5], #[6,5]; #[4,1,3], #[2,3], alpha=-2; #[5], #[], alpha=0; #[5], i64[5]; #[5], 0.5; "
+    "c64[3], #[3]";
 constexpr std::string_view kShiftedSamples = "#[5,4], 2; #[5], 0; #[], 1.5, -2";
 constexpr std::string_view kProductSamples =
-    "#[6,5], #[6,5]; #[4,1,3], #[2,3]; #[5], #[]; #[5], -0.5";
+    "#[6,5], #[6,5]; #[4,1,3], #[2,3]; #[5], #[]; #[5], -0.5; c64[3,2], c64[2]";
 constexpr std::string_view kScaledSamples = "#[5,4], 2; #[5], -3; #[], 0.5";
 
 constexpr std::string_view kSumOfTensors = "$.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)";

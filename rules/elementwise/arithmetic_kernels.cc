@@ -104,6 +104,12 @@ void AddLogicKernels(PointwiseKernels& kernels) {
   kernels.Add({
       {"eq", [](double a, double b) { return Truth(a == b); }},
       {"ne", [](double a, double b) { return Truth(a != b); }},
+      {"isclose",
+       [](double a, double b, double rtol, double atol, double equal_nan) {
+         const double gap = std::abs(a - b);
+         return Truth(a == b || (std::isfinite(gap) && gap <= atol + std::abs(rtol * b)) ||
+                      (equal_nan != 0 && std::isnan(a) && std::isnan(b)));
+       }},
       {"lt", [](double a, double b) { return Truth(a < b); }},
       {"le", [](double a, double b) { return Truth(a <= b); }},
       {"gt", [](double a, double b) { return Truth(a > b); }},

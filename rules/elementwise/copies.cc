@@ -35,6 +35,12 @@ absl::Status CheckFill(const Call& call) {
   return CheckMemoryFormat(call);
 }
 
+absl::Status InferNumber(Call& call) {
+  if (call.Tensor("self").elements() != 1) return BadArgument(call, "self", "one element");
+  call.AddUndefinedOutput();
+  return absl::OkStatus();
+}
+
 // ---- Overloads.
 
 constexpr std::string_view kCastSamples =
@@ -95,6 +101,13 @@ constexpr PointwiseOp kCopies[] = {
 
 }  // namespace
 
-void AddCopyOps(OpList& ops) { AddPointwise(ops, kCopies); }
+void AddCopyOps(OpList& ops) {
+  AddPointwise(ops, kCopies);
+  // A number has no placement and is the same on every rank, so no row but all-R is right.
+  ops.push_back({.schema = "aten::_local_scalar_dense(Tensor self) -> Scalar",
+                 .infer = InferNumber,
+                 .rule = [](const Call& /*call*/, Strategies& /*s*/) {},
+                 .samples = {"f32[]", "i64[1,1]"}});
+}
 
 }  // namespace shardwise

@@ -42,6 +42,18 @@ double UniformAt(uint64_t seed, uint64_t counter) {
   return ((Mix(Mix(seed) + (counter + 1) * 0x9e3779b97f4a7c15) >> 12) + 0.5) * 0x1p-52;
 }
 
+// The least count whose cumulative probability reaches `u`.
+double PoissonCount(double u, double rate) {
+  if (rate > 500) Refuse("a Poisson rate is too large to simulate");
+  int count = 0;
+  double chance = std::exp(-rate);
+  while (u > chance && chance > 0) {
+    u -= chance;
+    chance *= rate / ++count;
+  }
+  return count;
+}
+
 // From the two uniform numbers `u` and `v`, and the parameters `a` and `b`.
 double Sample(std::string_view distribution, double u, double v, double a, double b) {
   using std::numbers::pi;
@@ -50,6 +62,7 @@ double Sample(std::string_view distribution, double u, double v, double a, doubl
   if (distribution == "randint") return a + std::floor((b - a) * u);
   if (distribution == "exponential") return -std::log(u) / a;
   if (distribution == "geometric") return std::ceil(std::log(u) / std::log1p(-a));
+  if (distribution == "poisson") return PoissonCount(u, a);
   if (distribution == "cauchy") return a + b * std::tan(pi * (u - 0.5));
   const double normal = a + b * std::sqrt(-2 * std::log(u)) * std::cos(2 * pi * v);
   return distribution == "log_normal" ? std::exp(normal) : normal;

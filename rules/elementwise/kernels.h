@@ -12,6 +12,9 @@ void AddElementwiseKernels(Kernels& kernels);
 void AddCreationKernels(Kernels& kernels);
 void AddRandomKernels(Kernels& kernels);
 
+// Teaches complex numbers to some of the kernels so far, of any family. The rest refuse them.
+void ExtendToComplexNumbers(Kernels& kernels);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_RULES_ELEMENTWISE_KERNELS_H_

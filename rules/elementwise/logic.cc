@@ -65,6 +65,13 @@ absl::Status CheckMaskedFill(const Call& call) {
   return ExpectFits(call, "value", call.output().dtype);
 }
 
+absl::Status CheckClose(const Call& call) {
+  for (const char* tolerance : {"rtol", "atol"}) {
+    if (!(call.Float(tolerance) >= 0)) return BadArgument(call, tolerance, "at least 0");
+  }
+  return ExpectDType(call, "other", call.Tensor("self").dtype);
+}
+
 void ShortShift(const Call& /*call*/, Domains& domains) { domains.Range("other", 0, 8); }
 
 // ---- Overloads.
@@ -76,6 +83,10 @@ constexpr Overload kShift[] = {kWithTensor,
                                {"$.Tensor_Scalar(Tensor self, Scalar other)",
                                 "$_.Tensor_Scalar; $.Tensor_Scalar_out", kTensorAndNumber},
                                kOfNumber};
+
+constexpr Overload kClose[] = {
+    {"$(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False)", "",
+     "#[4,2,3], #[2,1]; #[5], #[5], 0.5, 0.25, True"}};
 
 constexpr Overload kExtreme[] = {
     {"$(Tensor self, Tensor other)", "$.out", kTwoTensors, "_foreach_$.List; _foreach_$_.List"}};
@@ -118,6 +129,7 @@ constexpr Overload kMaskedFill[] = {{"$.Scalar(Tensor self, Tensor mask, Scalar 
 constexpr PointwiseOp kLogic[] = {
     {"eq", kWithTensorOrNumber, ToBool(kAnyKind)},
     {"ne", kWithTensorOrNumber, ToBool(kAnyKind)},
+    {"isclose", kClose, {kAnyKind, AsBool, CheckClose}},
     {"lt", kWithTensorOrNumber, ToBool(kOrdered), Less},
     {"le", kWithTensorOrNumber, ToBool(kOrdered), Less},
     {"gt", kWithTensorOrNumber, ToBool(kOrdered), Greater},

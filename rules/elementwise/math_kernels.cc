@@ -1,4 +1,4 @@
-// Kernels of math.cc, and the special functions of two arguments. Complex dtypes hold real values.
+// Kernels of math.cc, and the special functions of two arguments.
 #include <algorithm>
 #include <cmath>
 #include <limits>

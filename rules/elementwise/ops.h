@@ -16,6 +16,7 @@ void AddLogicOps(OpList& ops);
 void AddMathOps(OpList& ops);
 void AddActivationOps(OpList& ops);
 void AddCopyOps(OpList& ops);
+void AddComplexOps(OpList& ops);
 
 void AddCreationOps(OpList& ops);
 void AddRandomOps(OpList& ops);

@@ -173,6 +173,7 @@ void AddPointwiseOps(OpList& ops) {
   AddMathOps(ops);
   AddActivationOps(ops);
   AddCopyOps(ops);
+  AddComplexOps(ops);
 }
 
 void AddElementwiseOps(OpList& ops) {

@@ -16,12 +16,17 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 void AddCopyKernels(PointwiseKernels& kernels) {
   kernels.Add({"clone", "alias", "detach", "contiguous", "lift_fresh", "lift_fresh_copy",
-               "positive", "_to_copy", "to"},
+               "positive", "_to_copy", "to", "real", "conj", "resolve_conj"},
               ElementFormula([](double x) { return x; }));
+  // Every call of these has a complex tensor, which complex_kernels.cc takes over.
+  kernels.Add({"complex", "polar", "imag", "_conj"},
+              [](const Call&, Tensors&) { Refuse("it needs a kernel for complex numbers"); });
   kernels.Add({"copy", "fill", "full_like"},
               ElementFormula([](double /*self*/, double source) { return source; }));
   kernels.Add({"zero", "zeros_like", "empty_like"},
               ElementFormula([](double /*self*/) { return 0.0; }));
+  // The result is no tensor. The prover passes it only on an input that is whole.
+  kernels.Add({"_local_scalar_dense"}, [](const Call& /*call*/, Tensors& /*t*/) {});
   kernels.Add({"ones_like"}, ElementFormula([](double /*self*/) { return 1.0; }));
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "engine/op/adapter.h"
 #include "engine/op/infer.h"
 #include "engine/op/program.h"
 #include "rules/elementwise/ops.h"
@@ -143,7 +145,8 @@ absl::Status InferDraw(Call& call) {
   const auto is_named = [&](const RandomOp& op) {
     return op.distribution->name == call.String("distribution");
   };
-  if (std::ranges::none_of(kRandomOps, is_named)) {
+  // No op of the table draws Poisson's counts, but Paddle's `poisson` does.
+  if (std::ranges::none_of(kRandomOps, is_named) && call.String("distribution") != "poisson") {
     return BadArgument(call, "distribution", "the name of one, such as 'uniform' or 'normal'");
   }
   const Shape& size = call.Ints("size");
@@ -188,7 +191,9 @@ void RandomByPosition(const Call& call, LocalProgram& p) {
 void DropoutByPosition(const Call& call, LocalProgram& p) {
   const Value mask = DrawOwnPiece(call, p, kBernoulli.name, 1 - call.Float("p"), 0.0, DType::kBool);
   const Value kept = p.Run("aten.mul.Tensor", {p.Arg("input"), mask});
-  p.Return({p.Run("aten.mul.Scalar", {kept, DropoutScale(call)}), mask});
+  std::vector<Value> results = {p.Run("aten.mul.Scalar", {kept, DropoutScale(call)}), mask};
+  results.resize(call.outputs().size());
+  p.Return(results);
 }
 
 void DrawByPosition(const Call& call, LocalProgram& p) {
@@ -264,6 +269,9 @@ void AddRandomOps(OpList& ops) {
       .samples = {"f32[6,5], 0.25, True", "f32[5], 0.5, None", "f32[5], 0.5, False",
                   "f32[5], 0, True", "f32[5], 1, True"},
   });
+  ops.push_back(Adapted("aten::dropout(Tensor input, float p, bool train) -> Tensor",
+                        "native_dropout[0]", {"f32[6,5], 0.25, True", "f32[5], 0.5, False"}));
+  ops.back().rule = Dropout;
   ops.push_back({
       .schema = "shardwise::draw(str distribution, Tensor first, Tensor second, SymInt[] size, "
                 "SymInt[] offsets, SymInt[] whole_size, *, ScalarType? dtype=None, "

@@ -86,7 +86,7 @@ Tensor Expanded(const Tensor& values, const Shape& shape) {
 class Target {
  public:
   Target(const Call& call, Tensors& t)
-      : update_(UpdateOf(call)),
+      : update_(CombinationOf(call)),
         shape_(t.In("self").shape()),
         elements_(AtLeast1d(t.In("self").Clone())),
         counts_(elements_.shape()) {}
@@ -98,7 +98,7 @@ class Target {
   }
 
   Tensor Finish() {
-    for (int64_t i = 0; update_.kind == Update::Kind::kMean && i < elements_.elements(); ++i) {
+    for (int64_t i = 0; update_.kind == Combination::Kind::kMean && i < elements_.elements(); ++i) {
       elements_[i] /= std::max(counts_[i] + (update_.includes_self ? 1 : 0), 1.0);
       if (!IsFloating(elements_.dtype())) elements_[i] = std::floor(elements_[i]);
     }
@@ -108,22 +108,22 @@ class Target {
  private:
   double Combined(double element, double value) const {
     switch (update_.kind) {
-      case Update::Kind::kAssign:
+      case Combination::Kind::kAssign:
         return value;
-      case Update::Kind::kSum:
-      case Update::Kind::kMean:
+      case Combination::Kind::kSum:
+      case Combination::Kind::kMean:
         return element + StoredAs(elements_.dtype(), update_.scale) * value;
-      case Update::Kind::kProduct:
+      case Combination::Kind::kProduct:
         return element * value;
-      case Update::Kind::kMax:
+      case Combination::Kind::kMax:
         return std::max(element, value);
-      case Update::Kind::kMin:
+      case Combination::Kind::kMin:
         return std::min(element, value);
     }
     return value;
   }
 
-  Update update_;
+  Combination update_;
   Shape shape_;
   Tensor elements_;
   Tensor counts_;

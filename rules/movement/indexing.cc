@@ -167,12 +167,13 @@ void IndicesInRange(const Call& call, Domains& d) {
 }  // namespace
 
 void AddIndexOps(OpList& ops) {
-  ops.push_back({.schema = "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
-                 .infer = InferIndex,
-                 .rule = IndexTensor,
-                 .domain = IndicesInRange,
-                 .samples = {"f32[4,5,3], [None, i64[6]]", "f32[3,4,2], [i64[5,1], None, i32[3]]",
-                             "f32[4,3], [i64[]]", "f32[5,3,2], [bool[5], i64[4,2]]"}});
+  ops.push_back(
+      {.schema = "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+       .infer = InferIndex,
+       .rule = IndexTensor,
+       .domain = IndicesInRange,
+       .samples = {"f32[4,5,3], [None, i64[6]]", "f32[3,4,2], [i64[5,1], None, i32[3]]",
+                   "f32[4,3], [i64[]]", "f32[5,3,2], [bool[5], i64[4,2]]", "c64[4,3], [i64[2]]"}});
   ops.push_back(
       {.schema = "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, "
                  "bool accumulate=False) -> Tensor",

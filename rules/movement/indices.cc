@@ -9,7 +9,7 @@
 namespace shardwise {
 namespace {
 
-using Kind = Update::Kind;
+using Kind = Combination::Kind;
 
 std::optional<Kind> ParseReduction(std::string_view name) {
   if (name == "sum") return Kind::kSum;
@@ -59,7 +59,7 @@ void IndexAlongDim(const Call& call, Domains& d) {
   d.Index("index", call.Tensor("self").size(DimOfSelf(call)));
 }
 
-Update UpdateOf(const Call& call) {
+Combination CombinationOf(const Call& call) {
   if (call.Has("reduce")) {
     return {.kind = ParseReduction(call.String("reduce")).value_or(Kind::kAssign),
             .includes_self = call.Bool("include_self")};
@@ -75,7 +75,7 @@ absl::Status CheckReduction(const Call& call) {
 }
 
 void ShareOutValues(const Call& call, Strategies& s, absl::FunctionRef<void(RowBuilder)> split) {
-  const Update update = UpdateOf(call);
+  const Combination update = CombinationOf(call);
   // Otherwise a rank would have to know which elements the others write.
   if (!update.includes_self) return;
   if (update.kind == Kind::kSum) {
@@ -89,7 +89,7 @@ void ShareOutValues(const Call& call, Strategies& s, absl::FunctionRef<void(RowB
 }
 
 void PassThroughUpdate(const Call& call, Operand values, bool is_one_value, Strategies& s) {
-  const Update update = UpdateOf(call);
+  const Combination update = CombinationOf(call);
   if (update.kind == Kind::kAssign || (is_one_value && !update.includes_self)) {
     s.Selects({"self", values});
     return;

@@ -29,7 +29,7 @@ void IndexAlongDim(const Call& call, Domains& d);
 // ---- Writing by index.
 
 // How the values that are sent to one element of "self" change it.
-struct Update {
+struct Combination {
   // With kAssign, the last value in row-major order stays.
   enum class Kind : uint8_t { kAssign, kSum, kMean, kProduct, kMax, kMin };
 
@@ -39,7 +39,7 @@ struct Update {
 };
 
 // For a call that inference has accepted.
-Update UpdateOf(const Call& call);
+Combination CombinationOf(const Call& call);
 
 // Refuses an argument "reduce" that names no kind of update.
 absl::Status CheckReduction(const Call& call);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "rules/movement/dims.h"
+#include "rules/movement/fetches.h"
 #include "rules/movement/ops.h"
 
 namespace shardwise {
@@ -57,6 +58,8 @@ void Cat(const Call& call, Strategies& s) {
     }
   }
   s.Selects({"tensors"});
+  if (!IsSkipped(result))
+    SplitAndFetch(call, s, 1U << WrapDim(call.Int("dim"), result.dims()), kFetchJoined);
 }
 
 absl::Status InferStack(Call& call) {
@@ -138,6 +141,7 @@ void Split(const Call& call, Strategies& s) {
     if (dim != cut) CarrySplit(s, dim, dim);
   }
   s.Selects({"self"});
+  if (!is_uncut) SplitAndFetch(call, s, 1U << cut, kFetchParts);
 }
 
 absl::Status InferUnbind(Call& call) {
@@ -161,12 +165,12 @@ void Unbind(const Call& call, Strategies& s) {
 }  // namespace
 
 void AddJoinOps(OpList& ops) {
-  ops.push_back(
-      {.schema = "aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
-       .infer = InferCat,
-       .rule = Cat,
-       .forms = {"cat.out"},
-       .samples = {"[f32[5,2], f32[5,4]], -1", "[f32[0], f32[4,3]], 1", "[i64[2,3], f32[4,3]]"}});
+  ops.push_back({.schema = "aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
+                 .infer = InferCat,
+                 .rule = Cat,
+                 .forms = {"cat.out"},
+                 .samples = {"[f32[5,2], f32[5,4]], -1", "[f32[0], f32[4,3]], 1",
+                             "[i64[2,3], f32[4,3]]", "[f32[5], f32[0], f32[1], f32[9]]"}});
   ops.push_back({.schema = "aten::stack(Tensor[] tensors, int dim=0) -> Tensor",
                  .infer = InferStack,
                  .rule = Stack,

@@ -10,10 +10,16 @@ namespace shardwise {
 void AddShapeKernels(Kernels& kernels);
 // Those where tensors of indices say it.
 void AddIndexKernels(Kernels& kernels);
+// Those that read the same bytes as another dtype.
+void AddBitViewKernels(Kernels& kernels);
+// Those that trade pixels for channels.
+void AddPatchKernels(Kernels& kernels);
 
 inline void AddMovementKernels(Kernels& kernels) {
   AddShapeKernels(kernels);
   AddIndexKernels(kernels);
+  AddPatchKernels(kernels);
+  AddBitViewKernels(kernels);
 }
 
 }  // namespace shardwise

@@ -5,6 +5,7 @@
 
 #include "engine/op/program.h"
 #include "rules/movement/dims.h"
+#include "rules/movement/fetches.h"
 #include "rules/movement/ops.h"
 
 namespace shardwise {
@@ -44,8 +45,10 @@ absl::Status InferFlip(Call& call) {
 }
 
 void Flip(const Call& call, Strategies& s) {
-  CarryAllBut(call, DimsOf(call, "dims", call.Tensor("self").dims()), s);
+  const DimSet flipped = DimsOf(call, "dims", call.Tensor("self").dims());
+  CarryAllBut(call, flipped, s);
   s.Selects({"self"});
+  SplitAndFetch(call, s, flipped, kFetchFlipped);
 }
 
 absl::Status InferRoll(Call& call) {
@@ -73,6 +76,8 @@ void Roll(const Call& call, Strategies& s) {
   }
   CarryAllBut(call, changed, s);
   s.Selects({"self"});
+  if (!rolled.empty() || call.Tensor("self").dims() == 1)
+    SplitAndFetch(call, s, changed, kFetchRolled);
 }
 
 // `pad` has a pair for each dim from the last one back. A negative entry crops.
@@ -98,15 +103,12 @@ absl::Status InferPad(Call& call) {
 
 void Pad(const Call& call, Strategies& s) {
   const IntList& pad = call.Ints("pad");
-  DimSet changed = 0;
-  for (int i = 0; i < pad.size(); ++i) {
-    if (pad[i] != 0) changed |= 1U << (call.Tensor("self").dims() - 1 - i / 2);
-  }
-  CarryAllBut(call, changed, s);
+  CarryAllBut(call, PaddedDims(call), s);
   const bool fills = std::any_of(pad.begin(), pad.end(), [](int64_t width) { return width > 0; });
   const double fill = fills ? call.Float("value") : 0;
   s.SelectsOr(fill, {"self"});
   if (std::isinf(fill)) s.LinearIn({"self"});  // Like zero, it is the sum of its copies.
+  SplitAndFetch(call, s, PaddedDims(call), kFetchPadded);
 }
 
 absl::Status InferTriangle(Call& call) {
@@ -144,11 +146,11 @@ void AddRearrangeOps(OpList& ops) {
                  .infer = InferFlip,
                  .rule = Flip,
                  .samples = {"f32[4,5,3], [0,-1]", "f32[4], []", "f32[], [0]"}});
-  ops.push_back(
-      {.schema = "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
-       .infer = InferRoll,
-       .rule = Roll,
-       .samples = {"f32[4,5,3], [1,0,-5], [0,1,-1]", "f32[4,3], [5]", "f32[5,4], [1,2], [1,1]"}});
+  ops.push_back({.schema = "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
+                 .infer = InferRoll,
+                 .rule = Roll,
+                 .samples = {"f32[4,5,3], [1,0,-5], [0,1,-1]", "f32[4,3], [5]",
+                             "f32[5,4], [1,2], [1,1]", "f32[7], [-3]"}});
   ops.push_back(
       {.schema = "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
        .infer = InferPad,

@@ -31,18 +31,4 @@ absl::Status AddReshaped(Call& call, const TensorSpec& tensor, std::string_view 
   return absl::OkStatus();
 }
 
-void ForEachLeadingPair(const Shape& before, const Shape& after,
-                        absl::FunctionRef<void(int from, int to)> visit) {
-  int64_t passed_before = 1;
-  int64_t passed_after = 1;
-  for (int from = 0, to = 0; from < before.size() && to < after.size();) {
-    const bool is_level = passed_before == passed_after;
-    const bool is_pair = is_level && (before[from] == 1) == (after[to] == 1);
-    if (is_pair) visit(from, to);
-    const bool before_lags = is_level ? before[from] == 1 : passed_before < passed_after;
-    if (is_pair || before_lags) passed_before *= before[from++];
-    if (is_pair || !before_lags) passed_after *= after[to++];
-  }
-}
-
 }  // namespace shardwise

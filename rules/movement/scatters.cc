@@ -83,7 +83,7 @@ absl::Status InferIndexCopy(Call& call) {
 }
 
 absl::Status InferIndexReduce(Call& call) {
-  if (!CheckReduction(call).ok() || UpdateOf(call).kind == Update::Kind::kSum) {
+  if (!CheckReduction(call).ok() || CombinationOf(call).kind == Combination::Kind::kSum) {
     return BadArgument(call, "reduce", "prod, mean, amax or amin");
   }
   return InferIndexUpdate(call);

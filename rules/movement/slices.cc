@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "rules/movement/dims.h"
+#include "rules/movement/fetches.h"
 #include "rules/movement/ops.h"
 #include "rules/movement/window.h"
 
@@ -23,6 +24,15 @@ void SplitThrough(const ViewWindow& window, Operands wholes, Operand part, Strat
   }
 }
 
+// A slice or a narrow along a split dim, whose `part` must not broadcast.
+void FetchAlong(const Call& call, const ViewWindow& window, const Shape& part,
+                const Rewrite& rewrite, Strategies& s) {
+  if (!s.features().collectives || (!call.Has("step") && !call.Has("length")) ||
+      part != window.shape)
+    return;
+  SplitAndFetch(call, s, 1U << WrapDim(call.Int("dim"), static_cast<int>(part.size())), rewrite);
+}
+
 absl::Status InferRead(Call& call, WindowFn window_of) {
   const TensorSpec& self = call.Tensor("self");
   ASSIGN_OR_RETURN(ViewWindow window, window_of(call, self.shape));
@@ -35,8 +45,10 @@ OpDef Reading(WindowFn window_of, std::string schema, Texts samples) {
           .infer = [window_of](Call& call) { return InferRead(call, window_of); },
           .rule =
               [window_of](const Call& call, Strategies& s) {
-                SplitThrough(*window_of(call, call.Tensor("self").shape), {"self"}, "result", s);
+                const ViewWindow window = *window_of(call, call.Tensor("self").shape);
+                SplitThrough(window, {"self"}, "result", s);
                 s.Selects({"self"});
+                FetchAlong(call, window, window.shape, kFetchSlice, s);
               },
           .samples = std::move(samples)};
 }
@@ -49,12 +61,14 @@ OpDef Overwriting(WindowFn window_of, std::string schema, Texts samples) {
   };
   const auto rule = [window_of](const Call& call, Strategies& s) {
     const TensorSpec& self = call.Tensor("self");
-    SplitThrough(*window_of(call, self.shape), {"self", "result"}, "src", s);
+    const ViewWindow window = *window_of(call, self.shape);
+    SplitThrough(window, {"self", "result"}, "src", s);
     if (call.Tensor("src").elements() < self.elements()) {
       s.Selects({"self", "src"});
     } else {
       s.Selects({"src"}).IgnoresValuesOf("self");
     }
+    FetchAlong(call, window, window.shape, kFetchIntoSlice, s);
   };
   return {.schema = std::move(schema), .infer = infer, .rule = rule, .samples = std::move(samples)};
 }
@@ -63,8 +77,10 @@ OpDef Overwriting(WindowFn window_of, std::string schema, Texts samples) {
 RuleFn FillAmongZeros(WindowFn window_of) {
   return [window_of](const Call& call, Strategies& s) {
     const Operand part(call.schema().arguments[0].name);
-    SplitThrough(*window_of(call, call.output().shape), kAllResults, part, s);
+    const ViewWindow window = *window_of(call, call.output().shape);
+    SplitThrough(window, kAllResults, part, s);
     s.SelectsOr(0, {part});
+    FetchAlong(call, window, call.Tensor(part.name).shape, kFetchIntoSlice, s);
   };
 }
 
@@ -130,7 +146,8 @@ void AddSlices(OpList& ops) {
   ops.push_back(Gradient(SliceWindow,
                          "aten::slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, "
                          "SymInt start, SymInt end, SymInt step) -> Tensor",
-                         {"f32[6,3], [6,5], 1, 1, -1, 1", "f32[6,1], [12,3], 0, 0, 12, 2"}));
+                         {"f32[6,3], [6,5], 1, 1, -1, 1", "f32[6,1], [12,3], 0, 0, 12, 2",
+                          "f32[4], [13], 0, 2, 12, 3"}));
   ops.push_back(
       Reading(NarrowWindow,
               "aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",

@@ -26,20 +26,7 @@ absl::Status InferView(Call& call) {
   return AddReshaped(call, call.Tensor("self"), size, call.Ints(size));
 }
 
-void View(const Call& call, Strategies& s) {
-  const TensorSpec& self = call.Tensor("self");
-  const Shape& shape = call.output().shape;
-  if (self.elements() == 0) {
-    // Any piece of it has all the elements that there are.
-    for (int dim = 0; dim < self.dims(); ++dim) s.Row().Shard(dim, {"self"});
-  } else {
-    ForEachLeadingPair(self.shape, shape, [&](int from, int to) {
-      RowBuilder row = CarrySplit(s, from, to);
-      if (self.shape[from] != shape[to]) row.Aligned("self", shape[to]);
-    });
-  }
-  s.Selects({"self"});
-}
+void View(const Call& /*call*/, Strategies& s) { s.Reshapes("self").Selects({"self"}); }
 
 void AddReshapes(OpList& ops) {
   const std::vector<std::string> samples = {"f32[6,4,2], [24,2]", "f32[12,5], [4,3,-1]",

@@ -1,4 +1,4 @@
-// torch_npu's fused RMS norm, SwiGLU and rotary embedding, and their gradients.
+// torch_npu's fused RMS norm, activations and rotary embedding, and their gradients.
 #include <algorithm>
 #include <string_view>
 
@@ -7,27 +7,28 @@
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/strategies.h"
+#include "rules/npu/arguments.h"
 #include "rules/npu/ops.h"
+#include "rules/reduction/norm_collectives.h"
 
 namespace shardwise {
 namespace {
 
-absl::Status ExpectAllFloating(const Call& call, Names tensors) {
-  for (const std::string_view name : tensors) RETURN_IF_ERROR(ExpectFloating(call, name));
-  return absl::OkStatus();
-}
+using npu::ExpectAllFloating;
 
 // ---- RMS norm, over the trailing dims that `gamma` has.
 
-int LeadingDims(const Call& call) {
-  return call.Tensor("input").dims() - call.Tensor("gamma").dims();
+const TensorSpec& Normalised(const Call& call) {
+  return call.Tensor(call.Has("x1") ? "x1" : "input");
 }
+
+int LeadingDims(const Call& call) { return Normalised(call).dims() - call.Tensor("gamma").dims(); }
 
 // The shape of `rstd`.
 absl::StatusOr<Shape> CheckRmsNorm(const Call& call) {
-  RETURN_IF_ERROR(ExpectAllFloating(call, {"input", "gamma"}));
+  RETURN_IF_ERROR(ExpectAllFloating(call, {"input", "x1", "x2", "gamma"}));
   const Shape& gamma = call.Tensor("gamma").shape;
-  Shape shape = call.Tensor("input").shape;
+  Shape shape = Normalised(call).shape;
   if (gamma.empty() || LeadingDims(call) < 0 ||
       !std::equal(gamma.rbegin(), gamma.rend(), shape.rbegin())) {
     return BadArgument(call, "gamma", absl::StrCat("the last dims of ", ToString(shape)));
@@ -37,13 +38,20 @@ absl::StatusOr<Shape> CheckRmsNorm(const Call& call) {
 }
 
 // Sums are kept in at least float32.
-DType Accumulated(const Call& call) { return Promote(call.Tensor("input").dtype, DType::kFloat32); }
+DType Accumulated(const Call& call) { return Promote(Normalised(call).dtype, DType::kFloat32); }
 
 absl::Status InferRmsNorm(Call& call) {
   ASSIGN_OR_RETURN(const Shape statistics, CheckRmsNorm(call));
   RETURN_IF_ERROR(InferLikeFirst(call));
   call.AddOutput(statistics, Accumulated(call));
   return absl::OkStatus();
+}
+
+absl::Status InferAddRmsNorm(Call& call) {
+  RETURN_IF_ERROR(InferRmsNorm(call));
+  RETURN_IF_ERROR(ExpectShape(call, "x2", call.Tensor("x1").shape));
+  RETURN_IF_ERROR(ExpectDType(call, "x2", call.Tensor("x1").dtype));
+  return InferLikeFirst(call);
 }
 
 absl::Status InferRmsNormBackward(Call& call) {
@@ -57,9 +65,22 @@ absl::Status InferRmsNormBackward(Call& call) {
   return absl::OkStatus();
 }
 
+void SplitNormalised(const Call& call, Strategies& s, Operands like_input, Operands like_gamma,
+                     const Rewrite& rewrite) {
+  for (int dim = -call.Tensor("gamma").dims(); s.features().collectives && dim < 0; ++dim) {
+    s.Row().Shard(dim, like_input).Shard(dim, like_gamma).WithRewrite(rewrite);
+  }
+}
+
 void RmsNorm(const Call& call, Strategies& s) {
   for (int dim = 0; dim < LeadingDims(call); ++dim) s.Row().Shard(dim, {"input", "result"});
   s.LinearIn({"gamma"}, {"y"});
+  SplitNormalised(call, s, {"input", "y"}, {"gamma"}, reduction::kSplitNormLayer);
+}
+
+void AddRmsNorm(const Call& call, Strategies& s) {
+  for (int dim = 0; dim < LeadingDims(call); ++dim) s.Row().Shard(dim, {"x1", "x2", "result"});
+  s.LinearIn({"gamma"}, {Result(0)});
 }
 
 void RmsNormBackward(const Call& call, Strategies& s) {
@@ -67,6 +88,22 @@ void RmsNormBackward(const Call& call, Strategies& s) {
     s.Row().Shard(dim, {"dy", "input", "rstd", "dx"}).Partial(Reduce::kSum, {"dgamma"});
   }
   s.LinearIn({"dy"}).LinearIn({"gamma"}, {"dx"});
+  SplitNormalised(call, s, {"dy", "input", "dx"}, {"gamma", "dgamma"},
+                  reduction::kSplitNormLayerBackward);
+}
+
+// ---- Fast GELU: input * sigmoid(1.702 * input).
+
+absl::Status InferFastGelu(Call& call) {
+  RETURN_IF_ERROR(ExpectAllFloating(call, {"grad", "input"}));
+  RETURN_IF_ERROR(ExpectShape(call, "grad", call.Tensor("input").shape));
+  call.AddOutput(call.Tensor("input").shape, call.Tensor("input").dtype);
+  return absl::OkStatus();
+}
+
+void FastGelu(const Call& call, Strategies& s) {
+  s.Pointwise();
+  if (call.Has("grad")) s.LinearIn({"grad"});
 }
 
 // ---- SwiGLU: silu(first half) * second half, along `dim`.
@@ -114,11 +151,12 @@ void SwigluBackward(const Call& call, Strategies& s) {
 }
 
 // ---- Rotary embedding: input * r1 + rotate(input) * r2, where the last dim holds the pairs.
+// With the matrix `rotate`, rotating is a product with it.
 
 bool IsInterleaved(const Call& call) { return call.String("rotary_mode") == "interleave"; }
 
 absl::Status CheckRotary(const Call& call) {
-  RETURN_IF_ERROR(ExpectAllFloating(call, {"input", "r1", "r2"}));
+  RETURN_IF_ERROR(ExpectAllFloating(call, {"input", "r1", "r2", "rotate"}));
   if (!IsInterleaved(call) && call.String("rotary_mode") != "half") {
     return BadArgument(call, "rotary_mode", "'half' or 'interleave'");
   }
@@ -131,6 +169,7 @@ absl::Status CheckRotary(const Call& call) {
         call, "r1",
         absl::StrCat("a shape that broadcasts to ", ToString(input.shape), " and ends like it"));
   }
+  RETURN_IF_ERROR(ExpectShape(call, "rotate", {input.size(-1), input.size(-1)}));
   return ExpectShape(call, "r2", r1.shape);
 }
 
@@ -157,12 +196,14 @@ void SplitBetweenPairs(const Call& call, Strategies& s, Operands operands) {
   for (int dim = 0; dim < last; ++dim) {
     s.Row().Partial(Reduce::kSum, {"result"}).ShardBroadcast(dim, shape, operands);
   }
-  if (IsInterleaved(call)) s.Row().Shard(-1, operands).Aligned("input", shape[last] / 2);
+  if (!IsInterleaved(call) || call.Has("rotate")) return;
+  s.Row().Shard(-1, operands).Aligned("input", shape[last] / 2);
 }
 
 void Rotary(const Call& call, Strategies& s) {
   SplitBetweenPairs(call, s, {"input", "r1", "r2", "result"});
   s.LinearIn({"input"}).LinearIn({"r1", "r2"});
+  if (call.Has("rotate")) s.LinearIn({"r1", "rotate"});
 }
 
 void RotaryBackward(const Call& call, Strategies& s) {
@@ -175,7 +216,7 @@ void RotaryBackward(const Call& call, Strategies& s) {
 
 }  // namespace
 
-void AddNpuOps(OpList& ops) {
+void AddNpuFusedOps(OpList& ops) {
   ops.push_back({
       .schema = "npu::npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) "
                 "-> (Tensor y, Tensor rstd)",
@@ -193,6 +234,22 @@ void AddNpuOps(OpList& ops) {
                   "f32[5,3,2], f32[5,3,2], f32[3,2], f32[5,1,1]"},
   });
   ops.push_back({
+      .schema = "npu::npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) "
+                "-> (Tensor, Tensor, Tensor)",
+      .infer = InferAddRmsNorm,
+      .rule = AddRmsNorm,
+      .samples = {"bf16[3,5,4], bf16[3,5,4], bf16[4]", "f32[5,3,2], f32[5,3,2], f32[3,2], 0.01"},
+  });
+  for (const auto& [signature, sample] :
+       {std::pair("fast_gelu(Tensor input)", "f32[5,4]"),
+        std::pair("npu_fast_gelu(Tensor input)", "bf16[6,3]"),
+        std::pair("npu_fast_gelu_backward(Tensor grad, Tensor input)", "f32[5,4], f32[5,4]")}) {
+    ops.push_back({.schema = absl::StrCat("npu::", signature, " -> Tensor"),
+                   .infer = InferFastGelu,
+                   .rule = FastGelu,
+                   .samples = {sample}});
+  }
+  ops.push_back({
       .schema = "npu::npu_swiglu(Tensor input, int dim=-1) -> Tensor",
       .infer = InferSwiglu,
       .rule = Swiglu,
@@ -206,11 +263,12 @@ void AddNpuOps(OpList& ops) {
   });
   ops.push_back({
       .schema = "npu::npu_rotary_mul(Tensor input, Tensor r1, Tensor r2, "
-                "str rotary_mode='half') -> Tensor",
+                "str rotary_mode='half', Tensor? rotate=None) -> Tensor",
       .infer = InferRotary,
       .rule = Rotary,
       .samples = {"f32[2,5,3,4], f32[1,5,1,4], f32[1,5,1,4]",
-                  "bf16[3,2,8], bf16[2,8], bf16[2,8], 'interleave'"},
+                  "bf16[3,2,8], bf16[2,8], bf16[2,8], 'interleave'",
+                  "f32[3,2,4], f32[2,4], f32[2,4], 'interleave', f32[4,4]"},
   });
   ops.push_back({
       .schema = "npu::npu_rotary_mul_backward(Tensor grad, Tensor input, Tensor r1, Tensor r2, "

@@ -9,8 +9,10 @@
 namespace shardwise {
 namespace {
 
-void RmsNorm(const Call& call, Tensors& t) {
-  const Tensor& x = t.In("input");
+using npu::kFastGeluSlope;
+using npu::Sigmoid;
+
+void Normalise(const Call& call, Tensors& t, const Tensor& x) {
   const Tensor& gamma = t.In("gamma");
   const int64_t width = gamma.elements();
   Tensor& rstd = t.Out(1);
@@ -21,6 +23,13 @@ void RmsNorm(const Call& call, Tensors& t) {
   for (int64_t i = 0; i < x.elements(); ++i) {
     t.Out(0)[i] = x[i] * rstd[i / width] * gamma[i % width];
   }
+}
+
+void RmsNorm(const Call& call, Tensors& t) { Normalise(call, t, t.In("input")); }
+
+void AddRmsNorm(const Call& call, Tensors& t) {
+  for (const char* term : {"x1", "x2"}) npu::AddTimes(1, t.In(term).values(), t.Out(2).values());
+  Normalise(call, t, t.Out(2));
 }
 
 void RmsNormBackward(const Call& /*call*/, Tensors& t) {
@@ -41,7 +50,19 @@ void RmsNormBackward(const Call& /*call*/, Tensors& t) {
   }
 }
 
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+void FastGelu(const Call& /*call*/, Tensors& t) {
+  const Tensor& x = t.In("input");
+  for (int64_t i = 0; i < x.elements(); ++i) t.Out()[i] = x[i] * Sigmoid(kFastGeluSlope * x[i]);
+}
+
+void FastGeluBackward(const Call& /*call*/, Tensors& t) {
+  const Tensor& grad = t.In("grad");
+  const Tensor& x = t.In("input");
+  for (int64_t i = 0; i < x.elements(); ++i) {
+    const double sigmoid = Sigmoid(kFastGeluSlope * x[i]);
+    t.Out()[i] = grad[i] * sigmoid * (1 + kFastGeluSlope * x[i] * (1 - sigmoid));
+  }
+}
 
 // Visits each index of `half`, which is a gate's too, with the index of the gate's value.
 void ForEachGate(const Call& call, const Tensor& half,
@@ -82,15 +103,14 @@ struct Rotation {
 
 void ForEachRotation(const Call& call, Tensors& t, absl::FunctionRef<void(const Rotation&)> visit) {
   const Tensor& x = t.In("input");
-  Tensor angles(t.In("r1").shape());
-  for (int64_t i = 0; i < angles.elements(); ++i) angles[i] = static_cast<double>(i);
+  const Tensor& r1 = t.In("r1");
   const int64_t distance = call.String("rotary_mode") == "half" ? x.size(-1) / 2 : 1;
   ForEachIndex(x.shape(), [&](const IntList& index) {
     const int64_t own = x.PositionOf(index);
     const bool is_first = index.back() / distance % 2 == 0;
     visit({.own = own,
            .partner = is_first ? own + distance : own - distance,
-           .angle = static_cast<int64_t>(angles.Broadcast(index)),
+           .angle = npu::BroadcastPosition(r1, index),
            .sign = is_first ? -1.0 : 1.0});
   });
 }
@@ -99,8 +119,14 @@ void Rotary(const Call& call, Tensors& t) {
   const Tensor& x = t.In("input");
   const Tensor& r1 = t.In("r1");
   const Tensor& r2 = t.In("r2");
+  const Tensor* matrix = call.Has("rotate") ? &t.In("rotate") : nullptr;
   ForEachRotation(call, t, [&](const Rotation& r) {
-    t.Out()[r.own] = x[r.own] * r1[r.angle] + r.sign * x[r.partner] * r2[r.angle];
+    double rotated = matrix == nullptr ? r.sign * x[r.partner] : 0;
+    const int64_t column = r.own % x.size(-1);
+    for (int64_t i = 0; matrix != nullptr && i < x.size(-1); ++i) {
+      rotated += x[r.own - column + i] * matrix->at({i, column});
+    }
+    t.Out()[r.own] = x[r.own] * r1[r.angle] + rotated * r2[r.angle];
   });
 }
 
@@ -119,9 +145,12 @@ void RotaryBackward(const Call& call, Tensors& t) {
 
 }  // namespace
 
-void AddNpuKernels(Kernels& kernels) {
+void AddNpuFusedKernels(Kernels& kernels) {
   kernels.Add("npu.npu_rms_norm", RmsNorm);
   kernels.Add("npu.npu_rms_norm_backward", RmsNormBackward);
+  kernels.Add("npu.npu_add_rms_norm", AddRmsNorm);
+  kernels.Add({"npu.fast_gelu", "npu.npu_fast_gelu"}, FastGelu);
+  kernels.Add("npu.npu_fast_gelu_backward", FastGeluBackward);
   kernels.Add("npu.npu_swiglu", Swiglu);
   kernels.Add("npu.npu_swiglu_backward", SwigluBackward);
   kernels.Add("npu.npu_rotary_mul", Rotary);

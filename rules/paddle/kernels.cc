@@ -1,47 +1,55 @@
 #include "rules/paddle/kernels.h"
 
+#include <array>
 #include <cmath>
-#include <cstdint>
+#include <random>
 
-#include "rules/training/kernels.h"
+#include "rules/paddle/arguments.h"
+#include "rules/paddle/family_kernels.h"
 
 namespace shardwise {
-namespace {
+namespace paddle {
 
-void Reshape(const Call& call, Tensors& t) { t.Out() = t.In("x").View(call.output().shape); }
-
-enum AdamWResult : uint8_t { kParam, kMoment1, kMoment2, kMoment2Max, kPow1, kPow2, kMaster };
-
-void AdamW(const Call& call, Tensors& t) {
-  for (const Write& write : call.writes()) t.Out(write.output) = t.inputs()[write.input]->Clone();
-  if (call.Has("skip_update") && t.In("skip_update")[0] != 0) return;
-  const double beta1 = call.Float("beta1");
-  const double beta2 = call.Float("beta2");
-  const double lr = t.In("learning_rate")[0] * call.Float("lr_ratio");
-  const double shrink = call.Bool("with_decay") ? 1 - lr * call.Float("coeff") : 1;
-  const double root_bias2 = std::sqrt(1 - t.Out(kPow2)[0]);
-  const double step = lr * root_bias2 / (1 - t.Out(kPow1)[0]);
-  const double epsilon = call.Float("epsilon") * root_bias2;
-  const bool amsgrad = call.Bool("amsgrad");
-  const Tensor& grad = t.In("grad");
-  Tensor& precise = t.Out(call.Bool("multi_precision") ? kMaster : kParam);
-  for (int64_t i = 0; i < grad.elements(); ++i) {
-    const double m = Decay(t.Out(kMoment1)[i], beta1, grad[i]);
-    double v = Decay(t.Out(kMoment2)[i], beta2, grad[i] * grad[i]);
-    if (amsgrad) v = Raise(t.Out(kMoment2Max)[i], v);
-    precise[i] = precise[i] * shrink - step * m / (std::sqrt(v) + epsilon);
-    t.Out(kParam)[i] = precise[i];
+int64_t PositionIn(const Shape& shape, Index index) {
+  int64_t position = 0;
+  for (size_t dim = 0, skipped = index.size() - shape.size(); dim < shape.size(); ++dim) {
+    position = position * shape[dim] + (shape[dim] == 1 ? 0 : index[skipped + dim]);
   }
-  if (call.Bool("use_global_beta_pow")) return;
-  t.Out(kPow1)[0] *= beta1;
-  t.Out(kPow2)[0] *= beta2;
+  return position;
 }
 
-}  // namespace
+uint32_t SavedSeed(const Call& call, Tensors& t) {
+  if (DropChance(call) == 0) return 0;
+  if (call.Has("seed_offset")) return static_cast<int64_t>(t.In("seed_offset")[0]);
+  const uint32_t seed = t.seed() % 1000;
+  t.Out(static_cast<int>(call.outputs().size()) - 1)[0] = seed;
+  return seed;
+}
+
+bool Keeps(const Call& call, const Tensors& t, uint32_t seed, const IntList& index) {
+  if (DropChance(call) == 0) return true;
+  IntList place = index;
+  for (int dim = 0; t.draws() != nullptr && dim < place.size(); ++dim) {
+    place[dim] += t.draws()->offsets[dim];
+  }
+  place.push_back(seed);
+  std::array<uint32_t, 1> bits = {};
+  std::seed_seq(place.begin(), place.end()).generate(bits.begin(), bits.end());
+  return std::ldexp(bits[0], -32) >= DropChance(call);
+}
+
+}  // namespace paddle
 
 void AddPaddleKernels(Kernels& kernels) {
-  kernels.Add("reshape_", Reshape);
-  kernels.Add("adamw_", AdamW);
+  paddle::AddMovementKernels(kernels);
+  const auto earlier = std::make_shared<const Kernels>(kernels);
+  paddle::AddMovementGradientKernels(earlier, kernels);
+  paddle::AddElementwiseKernels(earlier, kernels);
+  paddle::AddReductionKernels(kernels);
+  paddle::AddProductKernels(kernels);
+  paddle::AddLayerKernels(kernels);
+  paddle::AddAttentionKernels(kernels);
+  paddle::AddOptimiserKernels(kernels);
 }
 
 }  // namespace shardwise

@@ -6,6 +6,7 @@
 
 namespace shardwise {
 
+// `kernels` must have ATen's, which some of these run.
 void AddPaddleKernels(Kernels& kernels);
 
 }  // namespace shardwise

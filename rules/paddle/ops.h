@@ -1,19 +1,19 @@
-// Paddle's ops. Its moe_combine is in moe/.
+// Paddle's ops, which docs/paddle.md describes. Its moe_combine is in moe/.
 #ifndef SHARDWISE_RULES_PADDLE_OPS_H_
 #define SHARDWISE_RULES_PADDLE_OPS_H_
 
-#include "engine/op/op.h"
+#include <vector>
+
+#include "absl/status/status.h"
+#include "engine/op/registry.h"
 
 namespace shardwise {
 
-// They come after ATen's ops, which some of them adapt.
-void AddPaddleTensorOps(OpList& ops);
-void AddPaddleOptimiserOps(OpList& ops);
+// `registry` must have ATen's ops, which most of these adapt.
+absl::Status AddPaddleOps(Registry& registry);
 
-inline void AddPaddleOps(OpList& ops) {
-  AddPaddleTensorOps(ops);
-  AddPaddleOptimiserOps(ops);
-}
+// Those of them that are adapters, unless another op has replaced one. Each maps all sizes alike.
+std::vector<const Op*> PaddleAdapters(const Registry& registry);
 
 }  // namespace shardwise
 

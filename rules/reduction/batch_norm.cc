@@ -1,6 +1,8 @@
-// Batch norm. In training, a channel's statistics span all other dims, so only channels split.
+// Batch norm. In training, a channel's statistics span all other dims, so splitting any of
+// those takes a collective.
 #include "absl/strings/match.h"
 #include "rules/reduction/lanes.h"
+#include "rules/reduction/norm_collectives.h"
 #include "rules/reduction/normalization.h"
 #include "rules/reduction/ops.h"
 
@@ -42,15 +44,21 @@ absl::StatusOr<DType> CheckChannels(const Call& call) {
     RETURN_IF_ERROR(
         ExpectPair(call, {"running_mean", "running_var"}, "beside the other running statistic"));
   }
-  return ParameterDType(
-      call, {"weight", "bias", "running_mean", "running_var", "save_mean", "save_invstd"});
+  // With no parameters, the saved statistics say whether the gradients are float32.
+  const bool has_parameters = call.Has("weight") || call.Has("running_mean");
+  ASSIGN_OR_RETURN(const DType dtype,
+                   has_parameters || !call.Has("save_mean")
+                       ? ParameterDType(call, {"weight", "bias", "running_mean", "running_var"})
+                       : ParameterDType(call, {"save_mean"}));
+  RETURN_IF_ERROR(CheckStatistics(call, {"save_mean", "save_invstd"}, dtype));
+  return dtype;
 }
 
 absl::Status InferBatchNorm(Call& call) {
   ASSIGN_OR_RETURN(const DType dtype, CheckChannels(call));
   const int64_t channels = call.Tensor("input").size(kChannels);
   RETURN_IF_ERROR(InferLikeFirst(call));
-  for (int i = 0; i < 2; ++i) call.AddOutput({IsTraining(call) ? channels : 0}, dtype);
+  for (int i = 0; i < 2; ++i) AddStatistic(call, {IsTraining(call) ? channels : 0}, dtype);
   // A reserve that only cuDNN fills.
   if (call.schema().name.starts_with("_batch_norm")) call.AddOutput({0}, DType::kUInt8);
   for (const std::string_view running : {"running_mean", "running_var"}) {
@@ -88,17 +96,25 @@ RowBuilder ChannelRow(const Call& call, Strategies& s) {
   return row;
 }
 
+// In training. The statistics, and backward the parameters' gradients, come out whole.
+void SplitBatch(const Call& call, Strategies& s, Operands split, const Rewrite& rewrite) {
+  for (int dim = 0; s.features().collectives && dim < call.Tensor("input").dims(); ++dim) {
+    if (dim != kChannels) s.Row().Shard(dim, split).WithRewrite(rewrite).AlsoStrided();
+  }
+}
+
 void BatchNorm(const Call& call, Strategies& s) {
   ScaleAndShift(call, s);
   if (IsTraining(call)) {
     ChannelRow(call, s).NonEmpty("input");
-    return;
+    return SplitBatch(call, s, {"input", Result(0)}, kSplitNormLayer);
   }
   // With fixed statistics, the op is (input - running_mean) * scale + bias, element by element.
   ChannelRow(call, s);
   SplitAcross(call, s, 1U << kChannels, {"input", Result(0)});
   s.AffineIn({"input", "bias"}, {Result(0)});
-  if (!IsFunctional(call)) s.LinearIn({"input", "running_mean", "bias"}, {Result(0)});
+  const bool returns_mean = IsFunctional(call) || call.output(1).elements() > 0;
+  if (!returns_mean) s.LinearIn({"input", "running_mean", "bias"}, {Result(0)});
   if (!call.Has("weight")) s.MonotoneIn("input", /*slope=*/1, {Result(0)});
 }
 
@@ -106,7 +122,8 @@ void BatchNorm(const Call& call, Strategies& s) {
 void BatchNormBackward(const Call& call, Strategies& s) {
   ChannelRow(call, s).NonEmpty("input");
   ScaleAndShiftBackward(s);
-  if (IsTraining(call)) return;
+  if (IsTraining(call))
+    return SplitBatch(call, s, {"grad_out", "input", Result(0)}, kSplitNormLayerBackward);
   for (int dim = 0; dim < call.Tensor("input").dims(); ++dim) {
     if (dim != kChannels) SampleRow(s, dim, /*statistics=*/{}).NonEmpty("input");
   }

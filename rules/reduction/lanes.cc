@@ -1,6 +1,6 @@
 #include "rules/reduction/lanes.h"
 
-#include <limits>
+#include "engine/op/steps.h"
 
 namespace shardwise::reduction {
 namespace {
@@ -11,16 +11,6 @@ const TensorSpec& FirstArgument(const Call& call) {
 
 bool KeepsDims(const Call& call) { return call.Has("keepdim") && call.Bool("keepdim"); }
 
-// The value that no other of `dtype` exceeds, or that exceeds no other.
-Value Extreme(DType dtype, bool highest) {
-  if (IsFloating(dtype)) return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
-  if (dtype == DType::kBool) return highest;
-  const int value_bits = std::min(8 * ByteSize(dtype) - (IsUnsigned(dtype) ? 0 : 1), 63);
-  const int64_t most = std::numeric_limits<int64_t>::max() >> (63 - value_bits);
-  if (highest) return most;
-  return IsUnsigned(dtype) ? 0 : -most - 1;
-}
-
 void ReturnFilled(const Call& call, LocalProgram& p, const Value& fill) {
   p.Return({p.Run("aten.new_full.default", {p.Arg("self"), p.PieceOf(Result(0)).shape, fill},
                   {{"dtype", call.output().dtype}})});
@@ -29,7 +19,7 @@ void ReturnFilled(const Call& call, LocalProgram& p, const Value& fill) {
 void FillEmptyPiece(const Call& call, LocalProgram& p) {
   if (LaneLength(p.PieceOf("self").shape, LaneDims(call)) > 0) return p.Return(p.RunItself());
   const bool is_min = p.LayoutOf(Result(0)).AxesWith(Placement::Partial(Reduce::kMin)) != 0;
-  ReturnFilled(call, p, Extreme(call.output().dtype, /*highest=*/is_min));
+  ReturnFilled(call, p, ExtremeOf(call.output().dtype, /*highest=*/is_min));
 }
 
 void WeighMean(const Call& call, LocalProgram& p) {

@@ -98,6 +98,12 @@ void LossWithLogits(const Call& call, Strategies& s) {
   s.AffineIn({"target"}).AffineIn({"pos_weight"});
 }
 
+void KlDiv(const Call& call, Strategies& s) {
+  Loss(call, s);
+  s.AffineIn({"self"});
+  if (call.Int("reduction") == kNoReduction) s.DecreasingIn({"self"});
+}
+
 // The gradient of a mean divides by the count of elements in `self`, which a split changes.
 void LossBackward(const Call& call, Strategies& s) {
   const Shape& terms = call.output().shape;
@@ -156,6 +162,15 @@ void AddDistance(OpList& ops, const Distance& loss) {
 }
 
 void AddCrossEntropies(OpList& ops) {
+  ops.push_back(
+      {.schema = "aten::kl_div(Tensor self, Tensor target, int reduction=Mean, *, "
+                 "bool log_target=False) -> Tensor",
+       .infer = InferLoss({"self", "target"}),
+       .rule = KlDiv,
+       .domain = [](const Call& call,
+                    Domains& d) { d.Range("target", call.Bool("log_target") ? -4 : 0, 1); },
+       .samples = {"f32[6,3], f32[6,3]", "f32[5,4], f32[4], 0, log_target=True",
+                   "f32[5], f32[5], 2"}});
   ops.push_back({.schema =
                      "aten::binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, "
                      "int reduction=1) -> Tensor",

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/op/call.h"
+#include "engine/op/program.h"
 
 namespace shardwise::reduction {
 
@@ -28,6 +29,10 @@ inline int ClassDim(const Call& call) { return call.Tensor("self").dims() == 1 ?
 inline bool IsPerTarget(const Call& call) {
   return call.Int("reduction") == kNoReduction && ClassDim(call) > 0;
 }
+
+// A step of a rewrite: the weight of those `targets` that are not ignored, whichever ranks hold
+// their classes.
+Value TotalWeight(const Call& call, LocalProgram& p, const Value& targets, DType dtype);
 
 }  // namespace shardwise::reduction
 

@@ -86,6 +86,12 @@ double CrossEntropyWithLogits(const Term& x) {
          (1 - x.target) * LogSumExp({0, x.self});
 }
 
+// `self` is a logarithm, and in the second `target` is one too.
+double Divergence(const Term& x) {
+  return (x.target == 0 ? 0 : x.target * std::log(x.target)) - x.target * x.self;
+}
+double DivergenceOfLogs(const Term& x) { return -std::exp(x.target) * x.error(); }
+
 // ---- Negative log likelihood.
 
 // Visits each target that is not ignored, with its position, its element of `self` and its weight.
@@ -131,6 +137,9 @@ void AddLosses(Kernels& kernels) {
   kernels.Add("binary_cross_entropy", Loss(CrossEntropy));
   kernels.Add("binary_cross_entropy_backward", LossBackward(CrossEntropySlope));
   kernels.Add("binary_cross_entropy_with_logits", Loss(CrossEntropyWithLogits));
+  kernels.Add("kl_div", [](const Call& call, Tensors& t) {
+    Loss(call.Bool("log_target") ? DivergenceOfLogs : Divergence)(call, t);
+  });
   kernels.Add({"nll_loss_forward", "nll_loss2d_forward"}, Nll);
   kernels.Add({"nll_loss_backward", "nll_loss2d_backward"}, NllBackward);
 }

@@ -1,5 +1,8 @@
 // The negative log likelihood, which picks one class of `self` for each target.
+#include <algorithm>
+
 #include "engine/op/domain.h"
+#include "engine/op/steps.h"
 #include "rules/reduction/lanes.h"
 #include "rules/reduction/loss.h"
 #include "rules/reduction/ops.h"
@@ -62,12 +65,6 @@ absl::Status InferNllBackward(Call& call) {
 
 // ---- Rewrites.
 
-Value Converted(LocalProgram& p, const Value& tensor, DType dtype) {
-  const auto* spec = tensor.If<TensorSpec>();
-  if (spec != nullptr && spec->dtype == dtype) return tensor;
-  return p.Run("aten._to_copy.default", {tensor}, {{"dtype", dtype}});
-}
-
 // The part of a whole `tensor` that matches this rank's piece of `self` on one dim.
 Value SliceLikeSelf(LocalProgram& p, const Value& tensor, int dim, int dim_in_self) {
   const Piece piece = p.PieceOf("self");
@@ -93,36 +90,35 @@ Keywords ForLocalClasses(const Call& call, LocalProgram& p, const Value& targets
   return changed;
 }
 
-// The weight of those `targets` that are not ignored, whichever ranks hold their classes.
-Value TotalWeight(const Call& call, LocalProgram& p, const Value& targets, DType dtype) {
-  if (!call.Has("weight")) {
-    const Value counted = p.Run("aten.ne.Scalar", {targets, call.Int("ignore_index")});
-    return p.Run("aten.sum.default", {counted}, {{"dtype", dtype}});
-  }
-  const Value ignored = p.Run("aten.eq.Scalar", {targets, call.Int("ignore_index")});
-  const Value classes = p.Run("aten.masked_fill.Scalar", {targets, ignored, 0});
-  const Value weights = p.Run("aten.index.Tensor", {p.Arg("weight"), Value::List{classes}});
-  return p.Run("aten.sum.default", {p.Run("aten.masked_fill.Scalar", {weights, ignored, 0})},
-               {{"dtype", dtype}});
-}
+DType SumDType(const Call& call) { return Promote(call.output().dtype, DType::kFloat32); }
 
-// Sums the terms that this rank holds. For a mean it has every target, and so knows the divisor.
+// Sums the terms that this rank holds. For the divisor of a mean it has every target, unless the
+// ranks share their counts.
+template <bool SharesCounts>
 void LocalNll(const Call& call, LocalProgram& p) {
   const Value given = Converted(p, p.Arg("target"), DType::kInt64);
   Value targets = given;
   for (int dim = 0; TakesMean(call) && dim < TargetDims(call); ++dim) {
-    if (p.PieceCount("self", DimInSelf(dim)) > 1) {
+    if (p.PieceCount("self", DimInSelf(dim)) > 1 && p.PieceCount("target", dim) == 1) {
       targets = SliceLikeSelf(p, targets, dim, DimInSelf(dim));
     }
   }
   Keywords changed = ForLocalClasses(call, p, targets);
   if (IsPerTarget(call)) return p.Return(p.RunItself(changed));
-  changed.emplace_back("reduction", kNoReduction);
+  // This does the work of the rewrite that splits the classes too, so it must not run that one.
+  const auto argument = [&](std::string_view name) {
+    const auto found = std::ranges::find(changed, name, &Keywords::value_type::first);
+    return found != changed.end() ? found->second : p.Arg(name);
+  };
+  const Value terms =
+      p.Run(call.op().origin().id, {p.Arg("self"), argument("target"), argument("weight"),
+                                    kNoReduction, argument("ignore_index")});
   // A 16-bit sum would overflow long before the mean does.
   const DType dtype = call.output().dtype;
-  const DType wide = Promote(dtype, DType::kFloat32);
-  Value loss = p.Run("aten.sum.default", {p.RunItself(changed)[0]}, {{"dtype", wide}});
-  const Value total = TotalWeight(call, p, given, wide);
+  const DType wide = SumDType(call);
+  Value loss = p.Run("aten.sum.default", {terms}, {{"dtype", wide}});
+  Value total = TotalWeight(call, p, given, wide);
+  if (SharesCounts) total = p.AllReduce(total, Reduce::kSum);
   if (TakesMean(call)) loss = p.Run("aten.div.Tensor", {loss, total});
   p.Return({Converted(p, loss, dtype), Converted(p, total, dtype)});
 }
@@ -131,8 +127,13 @@ void LocalNllBackward(const Call& call, LocalProgram& p) {
   p.Return(p.RunItself(ForLocalClasses(call, p, Converted(p, p.Arg("target"), DType::kInt64))));
 }
 
-constexpr Rewrite kLocalNll = {"local_targets", LocalNll};
-constexpr Rewrite kLocalNllBackward = {"local_targets", LocalNllBackward};
+void StateCounts(const Call& call, Collectives& c) {
+  c.AllReduce({.of = "target", .along = ~DimSet{0}, .dtype = SumDType(call)});
+}
+
+constexpr Rewrite kLocalNll = {"local_targets", LocalNll<false>, nullptr, /*composes=*/true};
+constexpr Rewrite kSharedCounts = {"share_counts", LocalNll<true>, StateCounts, true};
+constexpr Rewrite kLocalNllBackward = {"local_targets", LocalNllBackward, nullptr, true};
 
 // ---- Rules.
 
@@ -153,6 +154,14 @@ void Nll(const Call& call, Strategies& s) {
   s.Row().Shard(ClassDim(call), {"self"}).Partial(Reduce::kSum, {kLoss}).WithRewrite(kLocalNll);
   s.LinearIn({"self"}, {kLoss});
   if (!TakesMean(call)) s.LinearIn({"weight"});
+  for (int dim = 0; TakesMean(call) && s.features().collectives && dim < TargetDims(call); ++dim) {
+    s.Row()
+        .Shard(DimInSelf(dim), {"self"})
+        .Shard(dim, {"target"})
+        .Partial(Reduce::kSum, {kLoss})
+        .WithRewrite(kSharedCounts)
+        .AlsoStrided();
+  }
   if (!IsPerTarget(call)) return;
   s.LinearIn({"weight"}, {kLoss});
   if (!call.Has("weight")) s.MonotoneIn("self", /*slope=*/-1, {kLoss});
@@ -214,6 +223,19 @@ void AddNll(OpList& ops, std::string_view name, absl::Span<const Sample> samples
 }
 
 }  // namespace
+
+Value TotalWeight(const Call& call, LocalProgram& p, const Value& targets, DType dtype) {
+  if (!call.Has("weight")) {
+    const Value counted = p.Run("aten.ne.Scalar", {targets, call.Int("ignore_index")});
+    return p.Run("aten.sum.default", {counted}, {{"dtype", dtype}});
+  }
+  const Value ignored = p.Run("aten.eq.Scalar", {targets, call.Int("ignore_index")});
+  const Value classes = p.Run("aten.masked_fill.Scalar", {targets, ignored, 0});
+  const Value weights = p.Run("aten.index.Tensor", {p.Arg("weight"), Value::List{classes}});
+  return p.Run("aten.sum.default", {p.Run("aten.masked_fill.Scalar", {weights, ignored, 0})},
+               {{"dtype", dtype}});
+}
+
 }  // namespace reduction
 
 void AddNllLossOps(OpList& ops) {

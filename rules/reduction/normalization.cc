@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "rules/reduction/lanes.h"
+#include "rules/reduction/norm_collectives.h"
 #include "rules/reduction/ops.h"
 
 namespace shardwise {
@@ -22,6 +23,29 @@ absl::StatusOr<DType> ParameterDType(const Call& call, Names parameters) {
     RETURN_IF_ERROR(ExpectDType(call, name, *dtype));
   }
   return dtype.value_or(input);
+}
+
+void AddStatistic(Call& call, Shape shape, DType dtype) {
+  const TensorSpec& input = call.Tensor("input");
+  const size_t index = call.outputs().size();
+  if (index < call.declared_outputs().size() && call.declared_outputs()[index]) {
+    const TensorSpec& declared = *call.declared_outputs()[index];
+    if (ByteSize(input.dtype) == 2 && declared.dtype == DType::kFloat32) dtype = declared.dtype;
+    if (shape == Shape{0} && declared.shape == Shape{input.size(1)} &&
+        call.schema().Find("momentum") >= 0) {
+      shape = declared.shape;
+    }
+  }
+  call.AddOutput(std::move(shape), dtype);
+}
+
+absl::Status CheckStatistics(const Call& call, Names statistics, DType parameter_dtype) {
+  for (const std::string_view name : statistics) {
+    if (!call.Has(name)) continue;
+    if (ByteSize(parameter_dtype) == 2 && call.Tensor(name).dtype == DType::kFloat32) continue;
+    RETURN_IF_ERROR(ExpectDType(call, name, parameter_dtype));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status InferGradients(Call& call, const Shape& parameter_shape, DType parameter_dtype) {
@@ -88,8 +112,8 @@ absl::Status InferLayerNorm(Call& call) {
   ASSIGN_OR_RETURN(const Shape statistics, StatisticShape(call));
   ASSIGN_OR_RETURN(const DType dtype, ParameterDType(call, {"weight", "bias"}));
   RETURN_IF_ERROR(InferLikeFirst(call));
-  call.AddOutput(statistics, dtype);
-  call.AddOutput(statistics, dtype);
+  AddStatistic(call, statistics, dtype);
+  AddStatistic(call, statistics, dtype);
   return absl::OkStatus();
 }
 
@@ -129,25 +153,48 @@ void SplitSamples(const Call& call, Strategies& s) {
   SplitAcross(call, s, ~DimRange(0, LeadingDims(call)), {"input", "result"});
 }
 
+// The rows that cut each sample. Its statistics stay whole.
+void SplitFeatures(const Call& call, Strategies& s) {
+  if (!s.features().collectives || IsComplex(call.Tensor("input").dtype) ||
+      ElementCount(call.Ints("normalized_shape")) == 0)
+    return;
+  const int leading = LeadingDims(call);
+  for (int dim = leading; dim < call.Tensor("input").dims(); ++dim) {
+    RowBuilder row = s.Row().Shard(dim - leading, {"weight"}).AlsoStrided();
+    if (call.Has("bias")) row.Shard(dim - leading, {"bias"});
+    if (call.Has("grad_out")) {
+      row.Shard(dim, {"grad_out"}).WithRewrite(kSplitNormLayerBackward);
+      for (int i = 1; i < call.outputs().size(); ++i) row.Shard(dim - leading, {Result(i)});
+    } else {
+      row.WithRewrite(kSplitNormLayer);
+    }
+    row.Shard(dim, {"input", Result(0)});
+  }
+}
+
 void LayerNorm(const Call& call, Strategies& s) {
   SplitSamples(call, s);
   ScaleAndShift(call, s);
+  SplitFeatures(call, s);
 }
 
 void RmsNorm(const Call& call, Strategies& s) {
   SplitSamples(call, s);
   s.LinearIn({"weight"}, {Result(0)});
+  SplitFeatures(call, s);
 }
 
 void LayerNormBackward(const Call& call, Strategies& s) {
   for (int dim = 0; dim < LeadingDims(call); ++dim) SampleRow(s, dim, {"mean", "rstd"});
   ScaleAndShiftBackward(s);
   s.AlsoPartial("bias");
+  SplitFeatures(call, s);
 }
 
 void RmsNormBackward(const Call& call, Strategies& s) {
   for (int dim = 0; dim < LeadingDims(call); ++dim) SampleRow(s, dim, {"rstd"});
   ScaleAndShiftBackward(s);
+  SplitFeatures(call, s);
 }
 
 void AddLayerNorms(OpList& ops) {
@@ -251,16 +298,29 @@ RowBuilder GroupRow(const Call& call, Strategies& s) {
       .WithRewrite(kLocalSizes);
 }
 
+// The dims on which a row can cut the groups themselves, whose statistics then stay whole.
+int DimsWithinGroups(const Call& call, const Strategies& s) {
+  return s.features().collectives && call.Int("HxW") > 0 ? call.Tensor("input").dims() : 0;
+}
+
 void GroupNorm(const Call& call, Strategies& s) {
   s.Row().Shard(0, {"input", "result"}).WithRewrite(kLocalSizes);
   GroupRow(call, s).Shard(1, kAllResults).Shard(0, {"bias"});
   ScaleAndShift(call, s);
+  for (int dim = 1; dim < DimsWithinGroups(call, s); ++dim) {
+    RowBuilder row = s.Row().Shard(dim, {"input", Result(0)}).WithRewrite(kSplitNormLayer);
+    if (dim == 1) row.Shard(0, {"weight", "bias"});
+  }
 }
 
 void GroupNormBackward(const Call& call, Strategies& s) {
   SampleRow(s, /*dim=*/0, {"mean", "rstd"}).WithRewrite(kLocalSizes);
   GroupRow(call, s).Shard(0, kAllResults).Shard(1, {"grad_out", "mean", "rstd", Result(0)});
   ScaleAndShiftBackward(s);
+  for (int dim = 1; dim < DimsWithinGroups(call, s); ++dim) {
+    RowBuilder row = SampleRow(s, dim, /*statistics=*/{}).WithRewrite(kSplitNormLayerBackward);
+    if (dim == 1) row.Shard(0, {"weight", Result(1), Result(2)});
+  }
 }
 
 void AddGroupNorms(OpList& ops) {

@@ -13,6 +13,13 @@ namespace shardwise::reduction {
 // 16-bit input. Statistics and the parameters' gradients have it too.
 absl::StatusOr<DType> ParameterDType(const Call& call, Names parameters);
 
+// Adds a statistic as the CPU gives it, unless the call's `outputs` has what a GPU gives: float32
+// beside a 16-bit input, and a batch norm's channels where the CPU saves none.
+void AddStatistic(Call& call, Shape shape, DType dtype);
+
+// Refuses saved statistics that have neither the parameters' dtype nor, as on a GPU, float32.
+absl::Status CheckStatistics(const Call& call, Names statistics, DType parameter_dtype);
+
 // Adds the results that `output_mask` asks for: the gradient of `input`, then those of parameters.
 absl::Status InferGradients(Call& call, const Shape& parameter_shape, DType parameter_dtype);
 

@@ -163,7 +163,8 @@ void RmsNormBackward(const Call& call, Tensors& t) {
 }
 
 // Moves the running statistics towards those of the batch.
-void Update(const Call& call, const std::vector<Lane>& channels, Tensor& mean, Tensor& variance) {
+void UpdateRunning(const Call& call, const std::vector<Lane>& channels, Tensor& mean,
+                   Tensor& variance) {
   const double momentum = call.Float("momentum");
   for (int64_t c = 0; c < channels.size(); ++c) {
     mean[c] += momentum * (Mean(channels[c]) - mean[c]);
@@ -175,7 +176,7 @@ void BatchNorm(const Call& call, Tensors& t) {
   const View view = BatchView(call);
   Normalize(call, t, view, IsTraining(call) ? Measured(call, t, view) : Running(call, t));
   if (!IsTraining(call) || call.writes().empty()) return;
-  Update(call, InputLanes(t, view), t.Mutable("running_mean"), t.Mutable("running_var"));
+  UpdateRunning(call, InputLanes(t, view), t.Mutable("running_mean"), t.Mutable("running_var"));
 }
 
 void FunctionalBatchNorm(const Call& call, Tensors& t) {
@@ -183,7 +184,7 @@ void FunctionalBatchNorm(const Call& call, Tensors& t) {
   const int last = static_cast<int>(call.outputs().size()) - 1;
   Tensor& mean = t.Out(last - 1) = t.In("running_mean").Clone();
   Tensor& variance = t.Out(last) = t.In("running_var").Clone();
-  if (IsTraining(call)) Update(call, InputLanes(t, BatchView(call)), mean, variance);
+  if (IsTraining(call)) UpdateRunning(call, InputLanes(t, BatchView(call)), mean, variance);
 }
 
 void BatchNormBackward(const Call& call, Tensors& t) {

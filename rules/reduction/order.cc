@@ -1,6 +1,7 @@
 // Ops that pick elements by their order: extremes, medians, modes, sort and topk.
 #include "rules/reduction/lanes.h"
 #include "rules/reduction/ops.h"
+#include "rules/reduction/split_lanes.h"
 
 namespace shardwise {
 namespace reduction {
@@ -82,9 +83,19 @@ void Picked(const Call& call, Strategies& s) {
   if (HasUnitLanes(call)) s.Selects({"self"}, {Result(0)});
 }
 
+void PickedExtreme(const Call& call, Strategies& s) {
+  call.outputs().size() == 2 ? Picked(call, s) : SplitKeptDims(call, s);
+  SplitLanes(call, s, Results::kWhole, kSplitExtreme, /*unordered=*/false);
+}
+
 void Ranked(const Call& call, Strategies& s) {
   SplitAcross(call, s, LaneDims(call), {"self", "result"});
   if (HasUnitLanes(call) && call.outputs().size() == 2) s.Selects({"self"}, {Result(0)});
+}
+
+void TopK(const Call& call, Strategies& s) {
+  Ranked(call, s);
+  if (call.Int("k") > 0) SplitLanes(call, s, Results::kWhole, kSplitTopK, /*unordered=*/false);
 }
 
 void AddExtremes(OpList& ops, std::string_view name, const RuleFn& rule,
@@ -105,14 +116,14 @@ void AddExtremes(OpList& ops, std::string_view name, const RuleFn& rule,
       {.schema = absl::StrCat("aten::", name, ".dim(Tensor self, int dim, bool keepdim=False)",
                               kValuesAndIndices),
        .infer = InferPicked,
-       .rule = Picked,
+       .rule = PickedExtreme,
        .forms = {std::move(dim_form)},
        .samples = {"f32[6,4,3], 1", "int64[5,4], -1, True", "f32[4,1], 1"}});
   ops.push_back(
       {.schema = absl::StrCat("aten::arg", name,
                               "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"),
        .infer = InferIndex,
-       .rule = SplitKeptDims,
+       .rule = PickedExtreme,
        .forms = {absl::StrCat("arg", name, ".out")},
        .samples = {"f32[6,4,3], 1", "int64[5,4], 0, True", "f32[3,4], None, True"}});
 }
@@ -173,13 +184,14 @@ void AddRankings(OpList& ops) {
                  .infer = InferRanked,
                  .rule = Ranked,
                  .samples = {"int64[6,5], stable=True, dim=0"}});
-  ops.push_back({.schema = absl::StrCat("aten::topk(Tensor self, SymInt k, int dim=-1, "
-                                        "bool largest=True, bool sorted=True)",
-                                        kValuesAndIndices),
-                 .infer = InferTopK,
-                 .rule = Ranked,
-                 .forms = {"topk.values"},
-                 .samples = {"f32[6,3,4], 2", "f32[4,5], 3, 0, False", "f32[3,4], 0"}});
+  ops.push_back(
+      {.schema = absl::StrCat("aten::topk(Tensor self, SymInt k, int dim=-1, "
+                              "bool largest=True, bool sorted=True)",
+                              kValuesAndIndices),
+       .infer = InferTopK,
+       .rule = TopK,
+       .forms = {"topk.values"},
+       .samples = {"f32[6,3,4], 2", "f32[4,5], 3, 0, False", "f32[3,4], 0", "int64[2,14], 2"}});
   for (const std::string_view name : {"cummax", "cummin"}) {
     ops.push_back(
         {.schema = absl::StrCat("aten::", name, "(Tensor self, int dim)", kValuesAndIndices),

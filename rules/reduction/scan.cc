@@ -1,6 +1,7 @@
 // Ops that turn each lane into another: running sums and products, softmax and glu.
 #include "rules/reduction/lanes.h"
 #include "rules/reduction/ops.h"
+#include "rules/reduction/split_lanes.h"
 
 namespace shardwise {
 namespace reduction {
@@ -77,10 +78,16 @@ void ByLane(const Call& call, Strategies& s) {
   SplitAcross(call, s, LaneDims(call), {"self", "result"});
 }
 
+void Softmax(const Call& call, Strategies& s) {
+  ByLane(call, s);
+  SplitLanes(call, s, Results::kSplitAlike, kSplitSoftmax);
+}
+
 void CumSum(const Call& call, Strategies& s) {
   ByLane(call, s);
   s.LinearIn({"self"});
   if (HasUnitLanes(call)) s.Selects({"self"});
+  SplitLanes(call, s, Results::kSplitAlike, kSplitScan, /*unordered=*/false);
 }
 
 void CumProd(const Call& call, Strategies& s) {
@@ -89,14 +96,18 @@ void CumProd(const Call& call, Strategies& s) {
     s.Row().Partial(Reduce::kProduct, {"self", "result"});
   }
   if (HasUnitLanes(call)) s.Selects({"self"});
+  SplitLanes(call, s, Results::kSplitAlike, kSplitScan, /*unordered=*/false);
 }
 
-// `saved` is the tensor that the forward pass kept.
-RuleFn Backward(Operand saved) {
-  return [saved](const Call& call, Strategies& s) {
-    SplitAcross(call, s, LaneDims(call), {"grad_output", saved, "result"});
-    s.LinearIn({"grad_output"});
-  };
+void GluBackward(const Call& call, Strategies& s) {
+  SplitAcross(call, s, LaneDims(call), {"grad_output", "self", "result"});
+  s.LinearIn({"grad_output"});
+}
+
+void SoftmaxBackward(const Call& call, Strategies& s) {
+  SplitAcross(call, s, LaneDims(call), {"grad_output", "output", "result"});
+  s.LinearIn({"grad_output"});
+  SplitLanes(call, s, Results::kSplitAlike, kSplitSoftmaxBackward);
 }
 
 void AddScans(OpList& ops) {
@@ -123,7 +134,7 @@ void AddSoftmax(OpList& ops, std::string_view name, std::string_view backward_ou
   ops.push_back({.schema = absl::StrCat("aten::", name,
                                         "(Tensor self, int dim, bool half_to_float) -> Tensor"),
                  .infer = InferSoftmax,
-                 .rule = ByLane,
+                 .rule = Softmax,
                  .forms = {absl::StrCat(name, ".out")},
                  .samples = {"f32[6,3,4], -1, False", "f32[4,5], 0, False"}});
   constexpr std::string_view kArguments =
@@ -131,7 +142,7 @@ void AddSoftmax(OpList& ops, std::string_view name, std::string_view backward_ou
   ops.push_back(
       {.schema = absl::StrCat("aten::", name, "_backward_data", kArguments, ") -> Tensor"),
        .infer = InferSoftmaxBackward,
-       .rule = Backward("output"),
+       .rule = SoftmaxBackward,
        .forms = {absl::StrCat(name, "_backward_data.out", kArguments, ", *, Tensor(a!) ",
                               backward_out, ") -> Tensor(a!)")},
        .samples = {"f32[6,3,4], f32[6,3,4], -1, float32", "f32[4,5], f32[4,5], 0, float32"}});
@@ -147,7 +158,7 @@ void AddScanOps(OpList& ops) {
   ops.push_back(
       {.schema = "aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
        .infer = reduction::InferSoftmax,
-       .rule = reduction::ByLane,
+       .rule = reduction::Softmax,
        .samples = {"f32[6,3,4], -1", "int64[4,5], 0, float32"}});
   ops.push_back({.schema = "aten::glu(Tensor self, int dim=-1) -> Tensor",
                  .infer = reduction::InferGlu,
@@ -156,7 +167,7 @@ void AddScanOps(OpList& ops) {
                  .samples = {"f32[6,3,4]", "f32[4,5], 0"}});
   ops.push_back({.schema = "aten::glu_backward(Tensor grad_output, Tensor self, int dim) -> Tensor",
                  .infer = reduction::InferGluBackward,
-                 .rule = reduction::Backward("self"),
+                 .rule = reduction::GluBackward,
                  .forms = {"glu_backward.grad_input"},
                  .samples = {"f32[6,3,2], f32[6,3,4], -1", "f32[2,5], f32[4,5], 0"}});
 }

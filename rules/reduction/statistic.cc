@@ -1,10 +1,12 @@
-// Variances, vector norms and logsumexp. Most end in a root or a logarithm, so a lane stays whole.
+// Variances, vector norms and logsumexp. Most end in a root or a logarithm, so a split
+// lane needs a collective first.
 #include <cmath>
 #include <limits>
 
 #include "engine/op/domain.h"
 #include "rules/reduction/lanes.h"
 #include "rules/reduction/ops.h"
+#include "rules/reduction/split_lanes.h"
 
 namespace shardwise {
 namespace reduction {
@@ -23,6 +25,12 @@ absl::Status InferLogSumExp(Call& call) {
 void LogSumExp(const Call& call, Strategies& s) {
   SplitKeptDims(call, s);
   if (HasUnitLanes(call)) s.Selects({"self"});
+  if (!IsComplex(call.output().dtype)) SplitLanes(call, s, Results::kWhole, kSplitLogSumExp);
+}
+
+void Spread(const Call& call, Strategies& s) {
+  SplitKeptDims(call, s);
+  if (!IsComplex(call.Tensor("self").dtype)) SplitLanes(call, s, Results::kWhole, kSplitVariance);
 }
 
 // The variance or deviation, and the mean if the op has a second result.
@@ -57,6 +65,8 @@ void Norm(const Call& call, Strategies& s) {
   const double order = NormOrder(call);
   if (std::isinf(order)) SplitReducedDims(call, s, order > 0 ? Reduce::kMax : Reduce::kMin);
   if (order == 0 || order == 1) SplitReducedDims(call, s, Reduce::kSum);
+  if (std::isfinite(order) && order != 0 && order != 1)
+    SplitLanes(call, s, Results::kWhole, kSplitNorm);
 }
 
 void PowerSum(const Call& call, Strategies& s) {
@@ -74,7 +84,7 @@ void AddSpread(OpList& ops, std::string_view name, bool with_mean) {
     ops.push_back({.schema = absl::StrCat("aten::", name, signature, " -> ",
                                           with_mean ? "(Tensor, Tensor)" : "Tensor"),
                    .infer = InferSpread,
-                   .rule = SplitKeptDims,
+                   .rule = Spread,
                    .samples = std::move(samples)});
     if (!out.empty()) ops.back().forms = {absl::StrCat(name, out)};
   };

@@ -7,6 +7,7 @@ cc_test(
         "//engine/op",
         "//moe:kernels",
         "//rules:kernels",
+        "//rules/paddle:kernels",
         "@deps//:abseil",
         "@deps//:catch2",
     ],

@@ -15,6 +15,7 @@
 #include "api/engine.h"
 #include "engine/op/value_text.h"
 #include "rules/builtin_kernels.h"
+#include "rules/paddle/kernels.h"
 
 namespace shardwise {
 namespace {
@@ -29,6 +30,7 @@ class Kernel {
       : engine_(*Engine::Create()), call_(Bind(std::move(op), arguments)) {
     AddMoeKernels(kernels_);
     AddBuiltinKernels(kernels_);
+    AddPaddleKernels(kernels_);
   }
 
   // Both the inputs and the results leave out what is None.

@@ -4,11 +4,19 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+TORCH = tuple(map(int, metadata.version("torch").split(".")[:2]))
+IS_OLDEST_TORCH = TORCH == (2, 10)
+
+
+def skip_on_oldest_torch(flaw):
+    """For a test of what DTensor itself does."""
+    return pytest.mark.skipif(IS_OLDEST_TORCH, reason=f"PyTorch 2.10 {flaw}")
 
 
 @dataclass

@@ -42,5 +42,5 @@ def assert_equal(placed, expected, **tolerances):
 def assert_engine_decided(*ops):
     """The engine has decided calls of these ops, and has left nothing to DTensor."""
     decisions = shardwise.torch.decisions()
-    assert not decisions["dtensor"], decisions["dtensor"]
+    assert not decisions["reasons"], decisions["reasons"]
     assert set(ops) <= set(decisions["engine"]), decisions["engine"]

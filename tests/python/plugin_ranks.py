@@ -24,6 +24,8 @@ import shardwise.torch
 TIMEOUT_SECONDS = 180
 
 _context = multiprocessing.get_context("forkserver")
+# Before Python 3.13 the server does not have our `sys.path`.
+os.environ["PYTHONPATH"] = os.pathsep.join([os.path.dirname(__file__), os.getenv("PYTHONPATH", "")])
 _context.set_forkserver_preload([__name__, "plugin_models"])
 _groups = {}
 

@@ -47,12 +47,12 @@ ADAPTERS = [
     ),
     ("per_row(Tensor x) -> Tensor out", "div.Scalar(x, x.shape[0])", "f32[6,5]"),
     ("row_mean(Tensor x) -> Tensor out", "mean.dim(x, [0 if x.shape[0] > 5 else 1])", "f32[6,5]"),
-    ("lookup(Tensor table, Tensor ids) -> Tensor out", "paddle.embedding(ids, table)"),
+    ("lookup(Tensor table, Tensor ids) -> Tensor out", "lab.embedding(ids, table)"),
 ]
 
 
 def entry_of(schema, same_as, *samples):
-    return {"schema": f"paddle::{schema}", "same_as": same_as, "samples": samples}
+    return {"schema": f"lab::{schema}", "same_as": same_as, "samples": samples}
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def engine(load):
 
 def call(op, *args, mesh=(2,)):
     args = [{"shape": arg} if isinstance(arg, tuple) else arg for arg in args]
-    return {"op": f"paddle.{op}", "mesh": mesh, "args": args}
+    return {"op": f"lab.{op}", "mesh": mesh, "args": args}
 
 
 def offered(engine, description):
@@ -85,7 +85,7 @@ def offered(engine, description):
 
 
 def test_each_is_proven_with_its_targets_rule_and_kernel(engine, run):
-    names = [f"paddle.{schema.partition('(')[0]}.default" for schema, *_ in ADAPTERS]
+    names = [f"lab.{schema.partition('(')[0]}.default" for schema, *_ in ADAPTERS]
     result = run("validate", "--rules", "rules.json", "--json", "--all", *names)
     assert [answer["ok"] for answer in result.answers] == [True] * len(ADAPTERS), result.out
 
@@ -117,7 +117,7 @@ def test_a_size_that_the_mapping_reads_stays_the_whole_ones(engine):
 def test_a_rank_runs_the_adapter_itself(engine):
     split = {"shape": [6, 4], "placements": ["S(0)"]}
     (step,) = engine.solve(call("reshape", split, [24]), rank=1)["local"]["program"]
-    assert (step["op"], step["args"]["shape"]) == ("paddle.reshape.default", [12])
+    assert (step["op"], step["args"]["shape"]) == ("lab.reshape.default", [12])
 
 
 def test_it_follows_a_new_rule_of_its_target_and_may_have_its_own(load):
@@ -130,8 +130,19 @@ def test_it_follows_a_new_rule_of_its_target_and_may_have_its_own(load):
     assert engine.validate(call("acos", (4, 4)))["ok"]
 
 
+def test_with_a_condition_it_is_its_target_only_where_that_holds(load):
+    entry = entry_of("f(Tensor x, bool negate) -> Tensor", "neg(x) if negate")
+    with pytest.raises(Error, match="fail the condition"):
+        load(entry).solve(call("f", (4,), False))
+    engine = load({**entry, "outputs": [{"like": "x"}], "rule": {"pointwise": True}})
+    assert offered(engine, call("f", (4,), True))["P(sum) -> P(sum)"] is None
+    assert engine.validate(call("f", (4,), True))["ok"]
+    assert list(offered(engine, call("f", (4,), False))) == ["R -> R", "S(0) -> S(0)"]
+    assert engine.validate(call("f", (4,), False))["ok"] is None
+
+
 def test_its_kernel_can_be_borrowed(load):
-    borrower = {"schema": "paddle::f(Tensor x) -> Tensor", "kernel": "paddle.square"}
+    borrower = {"schema": "lab::f(Tensor x) -> Tensor", "kernel": "lab.square"}
     engine = load(entry_of(*ADAPTERS[1]), {**borrower, "rule": {"pointwise": True}})
     assert engine.validate(call("f", (4,)))["ok"]
 

@@ -3,6 +3,7 @@
 So a kernel and its rule cannot be wrong together. For a few ops, add `-k NAME`.
 """
 
+import contextlib
 import itertools
 import json
 import math
@@ -11,7 +12,8 @@ import subprocess
 import pytest
 import torch
 from conftest import ROOT
-from torch_equivalents import EQUIVALENTS, GPU_ONLY
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch_equivalents import EQUIVALENTS, GPU_ONLY, WITHOUT_KERNEL
 
 # These go by an op's family: its name without the marks of an in-place or foreach form.
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -20,7 +22,7 @@ RANDOM = {
     *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
     *("native_dropout", "normal_functional", "rand", "rand_like", "randint", "randint_like"),
     *("randn", "randn_like", "random", "rrelu_with_noise", "rrelu_with_noise_functional"),
-    "uniform",
+    *("uniform", "dropout"),
 }
 # They return values and indices, and PyTorch does not say which of equal values an index names.
 ANY_OF_TIES = {"kthvalue", "median", "mode", "nanmedian", "topk"}
@@ -55,7 +57,10 @@ def widened(dtype):
 
 def values_of(tensor):
     values = [float(value) for value in tensor["values"]]
-    return torch.tensor(values, dtype=torch.float64).resize_(tensor["shape"])  # No view.
+    flat = torch.tensor(values, dtype=torch.float64)
+    if tensor["dtype"].startswith("complex"):
+        flat = torch.complex(flat[::2], flat[1::2])
+    return flat.resize_(tensor["shape"])  # No view.
 
 
 def type_of(tensor):
@@ -131,9 +136,20 @@ def check_close(ours, theirs, what, *, is_coarse=False):
         raise AssertionError(f"{what} differs by {gap}\nours: {ours}\nPyTorch's: {theirs}")
 
 
+def scaled_mm_types(out=None, **arguments):
+    """The `out` form has no checks of shapes apart from the kernel, so it takes the op's."""
+    return [torch.ops.aten._scaled_mm.default(**arguments)]
+
+
 def check_types(name, op, sample):
     device = "meta" if family(name) in GPU_ONLY else "cpu"
-    results = TorchRun(op, sample, sample["runs"][0], at_float64=False, device=device).results()
+    reference = TorchRun(op, sample, sample["runs"][0], at_float64=False, device=device)
+    # The CPU's kernel takes no scales for blocks, but its checks of shapes do.
+    is_faked = family(name) == "_scaled_mm"
+    with FakeTensorMode(allow_non_fake_inputs=True) if is_faked else contextlib.nullcontext():
+        results = reference.results(
+            scaled_mm_types if is_faked else WITHOUT_KERNEL.get(family(name))
+        )
     # Some of PyTorch's kernels return a gradient that was not asked for.
     wanted = sample["arguments"].get("output_mask", [True] * len(results))
     assert sample["outputs"] == [
@@ -183,9 +199,23 @@ def check_same_distribution(pairs, what):
     assert (gaps.abs() <= limit).all(), f"{what} is distributed unlike PyTorch's"
 
 
+def check_bits(reference, run):
+    """At the call's own dtypes. We read the bits of a NaN or an infinity as a large number."""
+    ours, theirs = values_of(run["outputs"][0]), reference.results()[0]
+    theirs = theirs.to(ours.dtype)
+    # Floats that stay what they are we do not round.
+    is_copy = reference.arguments["self"].dtype.to_real() == reference.arguments["dtype"].to_real()
+    torch.testing.assert_close(
+        ours, theirs.where(theirs.isfinite(), ours), rtol=is_copy * 1e-7, atol=0
+    )
+
+
 def check_values(name, op, sample):
     draws = {}
     for run in sample["runs"]:
+        if name == "aten.view.dtype":
+            check_bits(TorchRun(op, sample, run, at_float64=False), run)
+            continue
         reference = TorchRun(op, sample, run, at_float64=True)
         if family(name) in EQUIVALENTS:
             check_equivalent(EQUIVALENTS[family(name)], reference, run)
@@ -239,8 +269,7 @@ def test_op(name, samples_of):
             if family(name) not in UNINITIALISED:
                 check_values(name, op, sample)
         except Exception as error:
-            error.add_note(f"in {name}({sample['call']})")
-            raise
+            raise AssertionError(f"in {name}({sample['call']})") from error
 
 
 def listed_in(file):

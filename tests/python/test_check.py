@@ -7,9 +7,20 @@ import threading
 import pytest
 import torch
 import torch.distributed as dist
-from check_ops import UNARY, P, R, S, define, failure, findings, handled, ruled, unary
+from check_ops import (
+    UNARY,
+    P,
+    R,
+    S,
+    define,
+    failure,
+    findings,
+    handled,
+    ruled,
+    unary,
+)
+from conftest import IS_OLDEST_TORCH, TORCH, skip_on_oldest_torch
 from torch.distributed.tensor import DTensor, debug, distribute_tensor, init_device_mesh
-from torch.distributed.tensor._ops.single_dim_strategy import register_single_dim_strategy
 from torch.distributed.tensor.experimental import register_sharding
 
 import shardwise.torch
@@ -86,22 +97,27 @@ def test_catches_a_placement_for_an_undefined_gradient(undefined):
     assert "S(1), S(1), R, R -> S(1), P(sum)" in with_probs.proven
     assert "R, P(sum), R, R -> P(sum), P(sum)" in with_probs.missing
     assert "not tried, since the op refuses: probs=None" in with_probs.notes
+    row = f"S(1), S(1), R -> S(1), {undefined}"
     if undefined is None:
-        assert (
-            "S(1), S(1), R -> S(1), None" in check(op, permuted, permuted, order, ranks=[2]).proven
-        )
-    else:
+        assert row in check(op, permuted, permuted, order, ranks=[2]).proven
+    elif IS_OLDEST_TORCH:  # It refuses the row on one axis too.
         wrong = findings(op, permuted, permuted, order, ranks=[2]).wrong
-        assert "undefined" in wrong[f"S(1), S(1), R -> S(1), {undefined}"]
+        assert "does not have an associated TensorMeta" in wrong["S(1), S(1), R -> raises"]
+    else:
+        assert "undefined" in findings(op, permuted, permuted, order, ranks=[2]).wrong[row]
 
 
+@skip_on_oldest_torch("has no single-dim strategies")
 def test_reads_a_single_dim_strategy():
+    from torch.distributed.tensor._ops.single_dim_strategy import register_single_dim_strategy
+
     op = define("(Tensor x, *, int dim) -> Tensor", lambda x, *, dim: x.softmax(dim))
     register_single_dim_strategy(op)(lambda op, args, kwargs: [[S(0), S(0)]])
     assert list(findings(op, X, dim=1, ranks=[2]).wrong) == ["S(0) -> S(0) with dim=0"]
     assert list(findings(op, X, dim=0, ranks=[2]).wrong) == ["S(0) -> S(0)"]
 
 
+@skip_on_oldest_torch("takes no rule for an op without results")
 def test_checks_what_an_op_writes_in_place():
     def step(x, y):
         x.add_(y)
@@ -118,6 +134,12 @@ def test_checks_what_an_op_writes_in_place():
 
 
 X = torch.ones(6, 4)
+# Before these versions, their rules passed on masked pending sums, which then had the wrong mask.
+MENDED_IN = {
+    aten.add_.Tensor: (2, 12),
+    aten.index_select.default: (2, 12),
+    aten.cat.default: (2, 14),
+}
 
 
 @pytest.mark.parametrize(
@@ -137,9 +159,11 @@ X = torch.ones(6, 4)
     ],
 )
 def test_proves_built_in_rules(op, args, row):
-    assert row in check(op, *args, ranks=[2]).proven
+    is_flawed = MENDED_IN.get(op, TORCH) > TORCH
+    assert row in (failure if is_flawed else check)(op, *args, ranks=[2]).proven
 
 
+@skip_on_oldest_torch("has no rule for mse_loss")
 def test_catches_dtensors_mse_loss_on_uneven_pieces():
     report = findings(aten.mse_loss.default, X[:, 0], X[:, 1], ranks=[4])
     assert list(report.wrong) == ["S(0), S(0) -> P(avg)"]
@@ -284,6 +308,7 @@ def test_leaves_the_host_as_it_was(host_tensor):
     assert torch.equal(op(host_tensor).full_tensor(), X)
 
 
+@skip_on_oldest_torch("has no rule for mse_loss")
 def test_judges_dtensors_rule_beside_the_plugin(host_tensor):
     shardwise.torch.install()
     host_tensor.neg()

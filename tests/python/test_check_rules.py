@@ -4,12 +4,23 @@ import itertools
 
 import pytest
 import torch
-from check_ops import UNARY, P, R, S, define, failure, findings, ruled, unary
+from check_ops import (
+    UNARY,
+    P,
+    R,
+    S,
+    define,
+    failure,
+    findings,
+    ruled,
+    unary,
+)
+from conftest import skip_on_oldest_torch
 from torch.distributed.tensor._ops._math_ops import _NormPartial
 from torch.distributed.tensor.experimental import register_sharding
-from torch.distributed.tensor.placement_types import _MaskPartial
 
 from shardwise.torch import check
+from shardwise.torch.checking.internals import MaskPartial
 
 X, V = torch.ones(6, 4), torch.ones(4)
 
@@ -230,7 +241,7 @@ def test_catches_a_mean_that_overlooks_ignored_targets():
 @pytest.mark.parametrize("is_right", [True, False])
 def test_judges_masked_and_norm_partials(is_right):
     def lookup_rule(table, ids):
-        masked = _MaskPartial(offset_shape=table.shape, offset_dim=0 if is_right else 1)
+        masked = MaskPartial(offset_shape=table.shape, offset_dim=0 if is_right else 1)
         return [([R], [R, R]), ([masked], [S(0), masked])]
 
     lookup = with_rule("(Tensor table, Tensor ids) -> Tensor", lambda t, i: t[i], lookup_rule)
@@ -257,6 +268,7 @@ def test_stops_at_a_dozen_findings_and_then_proves_nothing():
     assert (len(report.wrong), report.proven) == (12, [])
 
 
+@skip_on_oldest_torch("has no single-dim strategies")
 def test_catches_a_rule_that_a_single_dim_strategy_shadows(monkeypatch):
     propagator = torch.distributed.tensor.DTensor._op_dispatcher.sharding_propagator
     for table in ("op_strategy_funcs", "op_to_schema_info"):

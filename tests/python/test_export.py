@@ -17,7 +17,11 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import shardwise
 from shardwise.torch import apply, export, moe
-from shardwise.torch._values import decode_layout
+from shardwise.torch._layouts import spec_with
+
+
+def decode_layout(layout, mesh, shape):
+    return spec_with(layout, mesh, shape, shape, torch.float32).placements
 
 
 class Odd(nn.Module):
@@ -79,7 +83,7 @@ def planned_products(graph, plan, mesh):
 
     def piece(operand, layout):
         whole = torch.empty(shapes[operand["ref"]])
-        splits = decode_layout(["R" if text[0] == "P" else text for text in layout])
+        splits = decode_layout(["R" if t[0] == "P" else t for t in layout], mesh, whole.shape)
         return list(distribute_tensor(whole, mesh, splits, src_data_rank=None).to_local().shape)
 
     return [
@@ -120,7 +124,9 @@ def test_a_planned_llama_equals_one_process(mesh):
 
     step = apply(split, graph, plan if dist.get_rank() == 0 else None, mesh)
     for name, parameter in split.named_parameters():
-        assert parameter.placements == decode_layout(plan["inputs"][name]), name
+        assert parameter.placements == decode_layout(plan["inputs"][name], mesh, parameter.shape), (
+            name
+        )
     assert 2 * sum(parameter.to_local().nbytes for parameter in split.parameters()) < limit
 
     optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in (split, whole)]

@@ -211,7 +211,7 @@ def test_a_pasted_description_gives_the_plain_answer(run, pasted, plain):
             neg("Spec(unknown dtypeunknown shape(S(0)[0]S(0)[1]))"),
             "a dtype, a shape and placements",
         ),
-        (neg("Spec(f32[16, 8](R_S(0, 2)))"), "cannot be expressed"),
+        (neg("Spec(f32[16, 8](R_S(0, 3)))"), "3 equal groups"),
         (move(SPLIT, "Spec(bf16[16, 8](RR))"), "float32[16, 8], found one of bfloat16[16, 8]"),
         (move(SPLIT, "P()"), "JAX's replica is 'PartitionSpec()'"),
         (move(SPLIT, "P(0)"), "expected 2 placements"),

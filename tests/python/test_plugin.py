@@ -1,8 +1,6 @@
 """The plug-in on real processes, against the same computation in one."""
 
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -248,8 +246,7 @@ def test_calls_equal_one_process(mesh, layout):
             for pair in [(ours, theirs)] if is_one else zip(ours, theirs, strict=True):
                 assert_equal(*pair, atol=1e-4, rtol=1e-5)
         except Exception as error:
-            error.add_note(f"in the call '{name}'")
-            raise
+            raise AssertionError(f"in the call '{name}'") from error
     assert {"aten.argmax.default", "aten.convolution.default"} <= set(decisions()["engine"])
 
 
@@ -300,24 +297,19 @@ def test_what_the_engine_cannot_take_goes_to_dtensor(mesh):
     class OwnPartial(Partial):
         pass
 
-    x = torch.randn(6, 4)
-
     def run():
-        torch.manual_seed(2)
-        odd = DTensor.from_local(x, mesh, [OwnPartial()])
-        strided = place(x, mesh, S1).view(-1)
-        results = [odd * 2, strided.sin(), torch.rand_like(place(x, mesh, S0))]
-        results += [place(x[:, None], mesh, S2).squeeze_(1)]
-        with pytest.raises(RuntimeError, match=r"Sharding propagation failed for aten\.nonzero"):
-            place(x, mesh, R).nonzero()
+        results = [DTensor.from_local(x, mesh, [OwnPartial()]) * 2, place(x, mesh, S0) * 1j]
         return [(repr(result.placements), result.to_local().tolist()) for result in results]
 
+    x = torch.randn(6, 4)
     expected = run()
     install()
     assert run() == expected
-    assert {"aten.mul.Tensor", "aten.view.default", "aten.sin.default"} <= set(
-        decisions()["dtensor"]
-    )
+    assert decisions()["dtensor"] == {"aten.mul.Tensor": 2}
+    assert set(decisions()["reasons"]) == {
+        "aten.mul.Tensor: the engine has no placement Partial(sum)",
+        "aten.mul.Tensor: the engine takes no argument of type complex",
+    }
 
 
 @two_axes
@@ -329,7 +321,7 @@ def test_several_meshes_and_ranks_outside_one(mesh):
     torch._foreach_mul_(tensors, 2.0)
     for tensor in tensors:
         assert_equal(tensor, x * 2)
-    assert set(decisions()["dtensor"]) == {"aten._foreach_mul_.Scalar"}
+    assert_engine_decided("aten._foreach_mul_.Scalar")
 
     half = DeviceMesh("cpu", [1, 3])
     result = place(x, half, S0).tril().cumsum_(0)
@@ -340,14 +332,13 @@ def test_several_meshes_and_ranks_outside_one(mesh):
 
 @one_axis
 @on_ranks
-def test_a_repeated_call_is_served_by_dtensors_cache(mesh):
+def test_a_repeated_call_is_decided_once(mesh):
     install()
     x = place(torch.randn(6, 4), mesh, S0)
-    (plugin,) = _plugin._installed
-    for _ in range(2):
-        plugin._decisions.clear()
+    for step in range(3):
         (x.sin() * 2).view(-1).cumsum(0)
-    assert not plugin._decisions
+        x.add_(x, alpha=0.1 / (step + 1))
+    assert set(decisions()["engine"].values()) == {1}
 
 
 @one_axis
@@ -358,11 +349,11 @@ def test_the_caches_are_emptied_when_full(mesh):
     split = place(x, mesh, S0)
     (plugin,) = _plugin._installed
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_plugin, "_MOST_MISSES", 4)
+        patch.setattr(_plugin, "_MOST_DECISIONS", 4)
         for scale in range(20):
-            split.add_(split.cos(), alpha=scale / 20)
-            x.add_(x.cos(), alpha=scale / 20)
-    assert plugin._misses <= 4
+            split.add_(split.cos() / 100, alpha=scale)
+            x.add_(x.cos() / 100, alpha=scale)
+    assert len(plugin._runners) <= 4
     assert decisions()["engine"]["aten.cos.default"] > 1
     assert_equal(split, x)
 
@@ -374,7 +365,7 @@ def test_uninstall_undoes_everything(mesh):
         dispatcher = DTensor._op_dispatcher
         keys = dispatcher.sharding_propagator.op_to_schema_info
         handlers = dispatcher._custom_op_handlers
-        return set(vars(dispatcher)), set(vars(DTensor)), copy.copy(handlers), copy.copy(keys)
+        return set(vars(dispatcher)), dict(vars(DTensor)), copy.copy(handlers), copy.copy(keys)
 
     def look_up():
         return F.embedding(place(torch.arange(4), mesh, R), place(torch.randn(6, 4), mesh, S0))
@@ -389,12 +380,3 @@ def test_uninstall_undoes_everything(mesh):
     assert hooks() == before
     assert type(look_up().placements[0]) is type(own)
     assert not decisions()["engine"]
-
-
-def test_an_untested_torch_is_refused():
-    code = (
-        "import sys, types; sys.modules['torch'] = types.SimpleNamespace(__version__='9.0.0+cpu')\n"
-        f"import runpy; runpy.run_path({_plugin._hooks.__file__!r})"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
-    assert "is tested with PyTorch 2.14.1 only; found 9.0.0+cpu" in done.stderr

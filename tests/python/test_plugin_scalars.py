@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from conftest import IS_OLDEST_TORCH, skip_on_oldest_torch
 from plugin_models import S0, S1, P, R, place
 from plugin_ranks import on_ranks
 from torch.distributed.tensor.debug import CommDebugMode
@@ -42,6 +43,8 @@ NUMBERS = {
     "row of a column": lambda x, labels: x.sin()[:, :1].cumsum(0)[5],
     "lookup": lambda x, labels: x.sin()[:, 2].index_select(0, labels[:1]),
 }
+if IS_OLDEST_TORCH:  # Its `any` is pending, and reading a view of that is a collective.
+    del NUMBERS["any of a column"]
 
 
 def data(mesh, layout):
@@ -128,20 +131,15 @@ def test_what_one_rank_holds_stays_there(mesh):
     assert (root.placements, traffic.get_total_counts()) == ((S0,), 0)
 
 
+@skip_on_oldest_torch("has no rule for aminmax")
 @one_axis
 @on_ranks
 def test_a_result_that_dtensor_decides_is_reduced_too(mesh):
     install()
-    x = torch.randn(6, 4, requires_grad=True)
+    x = torch.randn(6, 4)
     split = place(x, mesh, S1)
-    strided = split.view(-1)
-    compiled = torch.compile(lambda x: x.square().mean(), backend="aot_eager", fullgraph=True)
-    pairs = [(strided.sum(), x.sum()), (strided.norm(), x.norm())]
-    pairs.append((compiled(split), x.square().mean()))
-    assert "aten.sum.default" in decisions()["dtensor"]
-    for ours, theirs in pairs:
+    extremes = split.aminmax()
+    assert "aten.aminmax.default" in decisions()["dtensor"]
+    for ours, theirs in zip(extremes, x.aminmax(), strict=True):
         assert ours.placements == (R,)
-        assert ours.item() == pytest.approx(theirs.item(), rel=1e-5)
-    for loss in pairs[-1]:
-        loss.backward()
-    torch.testing.assert_close(split.grad.full_tensor(), x.grad)
+        assert ours.item() == theirs.item()

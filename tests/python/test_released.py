@@ -1,6 +1,7 @@
 """What users wrote and stored with 0.1.0 still works. tests/released/BUILD compiles the rest."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -14,11 +15,11 @@ EXAMPLES = RELEASE / "examples"
 
 def test_its_cases_pass(run):
     *cases, total = run("test", "--json", RELEASE / "testdata").answers
-    # That release refused a value inside its range, and had a case to say so.
-    failed = [
-        (case["id"], case["differences"][0]["actual"]) for case in cases if not case["passed"]
-    ]
-    assert (total["passed"], failed) == (620, [("value-and-range", "no error")])
+    # That release refused a value inside its range, and strides, and had cases to say so.
+    failed = {case["id"]: case["differences"][0]["actual"] for case in cases if not case["passed"]}
+    assert "needs 4 equal groups" in failed.pop("dtensor-strided-uneven")
+    assert failed == {"value-and-range": "no error", "dtensor-stride-of-a-view": "no error"}
+    assert total["passed"] == 618
 
 
 def test_its_graphs_and_hostile_inputs_are_still_the_ones_that_are_tested():
@@ -63,3 +64,36 @@ def test_its_python_example_trains():
     losses = [float(word) for word in printed.rpartition("losses:")[2].split()]
     assert len(losses) == 5
     assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("name", ["softmax", "dropout", "pad"])
+def test_an_op_of_ones_own_keeps_a_name_that_a_built_in_op_has_gained(run, tmp_path, name):
+    schema = f"acme::{name}(Tensor x) -> Tensor"
+    entry = {"schema": schema, "rule": {"pointwise": True}}
+    (tmp_path / "own.json").write_text(json.dumps({"version": 1, "ops": [entry]}))
+    x = {"shape": [8], "placements": ["S(0)"]}
+    call = {"op": name, "mesh": [2], "args": [x]}
+    loaded = run("solve", "--json", "--rules", "own.json", "-", stdin=call).answer
+    assert (loaded["op"], loaded["outputs"]) == (name, [["S(0)"]])
+    described = {**call, "schema": schema, "outputs": [{"shape": [8]}]}
+    assert run("solve", "--json", "-", stdin=described).answer["fallback"]
+    atens = {**call, "op": "aten.softmax.int", "args": [x, 0]}
+    assert "error" not in run("solve", "--json", "--rules", "own.json", "-", stdin=atens).answer
+
+
+def test_an_op_that_was_built_in_keeps_its_name(run, tmp_path):
+    entry = {"schema": "acme::neg(Tensor x) -> Tensor", "rule": {"pointwise": True}}
+    (tmp_path / "own.json").write_text(json.dumps({"version": 1, "ops": [entry]}))
+    call = {"op": "neg", "mesh": [2], "args": {"self": {"shape": [8]}}}
+    assert run("solve", "--json", "--rules", "own.json", "-", stdin=call).status == 0
+
+
+def test_a_described_op_keeps_its_own_argument_names(run):
+    described = {
+        "op": "aten.pad.default",
+        "schema": "aten::pad(Tensor input) -> Tensor",
+        "mesh": [2],
+        "args": {"input": {"shape": [8]}},
+        "outputs": [{"shape": [8]}],
+    }
+    assert run("solve", "--json", "-", stdin=described).answer["fallback"]

@@ -20,21 +20,28 @@ ENTRY = json.loads(EVERY_WORD.read_text())["ops"][0]
 DEFINITIONS = json.loads((ROOT / "schemas/rules.json").read_text())["$defs"]
 
 # Not words: what the engine itself calls, and the names of an earlier release.
-NOT_WORDS = {"SetSlot", "Finish", "Rewriting", "AlwaysRewriting"}
+NOT_WORDS = {"SetSlot", "Finish", "Rewriting", "AlwaysRewriting", "features"}
 # A file spells these as a key's value, or as a statement.
 FILE_SYNTAX = {
     "Strategies": {"row"},
     "RowBuilder": {"set", "shard", "partial"},
     "LocalProgram": {"return"},
+    "Collectives": {"fail"},
 }
 # A file needs these for what C++ and Python have in themselves: parameters, control flow, functions
 # and the call.
 FILE_GLUE = {"addends", "rows", "if", "for", "when", "then", "rewrites", "wholeshape"}
-HEADERS = {"Strategies": "strategies.h", "RowBuilder": "strategies.h", "LocalProgram": "program.h"}
+HEADERS = {
+    "Strategies": "strategies.h",
+    "RowBuilder": "strategies.h",
+    "LocalProgram": "program.h",
+    "Collectives": "collectives.h",
+}
 PYTHON = {
     "Strategies": shardwise.Strategies,
     "RowBuilder": shardwise.Row,
     "LocalProgram": shardwise.LocalProgram,
+    "Collectives": shardwise.Collectives,
 }
 
 
@@ -66,6 +73,7 @@ def file_words(name):
         "Strategies": "kOtherKeys",
         "RowBuilder": "kRowKeys|kConditionKeys",
         "LocalProgram": "kProgramWords",
+        "Collectives": "kCollectiveKeys",
     }
     lists = re.findall(rf"(?:{tables[name]}) = {{(.*?)}};", source, re.DOTALL)
     if name == "Strategies":
@@ -76,17 +84,17 @@ def file_words(name):
 @pytest.mark.parametrize("name", HEADERS)
 def test_the_three_have_the_same_words(name):
     words = spelled_alike(cpp_words(name))
-    assert len(words) >= 10
+    assert len(words) >= (5 if name == "Collectives" else 10)
     assert spelled_alike(python_words(name)) == words - {"return"}
     assert spelled_alike(file_words(name)) - FILE_GLUE == words - FILE_SYNTAX[name]
-    if name != "LocalProgram":
+    if name in ("Strategies", "RowBuilder"):
         assert schema_words(name) == file_words(name)
 
 
 @pytest.mark.parametrize("name", HEADERS)
 def test_each_word_is_in_the_manual_and_in_the_rule_that_is_compared(name):
     cpp = (ROOT / "tests/rulefile/language_test.cc").read_text()
-    python = inspect.getsource(every_word) + inspect.getsource(shift)
+    python = "".join(map(inspect.getsource, [every_word, shift, state_send, send]))
     file = json.dumps(ENTRY["rule"])
     manual = (ROOT / "docs/rule-files.md").read_text()
     assert [word for word in cpp_words(name) if f".{word}(" not in cpp] == []
@@ -108,6 +116,23 @@ def shift(call, p):
     return first, p.run_all("sort", second)[0]
 
 
+def state_send(call, c):
+    c.all_reduce("x", along=0).all_reduce_pairs("x", along=[-2])
+    c.fetch("x", "second", {"dim": 0, "offset": -1})
+    c.all_gather("x", along=[0], dtype="float64", count=2)
+
+
+@shardwise.rewrite(state_send, composes=True)
+def send(call, p):
+    sums = p.all_reduce(p.run("sum.dim_IntList", p.arg("x"), [0], True), "sum")
+    best, _ = p.all_reduce_pairs(sums, p.run("argmax", sums, 0, True), "max")
+    both = p.run("_to_copy", p.run("cat", [best, sums]), dtype="float64")
+    moved = p.run("add.Scalar", p.fetch(1), p.piece_index("x", 0))
+    return p.run(
+        "new_zeros", p.all_gather(both, 0), p.piece_of("first").shape, dtype=sums.dtype
+    ), moved
+
+
 def every_word(call, s):
     x, dim, scale = call["x"], call["dim"], call["scale"]
     for d in range(x.ndim):
@@ -118,10 +143,14 @@ def every_word(call, s):
     s.row().shard(dim, "x", "first").at_least("x", 2).with_rewrite(shift)
     for i in range(len(call["more"])):
         s.row().set("S(0)", f"more[{i}]").nonempty(f"more[{i}]")
+    s.row().shard(1, "x").shard(0, "second").local("count", "x")
+    s.row().shard(0, "x", "second").with_rewrite(send).also_strided()
     s.also_partial("second", "min")
     if scale > 9:
         s.fail("the scale is too large")
-    s.factors("aB,__,_,_->aB,aB", addends=["bias"]).pointwise().ignores_values_of("bias")
+    s.factors("aB,__,_,_->aB,aB", addends=["bias"]).pointwise().reshapes("x").ignores_values_of(
+        "bias"
+    )
     s.linear_in("x", "bias", results="first").linear_in_each("y", "more")
     s.affine_in("y", results="second").selects("x", "y").selects_or(scale, "x", results="second")
     s.increasing_in("y", results="first").decreasing_in("bias")
@@ -165,6 +194,17 @@ def test_python_gives_the_strategies_and_programs_of_the_file(engines, dim, scal
                 assert ours == theirs
                 programs += "rewrite" in ours
     assert programs >= 4
+
+
+def test_python_sends_what_the_file_sends(engines):
+    call = {**describe([2], ["S(0)"], 1, 1.0), "to": [["R"], ["S(0)"]], "features": "all"}
+    call["args"][0]["shape"] = [1400, 9]
+    theirs, ours = (engine.solve(call, rank=1, objective="bytes") for engine in engines)
+    assert ours == theirs
+    assert ours["rewrite"] == "send"
+    kinds = [step["collective"] for step in ours["collectives"]]
+    # Pairs travel as two all_reduces: of the values, and then of the indices.
+    assert kinds == ["all_reduce"] * 3 + ["exchange", "all_gather"]
 
 
 def test_both_fail_alike(engines):

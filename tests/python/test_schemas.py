@@ -24,6 +24,7 @@ COMMANDS = {
 
 # Between them they hold every kind of object that has fixed keys.
 WHOLE = {"inputs": [["R"]], "outputs": [["R"]]}
+COLLECTIVES = [{"all_reduce": "self"}, {"fetch": "self", "footprints": [{"dim": 0}]}]
 SAMPLES = {
     "description": {
         "op": "f",
@@ -54,6 +55,7 @@ SAMPLES = {
                     "linear_in": [{"inputs": "self"}],
                     "selects_or": [{"inputs": "self", "fill": 0}],
                     "monotone_in": [{"inputs": "self", "slope": 1}],
+                    "rewrites": {"send": {"collectives": COLLECTIVES, "lines": ["return self"]}},
                 },
             },
         ]

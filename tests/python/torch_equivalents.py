@@ -26,8 +26,39 @@ def grouped_mm(self, mat2, offs, **_):
     return [result]
 
 
+def matmul_backward(grad, self, other, mask):
+    gradients = torch.autograd.functional.vjp(torch.matmul, (self, other), grad)[1]
+    return [gradient if wanted else None for gradient, wanted in zip(gradients, mask, strict=True)]
+
+
+def times_scales(lines, scales):
+    """`scales` has a row for each line or each 128 of them, unless it is flat and in tiles."""
+    count, depth = lines.shape
+    if scales.numel() == 1:
+        return lines * scales.reshape(())
+    if scales.dim() == 1:
+        tiles = scales.view(-1, math.ceil(depth / 128), 32, 4, 4)
+        scales, width = tiles.permute(0, 3, 2, 1, 4).flatten(0, 2).flatten(1), 32
+    else:
+        is_blocked = scales.size(1) == math.ceil(depth / 128)
+        width = 128 if is_blocked else depth // scales.size(1)
+        scales = scales if len(scales) == count else scales.repeat_interleave(128, 0)
+    return lines * scales.repeat_interleave(width, 1)[:count, :depth]
+
+
 def scaled_mm(self, mat2, scale_a, scale_b, bias, **_):
-    return [(self * scale_a) @ (mat2 * scale_b) + (0 if bias is None else bias)]
+    product = times_scales(self, scale_a) @ times_scales(mat2.t(), scale_b.t()).t()
+    return [product + (0 if bias is None else bias)]
+
+
+def batch_norm(**arguments):
+    """The arguments are those of native_batch_norm, under other names."""
+    return list(torch.native_batch_norm(*arguments.values()))
+
+
+def batch_norm_backward(input, grad_output, weight, save_mean, save_var, epsilon, **_):
+    saved = (None, None, save_mean, save_var, True, epsilon, [True] * 3)
+    return torch.ops.aten.native_batch_norm_backward(grad_output, input, weight, *saved)
 
 
 def rms_norm_backward(grad_out, input, normalized_shape, rstd, weight, output_mask):
@@ -59,7 +90,9 @@ def attention(value, dropout_p, compute_log_sumexp=True, *, padded_to=1, **argum
     logits = scores(**arguments)
     output = logits.softmax(-1) @ per_query_head(value, arguments["query"])
     padding = (0, -logits.shape[-2] % padded_to)
-    logsumexp = torch.nn.functional.pad(logits.logsumexp(-1), padding, value=math.nan)
+    # As in ATen's CPU kernel, a query that sees no key has 0.
+    totals = logits.logsumexp(-1).masked_fill(logits.isneginf().all(-1), 0)
+    logsumexp = torch.nn.functional.pad(totals, padding, value=math.nan)
     return [None if dropout_p else output, logsumexp if compute_log_sumexp else None]
 
 
@@ -87,9 +120,16 @@ def attention_ops(kernel, from_last_key=False, padded_to=1):
 # Their shapes and dtypes come from the meta device.
 GPU_ONLY = {
     "_fused_rms_norm_backward": rms_norm_backward,
+    **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm"), batch_norm),
+    **dict.fromkeys(
+        ("cudnn_batch_norm_backward", "miopen_batch_norm_backward"), batch_norm_backward
+    ),
     **attention_ops("flash", from_last_key=True),
     **attention_ops("efficient", padded_to=32),
     **attention_ops("cudnn"),
 }
 
-EQUIVALENTS = {**GPU_ONLY, "_grouped_mm": grouped_mm, "_scaled_mm": scaled_mm}
+# Not even the meta device has one, so shapes and dtypes come from here too.
+WITHOUT_KERNEL = {"matmul_backward": matmul_backward}
+
+EQUIVALENTS = {**GPU_ONLY, **WITHOUT_KERNEL, "_grouped_mm": grouped_mm, "_scaled_mm": scaled_mm}

@@ -2,6 +2,7 @@
 // and as a callback. tests/python/test_rule_language.py sees to it that no word is left out here.
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,26 @@ void Shift(const Call& call, LocalProgram& p) {
 
 constexpr Rewrite kShift = {"shift", Shift};
 
+void StateSend(const Call& /*call*/, Collectives& c) {
+  c.AllReduce({.of = "x", .along = 1}).AllReducePairs({.of = "x", .along = 1});
+  c.Fetch("x", "second", {{.dim = 0, .offset = -1}}).Fail(absl::OkStatus());
+  c.AllGather({.of = "x", .along = 1, .dtype = DType::kFloat64, .count = 2});
+}
+
+void Send(const Call& call, LocalProgram& p) {
+  const Value sums =
+      p.AllReduce(p.Run("sum.dim_IntList", {p.Arg("x"), IntList{0}, true}), Reduce::kSum);
+  const Value best = p.AllReducePairs(sums, p.Run("argmax", {sums, 0, true}), Reduce::kMax)[0];
+  const Value both =
+      p.Run("_to_copy", {p.Run("cat", {Value::List{best, sums}})}, {{"dtype", DType::kFloat64}});
+  const Value moved = p.Run("add.Scalar", {p.Fetch(1), p.PieceIndex("x", 0)});
+  const Value first = p.Run("new_zeros", {p.AllGather(both, 0), p.PieceOf("first").shape},
+                            {{"dtype", call.Tensor("x").dtype}});
+  p.Return({first, moved});
+}
+
+constexpr Rewrite kSend = {"send", Send, StateSend, /*composes=*/true};
+
 void EveryWord(const Call& call, Strategies& s) {
   const TensorSpec& x = call.Tensor("x");
   const auto dim = static_cast<int>(call.Int("dim"));
@@ -56,9 +77,11 @@ void EveryWord(const Call& call, Strategies& s) {
   for (int i = 0; i < call.Tensors("more").size(); ++i) {
     s.Row().Set(Placement::Shard(0), {Entry("more", i)}).NonEmpty(Entry("more", i));
   }
+  s.Row().Shard(1, {"x"}).Shard(0, {"second"}).Local("count", "x");
+  s.Row().Shard(0, {"x", "second"}).WithRewrite(kSend).AlsoStrided();
   s.AlsoPartial("second", Reduce::kMin);
   if (scale > 9) s.Fail(Invalid("the scale is too large"));
-  s.Factors("aB,__,_,_->aB,aB", {"bias"}).Pointwise().IgnoresValuesOf("bias");
+  s.Factors("aB,__,_,_->aB,aB", {"bias"}).Pointwise().Reshapes("x").IgnoresValuesOf("bias");
   s.LinearIn({"x", "bias"}, {"first"})
       .LinearInEach({"y", "more"})
       .AffineIn({"y"}, {"second"})
@@ -74,18 +97,21 @@ std::vector<std::string> Transcript(const Engine& engine) {
   std::vector<std::string> lines;
   for (const Call& call : Must(SampleCalls(*Must(engine.registry().Find("every_word"))[0]))) {
     for (const Mesh& mesh : {MeshOf({2}), MeshOf({4}), MeshOf({3, 2})}) {
-      int programs = 0;
-      Must(ForEachStrategy(call, mesh, [&](const Strategy& strategy) {
-        std::string& line = lines.emplace_back(ToString(strategy, call, mesh));
-        if (strategy.rewrite == nullptr || ++programs > 12) return true;
-        for (int64_t rank = 0; rank < mesh.rank_count(); ++rank) {
-          const auto program =
-              ProgramAt(engine.registry(), call, strategy, mesh, mesh.CoordinateAt(rank));
-          JsonWriter out(line += '\n');
-          program.ok() ? WriteProgramMembers(*program, call, out) : void(line += "fails");
-        }
-        return true;
-      }));
+      std::map<std::string_view, int> programs;
+      Must(ForEachStrategy(
+          call, mesh,
+          [&](const Strategy& strategy) {
+            std::string& line = lines.emplace_back(ToString(strategy, call, mesh));
+            if (strategy.rewrite == nullptr || ++programs[strategy.rewrite->name] > 12) return true;
+            for (int64_t rank = 0; rank < mesh.rank_count(); ++rank) {
+              const auto program =
+                  ProgramAt(engine.registry(), call, strategy, mesh, mesh.CoordinateAt(rank));
+              JsonWriter out(line += '\n');
+              program.ok() ? WriteProgramMembers(*program, &call, out) : void(line += "fails");
+            }
+            return true;
+          },
+          Features::All()));
     }
   }
   return lines;
@@ -103,6 +129,8 @@ TEST_CASE("A rule says the same in C++, in a file and through a callback") {
     return line.find("aten.sort") != line.npos;
   };
   REQUIRE(std::ranges::count_if(from_file, has_program) > 20);
+  const auto sends = [](const std::string& line) { return line.find("all_gather") != line.npos; };
+  REQUIRE(std::ranges::count_if(from_file, sends) > 5);
 
   std::string reply;
   JsonWriter(reply).Copy(entry.Find("rule"));

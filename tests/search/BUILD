@@ -26,3 +26,14 @@ cc_test(
         "@deps//:catch2",
     ],
 )
+
+cc_test(
+    name = "exchange_test",
+    srcs = ["exchange_test.cc"],
+    deps = [
+        "//engine/layout",
+        "//engine/sim",
+        "//tests/sim:support",
+        "@deps//:catch2",
+    ],
+)

@@ -54,8 +54,8 @@ std::optional<AxisSet> PermuteAxes(const TensorSpec& tensor, Layout from, Layout
 }
 
 // Any step but a permute. The axes that it leaves alone keep their turns.
-std::optional<Step> CollectiveStep(const TensorSpec& tensor, Layout from, Layout to,
-                                   const Mesh& mesh) {
+std::optional<Step> OneCollective(const TensorSpec& tensor, Layout from, Layout to,
+                                  const Mesh& mesh) {
   Step step = {.axes = from.AxesUnlike(to), .from = from, .to = to};
   const int first = std::countr_zero(step.axes);
   const std::string change = {Kind(from[first]), Kind(to[first])};
@@ -120,7 +120,7 @@ double Measure(const Cost& cost, Objective objective) {
 
 std::optional<Step> SingleStep(const TensorSpec& tensor, Layout from, Layout to, const Mesh& mesh) {
   if (from == to) return std::nullopt;
-  std::optional<Step> step = CollectiveStep(tensor, from, to, mesh);
+  std::optional<Step> step = OneCollective(tensor, from, to, mesh);
   if (!step) {
     const std::optional<AxisSet> axes = PermuteAxes(tensor, from, to, mesh);
     if (!axes) return std::nullopt;

@@ -131,6 +131,11 @@ class BruteForce {
       priced.cost += Measure(plan.cost, question_.options.objective);
       priced.steps += plan.steps.size();
     }
+    // Without features only an op whose kernel communicates has any, and they are no steps.
+    const auto inner = InnerCollectivesOf(question_.call, strategy, question_.mesh);
+    for (const InnerCollective& collective : *inner) {
+      priced.cost += Measure(collective.cost, question_.options.objective);
+    }
     if (priced.cost < best_.cost || (priced.cost == best_.cost && priced.steps < best_.steps)) {
       best_ = priced;
     }
@@ -204,6 +209,7 @@ TEST_CASE("The solver equals brute force on up to four axes") {
       Bind("mean.dim", "f32[6,8000], [0]", 1),
       Bind("embedding", "f32[5000,96], i64[144]", 1),
       Bind("moe_token_unpermute", "f32[288,1152], i32[288], f32[144,2]", 1),
+      Bind("npu_mm_reduce_scatter_base", "f32[1152,576], f32[576,96], 'tp', 4", 1),
   };
   Random random(2);
   for (int trial = 0; trial < 420; ++trial) {

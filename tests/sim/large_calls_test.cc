@@ -83,6 +83,54 @@ TEST_CASE("On many ranks a shrunk call keeps less, and the report says what") {
   CHECK_FALSE(solved_anew.shrunk->keeps_plan);
 }
 
+TEST_CASE("A built-in adapter is shrunk as its target is") {
+  const Proving p;
+  const Request request = RequestOf("layer_norm", "f32[64,2048,4096]@S(0), [4096]");
+  const Report report = Must(p.prover.ValidateCall(request, MeshOf({4}), {}, {.trials = 1}));
+  CHECK(report.verdict == Verdict::kOk);
+  REQUIRE(report.shrunk);
+  CHECK(report.shrunk->is_faithful);
+}
+
+TEST_CASE("Strategies that are too large together are proven apart") {
+  Proving p;
+  const Request request = RequestOf("convolution",
+                                    "f32[32,32,64,128]@S(2), f32[256,32,5,5], None, [1,1], [2,2], "
+                                    "[1,1], False, [0,0], 1");
+  const auto validate = [&] {
+    return Must(
+        p.prover.ValidateCall(request, MeshOf({8}), {.features = Features::All()}, {.trials = 1}));
+  };
+  const Report report = validate();
+  INFO(Complaints(report));
+  CHECK(report.verdict == Verdict::kOk);
+  REQUIRE(report.shrunk);
+  CHECK(report.shrunk->keeps_plan);
+  CHECK(report.shrunk->slots[0]->size(2) / 8 > 5);
+
+  // The stem of a ResNet, with more channels in than out and more of those than samples.
+  const Request stem = RequestOf("convolution",
+                                 "f32[16,128,128,128]@S(2),S(3), f32[64,128,7,7], None, [2,2], "
+                                 "[3,3], [1,1], False, [0,0], 1",
+                                 2);
+  CHECK(Must(p.prover.ValidateCall(stem, MeshOf({2, 4}), {.features = Features::All()},
+                                   {.trials = 1}))
+            .verdict == Verdict::kOk);
+
+  // Its pieces fit, but it has no halo.
+  Must(p.engine.SetRule("convolution", [](const Call& /*call*/, Strategies& s) {
+    s.Row().Shard(2, {"input", "result"});
+    s.Row().Shard(3, {"input", "result"});
+    s.Row().Shard(0, {"input", "result"});
+    s.Row().Shard(0, {"weight"}).Shard(1, {"result"});
+    s.Row().Shard(1, {"input", "weight"}).Partial(Reduce::kSum, {"result"});
+  }));
+  const Report wrong = validate();
+  CHECK(wrong.verdict == Verdict::kFailed);
+  // The first two rows, plain and strided, and the plan.
+  CHECK(wrong.failures.size() == 5);
+}
+
 TEST_CASE("A reshard is validated, and shrunk unless its values are given") {
   const Mesh mesh = MeshOf({2, 3});
   const Strategy ends = StrategyOf("P,S(0) S(1),S(1)", 2);

@@ -165,7 +165,7 @@ TEST_CASE("What cannot be run is not checked, and the reason says why") {
   };
   const Domain negative = {.kind = Domain::Kind::kRange, .low = -2, .high = -1};
   const Domain nine = {.kind = Domain::Kind::kValues, .values = {9}};
-  CHECK(StrContains(reason(RequestOf("add", "complex64[4], complex64[4]")), "complex"));
+  CHECK(StrContains(reason(RequestOf("mm", "complex64[4,2], complex64[2,2]")), "complex"));
   CHECK(StrContains(reason(RequestOf("add", "i64[4], 1152921504606846976")), "past 2^53"));
   CHECK(StrContains(reason(RequestOf("log", "f32[4]"), {2}, {negative}), "NaN"));
   CHECK(StrContains(reason(RequestOf("embedding", "f32[4,2], i64[3]"), {2}, {{}, nine}),

@@ -1,4 +1,6 @@
 // Every built-in rule, proven by execution.
+#include <cstdlib>
+
 #include "catch2/catch_test_macros.hpp"
 #include "engine/op/samples.h"
 #include "engine/sim/trials.h"
@@ -7,16 +9,13 @@
 namespace shardwise {
 namespace {
 
-// The builds with sanitizers are the ones that keep assertions, and are many times slower.
-#ifdef NDEBUG
-constexpr bool kLight = false;
-#else
-constexpr bool kLight = true;
-#endif
+// The builds with sanitizers are many times slower, and .bazelrc sets this for them.
+bool IsLight() { return std::getenv("SHARDWISE_SANITIZED") != nullptr; }
 
 TEST_CASE("Every op of the registry is proven on its samples") {
   const Proving p;
-  const std::vector<OpReport> reports = Must(p.prover.ValidateAll({.threads = 2, .light = kLight}));
+  const std::vector<OpReport> reports =
+      Must(p.prover.ValidateAll({.threads = 2, .light = IsLight()}));
   CHECK(reports.size() == p.engine.registry().ops().size());
   for (const auto& [op, report] : reports) {
     INFO(op->name << ": " << Complaints(report));
@@ -39,7 +38,7 @@ TEST_CASE("Random calls on random meshes are solved, and then simulated") {
   const Proving p;
   const Runtime runtime = p.prover.runtime();
   Random random(11);
-  for (int i = 0; i < (kLight ? 300 : 4000); ++i) {
+  for (int i = 0; i < (IsLight() ? 300 : 4000); ++i) {
     const std::vector<Call> samples = Must(SampleCalls(*random.Pick(runtime.registry.ops())));
     REQUIRE_FALSE(samples.empty());
     Call call = random.Pick(samples);

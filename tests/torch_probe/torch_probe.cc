@@ -6,7 +6,8 @@
 //                      "runs"}, or {"op", "error"} if there is none or it cannot run
 //
 // An argument that is a tensor is {"slot": N}, and "written" lists slots too. A run has the tensors
-// "before" and "after" the kernel, and its "outputs", on one draw of the data.
+// "before" and "after" the kernel, and its "outputs", on one draw of the data. A complex element is
+// two values.
 #include <cstdint>
 #include <cstdio>
 #include <optional>
@@ -42,7 +43,7 @@ void WriteData(const SlotData& data, JsonWriter& json) {
   json.List(data, [&](const std::optional<Tensor>& tensor) {
     if (!tensor) return json.Null();
     WriteType(tensor->shape(), tensor->dtype(), json.BeginObject());
-    json.Key("values").List(tensor->values(), [&](double value) { json.Float(value); });
+    json.Key("values").List(tensor->parts(), [&](double value) { json.Float(value); });
     return json.EndObject();
   });
 }

@@ -1,4 +1,7 @@
-"""Exposes the conda build environment as a Bazel repository."""
+"""Exposes conda environments as Bazel repositories."""
+
+# nanobind can use the stable ABI from 3.12 on. Each Python before that needs a module of its own.
+OLDER_PYTHONS = ["3.10", "3.11"]
 
 _LINKS = {
     "include/CLI": "include/CLI",
@@ -12,13 +15,15 @@ _LINKS = {
     "python": "include/python3.13",
 }
 
-def _conda_deps_impl(ctx):
-    ctx.watch(Label("//tools/env:build.yml"))
-    result = ctx.execute([Label("//tools/env:prefix.sh"), "build"], timeout = 3600)
+def _prefix_of(ctx, name):
+    ctx.watch(Label("//tools/env:%s.yml" % name))
+    result = ctx.execute([Label("//tools/env:prefix.sh"), name], timeout = 3600)
     if result.return_code:
-        fail("Could not create the build environment:\n" + result.stderr)
-    prefix = result.stdout.strip()
+        fail("Could not create the %s environment:\n%s" % (name, result.stderr))
+    return result.stdout.strip()
 
+def _conda_deps_impl(ctx):
+    prefix = _prefix_of(ctx, "build")
     for link, target in _LINKS.items():
         ctx.symlink(prefix + "/" + target, link)
     ctx.file("prefix.bzl", "PREFIX = %r\n" % prefix)
@@ -31,5 +36,17 @@ def _conda_deps_impl(ctx):
 conda_deps = repository_rule(
     _conda_deps_impl,
     doc = "The environment's libraries, its compiler in `//toolchain`, its folder in `prefix.bzl`.",
+    environ = ["HOME", "XDG_CACHE_HOME"],
+)
+
+def _conda_python_impl(ctx):
+    prefix = _prefix_of(ctx, "python-" + ctx.attr.version)
+    ctx.symlink("%s/include/python%s" % (prefix, ctx.attr.version), "include")
+    ctx.symlink(Label(":python.BUILD"), "BUILD")
+
+conda_python = repository_rule(
+    _conda_python_impl,
+    attrs = {"version": attr.string()},
+    doc = "nanobind for one Python. Its environment is created only if a target needs it.",
     environ = ["HOME", "XDG_CACHE_HOME"],
 )

@@ -48,6 +48,12 @@ config_setting(
     values = {"compilation_mode": "opt"},
 )
 
+config_setting(
+    name = "optimised_with_asan",
+    define_values = {"sanitizer": "address"},
+    values = {"compilation_mode": "opt"},
+)
+
 # A hidden copy of the C++ runtime, for what is shipped: the machine's libstdc++, or the one that a
 # process has loaded already, may be older than our compiler. Sanitizers need the shared one.
 cc_library(
@@ -57,6 +63,7 @@ cc_library(
             "-l:libstdc++.a",
             "-Wl,--exclude-libs,libstdc++.a",
         ],
+        ":optimised_with_asan": [],
         "//conditions:default": [],
     }),
 )
@@ -104,16 +111,10 @@ cc_library(
     includes = ["python"],
 )
 
+# For any Python. python.BUILD builds the source against an older one.
 cc_library(
-    name = "nanobind",
-    srcs = ["nanobind/src/nb_combined.cpp"],
+    name = "nanobind_headers",
     hdrs = glob(["nanobind/include/**"]),
-    copts = [
-        "-fno-strict-aliasing",
-        "-w",
-    ],
-    # The stable ABI of CPython 3.12, as the wheel's tag says.
-    defines = ["Py_LIMITED_API=0x030C0000"],
     includes = [
         "nanobind/ext/robin_map/include",
         "nanobind/include",
@@ -122,5 +123,21 @@ cc_library(
         "nanobind/ext/robin_map/include/**",
         "nanobind/src/*",
     ]),
-    deps = [":python"],
+)
+
+exports_files(["nanobind/src/nb_combined.cpp"])
+
+cc_library(
+    name = "nanobind",
+    srcs = ["nanobind/src/nb_combined.cpp"],
+    copts = [
+        "-fno-strict-aliasing",
+        "-w",
+    ],
+    # The stable ABI of CPython 3.12 and later.
+    defines = ["Py_LIMITED_API=0x030C0000"],
+    deps = [
+        ":nanobind_headers",
+        ":python",
+    ],
 )

@@ -18,6 +18,7 @@ LAYERS = [
     "engine/wire",
     "engine/rulefile",
     "rules",
+    "rules/paddle",
     "moe",
     "api",
     "cli",

@@ -1,6 +1,6 @@
 """Declares all that shardwise needs, for its own WORKSPACE or for one that depends on it."""
 
-load(":conda.bzl", "conda_deps")
+load(":conda.bzl", "OLDER_PYTHONS", "conda_deps", "conda_python")
 
 # Bazel downloads these repositories only to load its built-in packages. Stand-ins prevent that.
 _STAND_INS = {
@@ -36,6 +36,8 @@ def shardwise_workspace(register_toolchain = True):
         set to C++20 and use libstdc++.
     """
     conda_deps(name = "deps")
+    for version in OLDER_PYTHONS:
+        conda_python(name = "python_" + version, version = version)
     for name, files in _STAND_INS.items():
         if not native.existing_rule(name):
             _stand_in(name = name, files = files)

@@ -1,4 +1,1 @@
-exports_files([
-    "build.yml",
-    "prefix.sh",
-])
+exports_files(["prefix.sh"] + glob(["*.yml"]))

@@ -9,5 +9,5 @@ from hatchling.builders.hooks.plugin.interface import (  # type: ignore[import-n
 
 class Compiled(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # tools/bazel/deps.BUILD builds the module for this stable ABI.
-        build_data.update(tag="cp312-abi3-linux_x86_64", pure_python=False)
+        # Python takes the module of its own version if there is one, and else the stable ABI's.
+        build_data.update(tag="cp310-abi3-linux_x86_64", pure_python=False)

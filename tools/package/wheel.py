@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tools.package.project import RELEASE, run
 
-TARGETS = ["//cli:shardwise", "//python:shardwise/_native.so"]
+TARGETS = ["//cli:shardwise", "//python:modules"]
 PLATFORM = "manylinux_2_35_x86_64"
 
 

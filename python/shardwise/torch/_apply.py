@@ -10,13 +10,15 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 import shardwise
-from shardwise.torch import _hooks
 from shardwise.torch._export import name_arguments
-from shardwise.torch._planned_node import Pieces, PlannedNode, dtype_of, move_of
+from shardwise.torch._hooks.specs import piece_of, spec_of, wrap
+from shardwise.torch._layouts import layout_of, placed_as, spec_with
+from shardwise.torch._moves import Mover
+from shardwise.torch._planned_node import Pieces, PlannedMoves, PlannedNode, dtype_of
 from shardwise.torch._settings import check_settings, settings_in
 from shardwise.torch._strides import dense_strides
 from shardwise.torch._trace import state_of
-from shardwise.torch._values import Json, decode, decode_layout, name_of
+from shardwise.torch._values import Json, decode, name_of
 
 
 def apply(model: nn.Module, graph: Json, plan: Json | None, mesh: DeviceMesh) -> "PlannedStep":
@@ -61,20 +63,23 @@ def _check_tensor(entry: Json, value: object) -> None:
         raise shardwise.Error(f"'{entry['name']}': expected {expected} as exported, found {found}")
 
 
-def _placed(
-    tensor: torch.Tensor, mesh: DeviceMesh, layout: Sequence[str], source: int | None
-) -> DTensor:
-    """With no `source` rank, each cuts its piece from its own copy."""
-    placements = decode_layout(layout)
-    if isinstance(tensor, DTensor):
-        return cast(DTensor, tensor.detach()).redistribute(mesh, placements)
-    return distribute_tensor(tensor.detach(), mesh, placements, src_data_rank=source)
+def _placed(tensor: torch.Tensor, mesh: DeviceMesh, layout: Sequence[str], mover: Mover) -> DTensor:
+    """A plain tensor is a replica, of which each rank cuts its own piece."""
+    if not isinstance(tensor, DTensor):
+        tensor = DTensor.from_local(tensor.detach(), mesh)
+    if tensor.device_mesh != mesh:
+        raise shardwise.Error(f"expected a DTensor on {mesh}, found one on {tensor.device_mesh}")
+    source = spec_of(cast(DTensor, tensor.detach()))
+    target = placed_as(source, layout)
+    return wrap(mover.move(piece_of(tensor).detach(), source, target), target)
 
 
 def _distribute(model: nn.Module, plan: Json, mesh: DeviceMesh) -> None:
     replacements: dict[torch.Tensor, torch.Tensor] = {}
+    mover = Mover()
     for name, old in state_of(model).items():
-        new = _placed(old, mesh, plan["inputs"][name], source=0)
+        first = old if isinstance(old, DTensor) else distribute_tensor(old.detach(), mesh)
+        new = _placed(first, mesh, plan["inputs"][name], mover)
         is_parameter = isinstance(old, nn.Parameter)
         replacements[old] = nn.Parameter(new, old.requires_grad) if is_parameter else new
     # By tensor and not by name, so that tied weights stay tied.
@@ -94,9 +99,11 @@ class PlannedStep:
         made = [output for node in graph["nodes"] for output in node["outputs"] if output]
         tensors = {entry["name"]: entry for entry in self._inputs + made}
         pairs = zip(graph["nodes"], plan["nodes"], strict=True)
-        self._nodes = [PlannedNode(node, decision, tensors, mesh) for node, decision in pairs]
+        moves, self._mover = PlannedMoves(mesh, plan["mesh"]), Mover()
+        self._nodes = [PlannedNode(node, decision, tensors, moves) for node, decision in pairs]
+        _check_dropout(self._nodes)
         self._last_moves = [
-            move_of(mesh, tensors[output["ref"]], output["steps"]) if output["steps"] else None
+            moves(tensors[output["ref"]], output["steps"]) if output["steps"] else None
             for output in plan["outputs"]
         ]
         self._dead = _dead_after(self._nodes, {output["ref"] for output in self._outputs})
@@ -120,8 +127,11 @@ class PlannedStep:
         return result
 
     def _run(self, given: Mapping[str, Any]) -> tuple[torch.Tensor, list[DTensor]]:
-        inputs = {n: _placed(given[n], self._mesh, at, None) for n, at in self._layouts.items()}
-        pieces: Pieces = {name: _hooks.piece_of(tensor) for name, tensor in inputs.items()}
+        inputs = {
+            name: _placed(given[name], self._mesh, layout, self._mover)
+            for name, layout in self._layouts.items()
+        }
+        pieces: Pieces = {name: piece_of(tensor) for name, tensor in inputs.items()}
         for node, dead in zip(self._nodes, self._dead, strict=True):
             node(pieces)
             for name in dead:
@@ -132,7 +142,7 @@ class PlannedStep:
             ends[output["role"]][output.get("like", "")] = move(piece) if move else piece
         # An update may be a view of another buffer, so all are read before any is written.
         for name, update in [(name, new.clone()) for name, new in ends["buffer_update"].items()]:
-            _hooks.piece_of(inputs[name]).copy_(update)
+            piece_of(inputs[name]).copy_(update)
         return ends["loss"][""], [_like(inputs[n], ends["gradient"][n]) for n in self._trained]
 
 
@@ -142,8 +152,26 @@ def _constant(entry: Json) -> torch.Tensor:
 
 
 def _like(model: DTensor, piece: torch.Tensor) -> DTensor:
-    whole: Json = {"shape": model.shape, "stride": dense_strides(model.shape)}
-    return DTensor.from_local(piece.contiguous(), model.device_mesh, model.placements, **whole)
+    spec = spec_with(
+        layout_of(spec_of(model)),
+        model.device_mesh,
+        model.shape,
+        dense_strides(model.shape),
+        piece.dtype,
+    )
+    return wrap(piece.contiguous(), spec)
+
+
+def _check_dropout(nodes: Sequence[PlannedNode]) -> None:
+    """Attention's backward draws its forward's mask again, which takes the same pieces."""
+    makers = {name: node for node in nodes for name in node.makes()}
+    for node in nodes:
+        forward = makers.get(node.repeats_dropout_of() or "")
+        if forward and forward.layouts["query"] != node.layouts["query"]:
+            raise shardwise.Error(
+                "apply: the plan splits attention with dropout otherwise in the backward pass "
+                "than in the forward pass; pin both with `to`"
+            )
 
 
 def _dead_after(nodes: Sequence[PlannedNode], outputs: set[str]) -> list[set[str]]:
@@ -166,5 +194,5 @@ class _KnownGradients(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: torch.Tensor) -> Any:
-        scaled = [_like(each, _hooks.piece_of(each) * scale) for each in ctx.saved_tensors]
+        scaled = [_like(each, piece_of(each) * scale) for each in ctx.saved_tensors]
         return None, None, *scaled

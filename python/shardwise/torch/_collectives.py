@@ -1,125 +1,101 @@
-"""The steps of a reshard that need no plan: slices, and collectives on even pieces.
-
-DTensor plans, pads and wraps each step anew, which takes longer than a small collective does.
-"""
+"""A collective of one of the engine's programs, ready to run over a process group."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Placement, Shard
 
-from shardwise.torch._hooks import COLLECTIVES, has_flattened_axes
-from shardwise.torch._values import Layout
+from shardwise.torch import _wire
+from shardwise.torch._boxes import Box, Messages
+from shardwise.torch._hooks.groups import Group
+from shardwise.torch._kernels import contiguous
+from shardwise.torch._layouts import position_in
+from shardwise.torch._values import Json
 
-type Stage = Callable[[torch.Tensor], torch.Tensor]
-
-
-def cuts(mesh: DeviceMesh, source: Layout, target: Layout) -> list[Stage] | None:
-    """The slices between two layouts, if those are all it takes."""
-    stages = []
-    for axis, (old, new) in enumerate(zip(source, target, strict=True)):
-        if old != new:
-            if not old.is_replicate() or not isinstance(new, Shard) or new in source[axis:]:
-                return None
-            stages.append(_cut_along(mesh, axis, new.dim))
-    return stages
+_IDENTITIES = {"sum": 0, "product": 1}
 
 
-def collectives(
-    mesh: DeviceMesh, shape: Sequence[int], source: Layout, target: Layout
-) -> list[Stage] | None:
-    """The stages between two even layouts, if one for each axis that changes is all it takes."""
-    axes = [axis for axis in range(mesh.ndim) if source[axis] != target[axis]]
-    if mesh.get_coordinate() is None or 0 in shape or 1 in map(mesh.size, axes):
-        return None
-    # On flattened axes DTensor needs fewer collectives.
-    if len(axes) > 1 and has_flattened_axes(mesh):
-        return None
-    # What shrinks the piece goes first, so that the rest sends less.
-    axes.sort(key=lambda axis: source[axis].is_shard() - target[axis].is_shard())
-    stages = []
-    while axes:
-        for axis in axes:
-            after = (*source[:axis], target[axis], *source[axis + 1 :])
-            if _is_plain(mesh, shape, axis, source) and _is_plain(mesh, shape, axis, after):
-                break
-        else:
-            return None
-        stages.append(_stage(mesh, axis, source[axis], target[axis]))
-        axes.remove(axis)
-        source = after
-    return stages
+class Collective:
+    """Takes a rank's input to its output, a new tensor whose dims lie in memory in this `order`.
 
+    Messages are laid out in that order too, so it must be alike on all ranks.
+    """
 
-def _stage(mesh: DeviceMesh, axis: int, old: Placement, new: Placement) -> Stage:
-    """`new` is a split or whole."""
-    group = _Group(mesh.get_group(axis).group_name, mesh.size(axis))
-    if isinstance(old, Shard):
-        if isinstance(new, Shard):
-            return partial(group.all_to_all, old_dim=old.dim, new_dim=new.dim)
-        return partial(group.all_gather, dim=old.dim)
-    if isinstance(old, Partial):
-        if isinstance(new, Shard):
-            return partial(group.reduce_scatter, reduction=old.reduce_op, dim=new.dim)
-        return partial(group.all_reduce, reduction=old.reduce_op)
-    assert isinstance(new, Shard)
-    return _cut_along(mesh, axis, new.dim)
+    def __init__(self, step: Json, mesh: DeviceMesh, order: Sequence[int] | None = None) -> None:
+        shape, kind = step["output"]["shape"], step["collective"]
+        self._order = list(range(len(shape)) if order is None else order)
+        self._back = sorted(range(len(shape)), key=self._order.__getitem__)
+        self._is_reordered = self._order != sorted(self._order)
+        self._shape = tuple(shape[dim] for dim in self._order)
+        self._reduction, self._divisor = step.get("reduce", "sum"), step.get("divisor", 1)
+        self._block = step["block"] if kind in ("all_gather", "reduce_scatter") else None
 
+        own = peers = [position_in(mesh)]
+        if kind not in ("slice", "partition"):
+            ranks = mesh.mesh.flatten().tolist()
+            positions = {ranks[position]: position for position in step["group"]}
+            self._group = Group(mesh, step["axes"], list(positions))
+            peers = [positions[rank] for rank in self._group.ranks]
+        # A gather sends all peers the same, and a reduction receives the same boxes from all.
+        self._sends = self._boxes(step.get("sends"), own if kind == "all_gather" else peers)
+        senders = own if kind == "reduce_scatter" else peers
+        self._receives = self._boxes(step.get("receives"), senders)
+        self._sent = Messages(self._sends, self._block)
+        self._received = Messages(self._receives, self._block)
+        self._run = {
+            "all_gather": self._all_gather,
+            "all_reduce": self._all_reduce,
+            "reduce_scatter": self._reduce_scatter,
+            "slice": self._keep,
+            "partition": self._keep,
+        }.get(kind, self._exchange)
 
-def _is_plain(mesh: DeviceMesh, shape: Sequence[int], axis: int, layout: Layout) -> bool:
-    """Whether the axis, if it splits a dim, is the last to do so and leaves even pieces."""
-    placement = layout[axis]
-    if not isinstance(placement, Shard):
-        return True
-    axes = [other for other in range(mesh.ndim) if layout[other] == placement]
-    return axes[-1] == axis and shape[placement.dim] % math.prod(map(mesh.size, axes)) == 0
+    def __call__(self, piece: Tensor) -> Tensor:
+        if self._block == 0:
+            return piece.new_empty([self._shape[dim] for dim in self._back])
+        if piece.is_conj() or piece.is_neg():
+            piece = piece.clone()  # Below DTensor, other ops overlook these flags.
+        if self._is_reordered:
+            return self._run(piece.permute(self._order)).permute(self._back)
+        return self._run(piece)
 
+    def _boxes(self, messages: list[Json] | None, peers: list[int]) -> list[list[Box]]:
+        boxes: dict[int, list[Box]] = {peer: [] for peer in peers}
+        for message in messages or ():
+            if message["rank"] in boxes:
+                offsets = tuple(message["offsets"][dim] for dim in self._order)
+                shape = tuple(message["shape"][dim] for dim in self._order)
+                boxes[message["rank"]].append(Box(offsets, shape))
+        return list(boxes.values())
 
-def _cut_along(mesh: DeviceMesh, axis: int, dim: int) -> Stage:
-    coordinate = mesh.get_coordinate() or [0] * mesh.ndim
-    return partial(_cut, dim=dim, ranks=mesh.size(axis), index=coordinate[axis])
+    def _all_gather(self, piece: Tensor) -> Tensor:
+        arrived = _wire.all_gather(self._group, self._sent.pack(piece))
+        return self._received.unpack(arrived, self._shape)
 
+    def _exchange(self, piece: Tensor) -> Tensor:
+        messages = self._sent.pack(piece)
+        arrived = _wire.all_to_all(self._group, messages, self._sent.sizes, self._received.sizes)
+        return self._received.unpack(arrived, self._shape)
 
-def _cut(piece: torch.Tensor, dim: int, ranks: int, index: int) -> torch.Tensor:
-    size = piece.size(dim)
-    chunk = -(-size // ranks)
-    start = min(index * chunk, size)
-    own = piece.narrow(dim, start, min(chunk, size - start))
-    return own.clone(memory_format=torch.contiguous_format)
+    def _all_reduce(self, piece: Tensor) -> Tensor:
+        if not math.prod(self._shape):
+            return piece.new_empty(self._shape)
+        return self._reduced(contiguous(piece).view(-1), scatter=False).view(self._shape)
 
+    def _reduce_scatter(self, piece: Tensor) -> Tensor:
+        own = self._reduced(self._sent.pack(piece), scatter=True)
+        return self._received.unpack(own, self._shape)
 
-class _Group:
-    """The ranks along one axis. PyTorch's collectives split and join on dim 0 alone."""
+    def _reduced(self, terms: Tensor, scatter: bool) -> Tensor:
+        total = _wire.reduce(self._group, terms, self._reduction, scatter)
+        return total if self._divisor == 1 else (total / self._divisor).to(total.dtype)
 
-    def __init__(self, name: str, ranks: int) -> None:
-        self._name, self._ranks = name, ranks
-
-    def all_reduce(self, piece: torch.Tensor, reduction: str) -> torch.Tensor:
-        return _waited(COLLECTIVES.all_reduce.default(piece, reduction, self._name))
-
-    def all_gather(self, piece: torch.Tensor, dim: int) -> torch.Tensor:
-        gather = COLLECTIVES.all_gather_into_tensor.default
-        return self._regrouped(_waited(gather(piece.contiguous(), self._ranks, self._name)), 0, dim)
-
-    def reduce_scatter(self, piece: torch.Tensor, reduction: str, dim: int) -> torch.Tensor:
-        scatter = COLLECTIVES.reduce_scatter_tensor.default
-        return _waited(scatter(self._regrouped(piece, dim, 0), reduction, self._ranks, self._name))
-
-    def all_to_all(self, piece: torch.Tensor, old_dim: int, new_dim: int) -> torch.Tensor:
-        blocks = self._regrouped(piece, new_dim, 0)
-        sizes = [len(blocks) // self._ranks] * self._ranks
-        received = _waited(COLLECTIVES.all_to_all_single.default(blocks, sizes, sizes, self._name))
-        return self._regrouped(received, 0, old_dim)
-
-    def _regrouped(self, tensor: torch.Tensor, split: int, join: int) -> torch.Tensor:
-        """A block for each rank, cut along one dim and joined along another."""
-        blocks = tensor if split == join else torch.cat(tensor.chunk(self._ranks, split), join)
-        return blocks.contiguous()
-
-
-def _waited(tensor: torch.Tensor) -> torch.Tensor:
-    result: torch.Tensor = COLLECTIVES.wait_tensor.default(tensor)
-    return result
+    def _keep(self, piece: Tensor) -> Tensor:
+        (sends,), (receives,) = self._sends, self._receives
+        if not receives:
+            return piece.new_full(self._shape, _IDENTITIES.get(self._reduction, 0))
+        if len(sends) == 1 and sends[0].shape == self._shape:
+            return sends[0].within(piece).clone(memory_format=torch.contiguous_format)
+        return self._received.unpack(self._sent.pack(piece), self._shape)

@@ -1,179 +1,128 @@
-"""One call of DTensor's: put to the engine, and its answer made ready to run."""
+"""The engine's decision for a call, made ready to run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-import shardwise
-from shardwise.torch import _hooks
-from shardwise.torch._hooks import CopySpec, Miss, Spec, dtype_of
-from shardwise.torch._moves import Move, layouts_along
-from shardwise.torch._program import BY_POSITION, Program, slots, with_slots
-from shardwise.torch._strides import in_order, result_strides
-from shardwise.torch._values import (
-    Inexpressible,
-    Json,
-    decode_layout,
-    encode,
-    encode_placement,
-    name_of,
-    position_in,
-    signature,
-)
+from shardwise.torch import _notes, _strides
+from shardwise.torch._call import Args, Call, Kwargs
+from shardwise.torch._choice import choose, copies
+from shardwise.torch._hooks import dispatch, specs
+from shardwise.torch._hooks.specs import Spec
+from shardwise.torch._layouts import placed_as, spec_with
+from shardwise.torch._moves import replicated
+from shardwise.torch._program import Program, Source
+from shardwise.torch._random import BY_POSITION, Stream, drawn_spec, draws, redraws_mask
+from shardwise.torch._results import Result, outsiders_piece
+from shardwise.torch._values import Json, as_list
 
-_NUMBER_DTYPES = (torch.float64, torch.int64, torch.bool)
+
+class Misplaced(RuntimeError):
+    """No decision of anyone's would be right."""
 
 
 class Decision:
-    """The engine's decision for a call. It runs as the op would, on the rank's pieces.
+    """A `Runner`. Making one raises `Inexpressible` or `shardwise.Error` if the engine cannot."""
 
-    Making one raises `Inexpressible` or `shardwise.Error` for a call to leave to DTensor.
-    """
-
-    def __init__(self, miss: Miss) -> None:
-        self._signature = signature(miss.op)
-        arguments = self._signature.bind(miss.spec_args, miss.spec_kwargs)
-        self._inputs: dict[str, Spec] = dict(slots(arguments, Spec))
-        if any(spec.mesh != miss.mesh for spec in self._inputs.values()):
-            raise Inexpressible("the engine takes one mesh")
-        description = _describe(miss, arguments)
-        answer = shardwise.solve(description, strict=True, rank=position_in(miss.mesh))
-        if answer.get("rewrite") == BY_POSITION:
-            raise Inexpressible("PyTorch's generators do not draw by position")
-
-        self._program = Program(miss.op, description["args"], answer, miss.mesh.device_type)
-        self.copies_view = self._signature.is_view and bool(answer["reshards"])
-        self._outputs = self._output_specs(miss, arguments, answer)
-        self._before, self._after = self._moves(answer, "before"), self._moves(answer, "after")
-        self._written = list(answer["mutated"])
-        self.writes_to_copy = any(isinstance(self._inputs[n], CopySpec) for n in self._written)
-        self.is_rewritten = "rewrite" in answer
+    def __init__(self, call: Call) -> None:
+        described, answer, kept = choose(call)
+        _check_repeats_dropout(call, answer)
+        self._signature = call.signature
+        self._is_view, self._is_member = call.signature.is_view, call.is_member
+        self.is_copy = self._is_view and copies(answer)
+        self.written = list(answer["mutated"])
         # Otherwise an elementwise op's scalars have no bearing on the decision.
-        self.uses_algebra = self.is_rewritten or any(
-            p.is_partial() for spec in self._inputs.values() for p in spec.placements
+        self.uses_algebra = "rewrite" in answer or any(
+            p.is_partial() for spec in call.inputs.values() for p in spec.placements
         )
-        self.hangs_on_number = self.uses_algebra and self._takes_number(arguments)
-        self.sharding = miss.sharding(self._pack(self._outputs), self._runner())
+        self._results = _results(call, answer, kept)
+        # torch_npu's integer results are dropout's state, which no meta kernel can foresee.
+        self._gives_own_numbers = call.op.namespace == "npu"
+        self._reshards = _reshards(call, answer)
+        self._run = self._runner(call, described, answer) if call.is_member else self._outsider
+        is_alone = len(self._results) == 1 and not self._signature.returns_list
+        self._only: Any = self._results[0] if is_alone and call.is_member else None
 
-    def _runner(self) -> Callable[..., Any] | None:
-        if self._before or self._after:
-            return self._run
-        return None if self._program.is_the_op_itself else self._program.as_op() or self._run
+    def __call__(self, args: Args, kwargs: Kwargs, pieces: Args, named: Kwargs, /) -> Any:
+        if self._reshards and dispatch.watches_reshards():
+            for source, target in self._reshards:
+                dispatch.announce(source, target)
+        made: Any = self._run(*pieces, **named)
+        if type(self._only) is Result and not self.is_copy:
+            if self._is_view:
+                return specs.wrap_view(made, self._only.spec, args[0])
+            return self._only.wrap(made)
+        if self._only == "self":
+            return args[0]
+        pairs = zip(self._results, as_list(made) or [None] * len(self._results), strict=True)
+        return self._signature.pack([self._finish(*pair, args, kwargs) for pair in pairs])
 
-    def _takes_number(self, arguments: Mapping[str, Any]) -> bool:
-        """Whether a number is given for a tensor, or DTensor's cache takes a tensor for one."""
-        if any(not s.shape and dtype_of(s) in _NUMBER_DTYPES for s in self._inputs.values()):
-            return True
-        types = self._signature.types
-        return any("Tensor" in types[n.partition("[")[0]] for n, _ in slots(arguments, int | float))
+    def _finish(self, result: Any, piece: Any, args: Args, kwargs: Kwargs) -> Any:
+        if isinstance(result, str):
+            return self._signature.bind(args, kwargs)[result]
+        if not isinstance(result, Result):
+            return piece if self._gives_own_numbers and isinstance(piece, int) else result
+        if not self._is_member:
+            return specs.wrap(piece, result.spec)
+        if not self._is_view:
+            return result.wrap(piece)
+        if self.is_copy:
+            piece = _strides.in_order_of(result.spec, piece)
+        return specs.wrap_view(piece, result.spec, args[0])
 
-    def _output_specs(
-        self, miss: Miss, arguments: Mapping[str, Any], answer: Json
-    ) -> list[Spec | None]:
-        aliased, shapes = self._signature.aliased, answer["output_shapes"]
-        if all(aliased):
-            return [self._inputs[name] for name in aliased if name]
-        try:
-            strides = result_strides(miss.op, arguments, list(self._inputs.values()), shapes)
-        except RuntimeError as error:
-            raise Inexpressible("PyTorch cannot run the call without data") from error
-        is_copy = self.copies_view or (
-            self._signature.is_view and isinstance(miss.spec_args[0], CopySpec)
-        )
-        return [
-            layout
-            and _hooks.make_spec(
-                miss.mesh,
-                decode_layout(layout),
-                shape,
-                stride or (),
-                getattr(torch, dtype),
-                CopySpec if is_copy else Spec,
-            )
-            for layout, shape, stride, dtype in zip(
-                answer["outputs"], shapes, strides, answer["output_dtypes"], strict=True
-            )
-        ]
+    def _outsider(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        return [outsiders_piece(r.spec) if isinstance(r, Result) else None for r in self._results]
 
-    def _moves(self, answer: Json, when: str) -> dict[str, Move]:
-        moves = {}
-        for reshard in answer["reshards"]:
-            if reshard["when"] == when:
-                name = reshard["tensor"]
-                # A result moves only where `to` asks it to, which is for ops that have one.
-                spec = self._inputs.get(name) or self._outputs[0]
-                assert spec is not None
-                layouts = layouts_along(reshard["steps"])
-                moves[name] = Move(spec.mesh, spec.shape, dtype_of(spec), layouts)
-        return moves
-
-    def _pack(self, results: list[Any]) -> Any:
-        if self._signature.returns_list:
-            return results
-        return tuple(results) if len(results) > 1 else results[0] if results else None
-
-    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._signature.bind(args, kwargs)
-        if not self._before and not self._after and not self._written:
-            return self._pack(self._program(arguments))
-        callers = dict(slots(arguments, torch.Tensor))
-        pieces = callers | self._moved(callers)
-        if self.copies_view:
-            pieces = {name: in_order(p, self._inputs[name].stride) for name, p in pieces.items()}
-        results = self._program(with_slots(arguments, pieces))
-        if self._written:
-            self._store(callers, pieces, results)
-        elif not self.copies_view:
-            results = self._finish(results)
-        return self._pack(results)
-
-    def _moved(self, callers: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """The pieces that the kernel needs elsewhere. One that is read twice moves once, as the
-        gradient in Adam's `addcmul_(grad, grad)`."""
-        pieces, done = {}, {}
-        for name, move in self._before.items():
-            key = name if name in self._written else (id(callers[name]), move.route)
-            if key not in done:
-                done[key] = move(callers[name])
-            pieces[name] = done[key]
-        return pieces
-
-    def _store(
-        self, callers: dict[str, torch.Tensor], pieces: dict[str, torch.Tensor], results: list[Any]
-    ) -> None:
-        """Puts what was written into the caller's storage, and makes that the result."""
-        for index, name in enumerate(self._signature.aliased):
-            if name is not None:
-                pieces[name], results[index] = results[index], callers[name]
-        for name in self._written:
-            piece = self._after[name](pieces[name]) if name in self._after else pieces[name]
-            if piece is not callers[name]:
-                callers[name].copy_(piece)
-
-    def _finish(self, results: list[Any]) -> list[Any]:
-        for move in self._after.values():
-            results = [move(results[0])]
-        # A collective leaves its piece contiguous, and a result may have followed that.
-        return [
-            None if spec is None else in_order(result, spec.stride)
-            for result, spec in zip(results, self._outputs, strict=True)
-        ]
+    def _runner(self, call: Call, described: Json, answer: Json) -> Callable[..., Any]:
+        """What takes the op's place on the pieces."""
+        op, bind, pack = call.op, call.signature.bind, call.signature.pack
+        stream = Stream(drawn_spec(answer, call.mesh)) if draws(op, call.arguments) else None
+        is_by_position = answer.get("rewrite") == BY_POSITION and not answer["reshards"]
+        if stream and is_by_position and call.device.type != "cpu":
+            # The op's own kernel is one launch, and gives the numbers that DTensor gives.
+            return lambda *args, **kwargs: stream.run(op, bind(args, kwargs), _first_tensor(args))
+        is_true_view = self._is_view and not self.is_copy
+        source = Source(op, described, "rewrite" in answer, stream, is_true_view)
+        orders = {n: o for n, spec in call.inputs.items() if (o := _strides.memory_order(spec))}
+        program = Program(answer["local"], call.mesh, source, orders)
+        return program.as_op() or (lambda *args, **kwargs: pack(program(bind(args, kwargs))))
 
 
-def _describe_tensor(spec: Spec) -> Json:
-    placements = [encode_placement(placement) for placement in spec.placements]
-    if len(spec.shard_order or ()) < len(placements) and not _hooks.splits_left_to_right(spec):
-        raise Inexpressible("the axes split in another order")
-    return {"shape": spec.shape, "dtype": name_of(dtype_of(spec)), "placements": placements}
+def _check_repeats_dropout(call: Call, answer: Json) -> None:
+    """Attention's backward draws its forward's mask again, which takes the same pieces."""
+    if redraws_mask(call.arguments) and "out" in (r["tensor"] for r in answer["reshards"]):
+        raise Misplaced(f"{call.signature.name}: with dropout, expected to run as `out` is split")
 
 
-def _describe(miss: Miss, arguments: Mapping[str, Any]) -> Json:
-    name = signature(miss.op).name
-    args = {key: encode(value, _describe_tensor, Spec) for key, value in arguments.items()}
-    description = {"op": name, "mesh": miss.mesh.shape, "args": args}
-    # A tensor that is made after another is split like it, as optimizers and autograd expect.
-    if "_like." in name or (".new_" in name and args["size"] == list(args["self"]["shape"])):
-        model = args["self"]["placements"]
-        description["to"] = [["R" if placement[0] == "P" else placement for placement in model]]
-    return description
+def _first_tensor(args: Args) -> torch.Tensor:
+    return next(argument for argument in args if isinstance(argument, torch.Tensor))
+
+
+def _results(call: Call, answer: Json, kept: list[_notes.Kept]) -> list[Any]:
+    """For each result: a `Result`, or the name of the written argument that it is, or its value."""
+    aliased, shapes = call.signature.aliased, answer["output_shapes"]
+    if all(aliased):
+        return list(aliased)
+    results = _strides.foresee(call, shapes)
+    for index, layout in enumerate(answer["outputs"]):
+        if not call.signature.returns_list and aliased[index]:
+            results[index] = aliased[index]
+        elif layout is not None:
+            dtype = getattr(torch, answer["output_dtypes"][index])
+            spec = spec_with(layout, call.mesh, shapes[index], results[index], dtype)
+            piece = answer["local"]["outputs"][index]["shape"]
+            noted = _notes.noted(_notes.Note(spec, kept[index]))
+            results[index] = Result(noted, piece, call.signature.name)
+    return results
+
+
+def _reshards(call: Call, answer: Json) -> list[tuple[Spec, Spec]]:
+    """What to tell DTensor's checks of. Whatever else is sent stands for a gather of the inputs."""
+    pairs, untold = [], answer["cost"]["bytes"]
+    for reshard in answer["reshards"]:
+        if reshard["when"] == "before":
+            spec, layout = call.inputs[reshard["tensor"]], reshard["steps"][-1]["to"]
+            pairs.append((spec, placed_as(spec, [p.partition("[")[0] for p in layout])))
+            untold -= sum(step["bytes"] for step in reshard["steps"])
+    return pairs + [(spec, replicated(spec)) for spec in call.inputs.values() if untold]

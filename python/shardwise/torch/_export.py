@@ -1,5 +1,6 @@
 """A model's training step as a graph for the planner."""
 
+import contextlib
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -12,18 +13,13 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Placement
 
 import shardwise
-from shardwise.torch._hooks import Op
-from shardwise.torch._program import as_list
+from shardwise.torch._as_cuda import AsCuda, relabel
+from shardwise.torch._hooks.ops import Op, signature
+from shardwise.torch._hooks.tracing import tree_leaves
+from shardwise.torch._layouts import encode_placement
 from shardwise.torch._settings import settings_of
 from shardwise.torch._trace import NEEDS_DATA, Tensors, trace, trained_names
-from shardwise.torch._values import (
-    Inexpressible,
-    Json,
-    encode,
-    encode_placement,
-    name_of,
-    signature,
-)
+from shardwise.torch._values import Inexpressible, Json, as_list, encode, name_of
 
 aten = torch.ops.aten
 
@@ -35,6 +31,7 @@ def export(
     *,
     placements: Mapping[str, Sequence[Placement | str]] | None = None,
     loss: Callable[[Any], torch.Tensor] | None = None,
+    device: torch.device | str | None = None,
 ) -> Json:
     """The graph of the model's forward and backward pass, traced on fake tensors.
 
@@ -42,6 +39,8 @@ def export(
     one axis over all ranks. An input has its first dim split on the first axis, unless `placements`
     has its name; a parameter or buffer that it does not name is the planner's to place. `loss`
     takes the model's result to a scalar. Without it, the result is that scalar or has it as `loss`.
+    `device` is the one to trace for, whose kernels the graph then has. By default it is that of a
+    device mesh, or else each tensor's own.
     """
     if isinstance(example_inputs, torch.Tensor):
         example_inputs = [example_inputs]
@@ -69,8 +68,15 @@ def export(
     ]
     _place(inputs, placements or {})
     source = settings_of(model, arguments)
-    writer = _Writer(trace(model, batch, loss_of), inputs)
-    return {"mesh": graph_mesh, "source": source, **writer.graph(trained_names(model), axes)}
+    if device is None and isinstance(mesh, DeviceMesh):
+        device = mesh.device_type
+    is_absent = device is not None and _is_absent(device)
+    with AsCuda() if is_absent else contextlib.nullcontext():
+        traced = trace(model, batch, loss_of, "cpu" if is_absent else device)
+    graph = _Writer(traced, inputs).graph(trained_names(model), axes)
+    for node in graph["nodes"] if is_absent else ():
+        relabel(node)
+    return {"mesh": graph_mesh, "features": "all", "source": source, **graph}
 
 
 def name_arguments(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Json:
@@ -80,10 +86,19 @@ def name_arguments(model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, A
     names += [f"input_{index}" for index in range(len(names), len(args))]
     arguments = dict(zip(names, args, strict=False), **kwargs)
     for name, value in arguments.items():
-        leaves = torch.utils._pytree.tree_leaves(value)
+        leaves = tree_leaves(value)
         if any(isinstance(leaf, torch.Tensor) and leaf is not value for leaf in leaves):
             raise shardwise.Error(f"input '{name}': expected a tensor, found a collection of them")
     return arguments
+
+
+def _is_absent(device: torch.device | str) -> bool:
+    """Whether it is CUDA, and this process has none."""
+    here = torch.accelerator.current_accelerator(check_available=True)
+    kinds = dict.fromkeys(["cpu", "meta", "cuda", *([here.type] if here else [])])
+    if (kind := str(device).partition(":")[0]) not in kinds:
+        raise shardwise.Error(f"export: expected a device among {', '.join(kinds)}, found {device}")
+    return kind == "cuda" and not torch.cuda.is_available()
 
 
 def _scalar(loss: object) -> torch.Tensor:
@@ -184,16 +199,18 @@ class _Writer:
     def _describe(self, node: fx.Node) -> Json:
         op, value = node.target, node.meta.get("val")
         results = as_list(value)
-        if not isinstance(op, Op) or not all(map(_is_static, results)):
+        if not isinstance(op, Op) or isinstance(value, int) or not all(map(_is_static, results)):
             raise Inexpressible(NEEDS_DATA)
         call: Json = {"op": signature(op).name, "args": encode(node.args, self._ref, fx.Node)}
         if node.kwargs:
             call["kwargs"] = {k: encode(v, self._ref, fx.Node) for k, v in node.kwargs.items()}
         if call["op"] not in self._known:
-            call["schema"] = str(op._schema)
+            call["schema"] = signature(op).schema
         name = self._name(node)
         call["outputs"] = [
-            None if result is None else _tensor(name if result is value else f"{name}.{i}", result)
+            _tensor(name if result is value else f"{name}.{i}", result)
+            if isinstance(result, torch.Tensor)
+            else None
             for i, result in enumerate(results)
         ]
         return call
@@ -201,5 +218,5 @@ class _Writer:
 
 def _is_static(result: object) -> bool:
     if not isinstance(result, torch.Tensor):
-        return result is None
+        return result is None or isinstance(result, int)  # As attention's lengths.
     return all(isinstance(size, int) for size in result.shape)

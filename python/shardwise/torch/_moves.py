@@ -1,73 +1,121 @@
-"""Running the engine's reshards on a rank's piece."""
+"""Resharding one tensor by the engine's program."""
 
-from collections.abc import Sequence
-from functools import partial
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import torch
+from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import Partial, Replicate
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from shardwise.torch import _hooks
-from shardwise.torch._collectives import Stage, collectives, cuts
-from shardwise.torch._strides import dense_strides
-from shardwise.torch._values import Json, Layout, decode_layout
+import shardwise
+from shardwise.torch import _notes, _wire
+from shardwise.torch._hooks import dispatch, specs, versions
+from shardwise.torch._hooks.specs import Placements, Spec
+from shardwise.torch._hooks.tracing import without_modes
+from shardwise.torch._layouts import describe, layout_of, position_in
+from shardwise.torch._program import Program
+from shardwise.torch._strides import in_order_of
+from shardwise.torch._values import Inexpressible, Json
 
-# What the ranks but the first hold when a whole value becomes a pending reduction. DTensor would
-# divide a sum among the ranks, which rounds, and turns integers into floats.
-_IDENTITIES = {"sum": 0, "product": 1}
+Move = Callable[[Tensor], Tensor]
 
-
-def layouts_along(steps: Sequence[Json]) -> list[Layout]:
-    """The layouts that a reshard passes, but for those in a turn order, which DTensor lacks."""
-    stops = [step["to"] for step in steps[:-1] if not any("[" in text for text in step["to"])]
-    return [decode_layout(stop) for stop in (steps[0]["from"], *stops, steps[-1]["to"])]
-
-
-class Move:
-    """Takes a rank's piece of a tensor through `layouts`, from the first to the last."""
-
-    def __init__(
-        self, mesh: DeviceMesh, shape: Sequence[int], dtype: torch.dtype, layouts: Sequence[Layout]
-    ) -> None:
-        # Text, because placements are slow to hash.
-        self.route = str((list(shape), layouts))
-        self._stages: list[Stage] = []
-        for source, target in pairwise(layouts):
-            starting = {
-                axis: new.reduce_op
-                for axis, (old, new) in enumerate(zip(source, target, strict=True))
-                if isinstance(new, Partial) and new != old
-            }
-            whole = tuple(Replicate() if axis in starting else p for axis, p in enumerate(target))
-            self._stages += _stages(mesh, shape, dtype, source, whole)
-            if (identity := _identity(mesh, starting)) is not None:
-                self._stages.append(partial(torch.full_like, fill_value=identity))
-
-    def __call__(self, piece: torch.Tensor) -> torch.Tensor:
-        for stage in self._stages:
-            piece = stage(piece)
-        return piece
+# DTensor is held to bytes, and the default objective would trade some for fewer steps.
+OPTIONS: Json = {"features": "all", "objective": "bytes"}
 
 
-def _stages(
-    mesh: DeviceMesh, shape: Sequence[int], dtype: torch.dtype, source: Layout, target: Layout
-) -> list[Stage]:
-    if (slices := cuts(mesh, source, target)) is not None:
-        return slices
-    old, new = (
-        _hooks.make_spec(mesh, layout, shape, dense_strides(shape), dtype)
-        for layout in (source, target)
-    )
-    if dtype.is_complex or (stages := collectives(mesh, shape, source, target)) is None:
-        return [partial(_hooks.redistribute, source=old, target=new)]
-    return [partial(_hooks.announce, source=old, target=new), *stages]
+def move_of(answer: Json, mesh: DeviceMesh) -> Move:
+    """What runs an answer of `reshard` for this rank. Its result is contiguous."""
+    program = Program(answer["local"], mesh)
+
+    def move(piece: Tensor) -> Tensor:
+        moved: Tensor = program({"tensor": piece})[0]
+        return moved
+
+    return move
 
 
-def _identity(mesh: DeviceMesh, starting: dict[int, str]) -> int | None:
-    """What this rank holds once these axes start their reductions; None if it keeps its value."""
-    coordinate = mesh.get_coordinate()
-    for axis, reduction in starting.items():
-        if coordinate and coordinate[axis] > 0 and reduction in _IDENTITIES:
-            return _IDENTITIES[reduction]
-    return None
+def ask_reshard(tensor: Json, to: Sequence[str], mesh: DeviceMesh) -> Json:
+    description = {"mesh": mesh.shape, "tensor": tensor, "to": to}
+    return shardwise.reshard(description, rank=position_in(mesh), **OPTIONS)
+
+
+class Mover:
+    """Reshards pieces, and remembers how. What the engine cannot express goes to DTensor."""
+
+    def __init__(self) -> None:
+        self._moves: dict[tuple[Spec, Spec], Move | None] = {}
+
+    def clear(self) -> None:
+        self._moves.clear()
+
+    def move(self, piece: Tensor, source: Spec, target: Spec) -> Tensor:
+        source = _notes.plain(source)
+        move = self._recall(source, target)
+        return move(piece) if move else dispatch.redistribute(piece, source, target)
+
+    def whole(self, piece: Tensor, spec: Spec) -> Tensor:
+        """It is the piece itself if that is whole."""
+        return self.move(piece, spec, replicated(spec))
+
+    def moved(self, tensor: DTensor, placements: Placements) -> DTensor:
+        """`redistribute` for use inside an op, where autograd is to see nothing."""
+        source = specs.spec_of(tensor)
+        if placements == source.placements:
+            return tensor
+        target = specs.with_placements(source, placements)
+        piece = self.move(specs.piece_of(tensor), source, target)
+        return specs.wrap(in_order_of(target, piece), target)
+
+    @dispatch.never_compiled
+    def redistribute(self, piece: Tensor, source: Spec, target: Spec, **options: Any) -> Tensor:
+        """Takes the place of DTensor's function."""
+        source, target = _notes.plain(source), _notes.plain(target)
+        if (meant := versions.meant_placements(target, options)) != target.placements:
+            target = specs.with_placements(target, meant)
+        move = None if _suits_dtensor(source, target) else self._recall(source, target)
+        return move(piece) if move else dispatch.redistribute(piece, source, target, **options)
+
+    def redistribute_operand(self, piece: Tensor, source: Spec, target: Spec) -> Tensor:
+        return in_order_of(source, self.redistribute(piece, source, target))
+
+    def _recall(self, source: Spec, target: Spec) -> Move | None:
+        try:
+            return self._moves[source, target]
+        except TypeError:  # Symbolic sizes have no hash.
+            return None
+        except KeyError:
+            with without_modes():
+                self._moves[source, target] = move = _plan(source, target)
+            return move
+
+
+def replicated(spec: Spec) -> Spec:
+    placements = (Replicate(),) * spec.mesh.ndim
+    return specs.make_spec(spec.mesh, placements, spec.shape, spec.stride, specs.dtype_of(spec))
+
+
+def _plan(source: Spec, target: Spec) -> Move | None:
+    if source.mesh != target.mesh or source.mesh.get_coordinate() is None:
+        return None
+    try:
+        return move_of(ask_reshard(describe(source), layout_of(target), source.mesh), source.mesh)
+    except (Inexpressible, shardwise.Error):
+        return None
+
+
+def _suits_dtensor(source: Spec, target: Spec) -> bool:
+    """Whether DTensor's own way is as cheap and as right. It can also overlap with compute."""
+    changes = [(a, b) for a, b in zip(source.placements, target.placements, strict=False) if a != b]
+    # It divides a value among the ranks to make it a pending sum, and `to_local` shows that.
+    if source.tensor_meta is None or any(new.is_partial() for _, new in changes):
+        return True
+    if len(changes) != 1 or specs.dtype_of(source) not in _wire.NATIVE:
+        return False
+    ((old, new),) = changes
+    if type(old) is Partial and old.reduce_op in ("max", "min"):
+        return False
+    if any(isinstance(p, specs.StridedShard) for p in (*source.placements, *target.placements)):
+        return False
+    if isinstance(old, Shard):
+        return new.is_replicate() and source.placements.count(old) == 1
+    return new.is_replicate() or target.placements.count(new) == 1

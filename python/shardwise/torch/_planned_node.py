@@ -1,31 +1,47 @@
 """One node of a planned graph, ready to run on a rank's pieces."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 import shardwise
-from shardwise.torch._moves import Move, layouts_along
-from shardwise.torch._program import BY_POSITION, Program, slots, with_slots
-from shardwise.torch._values import (
-    Json,
-    decode,
-    find_op,
-    position_in,
-    signature,
-)
+from shardwise.torch._hooks.ops import find_op, signature
+from shardwise.torch._layouts import position_in
+from shardwise.torch._moves import OPTIONS, Move, move_of
+from shardwise.torch._program import Program, Source
+from shardwise.torch._random import Stream, drawn_spec, draws, redraws_mask
+from shardwise.torch._values import Json, decode, slots, with_slots
 
-# A graph has no strides, and a collective changes them. Nothing is written in place, so a copy will
-# do where no view exists.
-_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
-
-type Pieces = dict[str, torch.Tensor]
+Pieces = dict[str, torch.Tensor]
 
 
-def move_of(mesh: DeviceMesh, tensor: Json, steps: list[Json]) -> Move:
-    """The reshard of a graph's tensor."""
-    return Move(mesh, tensor["shape"], dtype_of(tensor), layouts_along(steps))
+class PlannedMoves:
+    """This rank's programs for a plan's reshards. `planned` is the plan's mesh."""
+
+    def __init__(self, mesh: DeviceMesh, planned: Json | list[int]) -> None:
+        self.mesh = mesh
+        # Its links may differ in speed. Its ranks count by position here.
+        self._planned = planned | {"ranks": None} if isinstance(planned, dict) else planned
+        self._moves: dict[str, Move] = {}
+
+    def __call__(self, tensor: Json, steps: list[Json]) -> Move:
+        start = _shape_and_dtype(tensor) | {"placements": steps[0]["from"]}
+        if (key := str((start, steps))) not in self._moves:
+            self._moves[key] = move_of(self._answer(start, steps), self.mesh)
+        return self._moves[key]
+
+    def _answer(self, start: Json, steps: list[Json]) -> Json:
+        """A plan does not say with which options it was made, but its steps show it. If none gives
+        them, as for a plan from another release, the last sends the least."""
+        question = {"mesh": self._planned, "tensor": start, "to": steps[-1]["to"]}
+        for objective, features in itertools.product(("seconds", "bytes"), ([], "all")):
+            options: Json = {"objective": objective, "features": features}
+            answer = shardwise.reshard(question, rank=position_in(self.mesh), **options)
+            if answer["steps"] == steps:
+                break
+        return answer
 
 
 def dtype_of(tensor: Json) -> torch.dtype:
@@ -37,7 +53,7 @@ class PlannedNode:
     """`node` is the graph's, `decision` the plan's for it, and `tensors` the graph's by name."""
 
     def __init__(
-        self, node: Json, decision: Json, tensors: Mapping[str, Json], mesh: DeviceMesh
+        self, node: Json, decision: Json, tensors: Mapping[str, Json], moves: PlannedMoves
     ) -> None:
         self._op = find_op(node["op"])
         call = signature(self._op)
@@ -49,25 +65,24 @@ class PlannedNode:
         self._refs = {slot: value["ref"] for slot, value in slots(given, dict)}
         self._outputs = [output and output["name"] for output in node["outputs"]]
 
-        layouts = dict(zip(self._refs, filter(None, decision["inputs"]), strict=True))
+        self.layouts = dict(zip(self._refs, filter(None, decision["inputs"]), strict=True))
         made = dict(zip(self._outputs, decision["outputs"], strict=True))
-        self._before: dict[str, list[Move]] = {slot: [] for slot in self._refs}
-        self._after: dict[str, list[Move]] = {name: [] for name in self._outputs if name}
+        self._before: dict[str, Move] = {}
+        self._after: dict[str, Move] = {}
         self.copies: dict[str, str] = {}  # For each resharded slot, a name for its copy.
         self.shared: set[str] = set()  # The copies that are there already.
         for reshard in decision["reshards"]:
             slot, ref, steps = reshard["tensor"], reshard["ref"], reshard["steps"]
             if reshard["when"] == "after":
-                self._after[ref].append(move_of(mesh, tensors[ref], steps))
+                self._after[ref] = moves(tensors[ref], steps)
                 made[ref] = steps[0]["from"]
                 continue
-            self._before[slot].append(move_of(mesh, tensors[ref], steps))
+            self._before[slot] = moves(tensors[ref], steps)
             self.copies[slot] = f"{ref} as {steps[-1]['to']}"
             if "shared_with" in reshard:
                 self.shared.add(self.copies[slot])
-        if decision.get("rewrite") == BY_POSITION:
-            self._run_whole(layouts, made, tensors, mesh)
-        self._program = self._local_program(node, given, layouts, made, tensors, mesh)
+        price = sum(collective["bytes"] for collective in decision.get("collectives", ()))
+        self._program = self._local_program(node, given, made, price, tensors, moves.mesh)
 
     def reads(self) -> Iterator[str]:
         """The tensors and copies that it needs from before."""
@@ -75,8 +90,12 @@ class PlannedNode:
         yield from self.shared
 
     def makes(self) -> Iterator[str]:
-        yield from self._after
+        yield from filter(None, self._outputs)
         yield from (copy for copy in self.copies.values() if copy not in self.shared)
+
+    def repeats_dropout_of(self) -> str | None:
+        """For attention's backward with dropout, the graph's name of the forward's seed."""
+        return self._refs["philox_seed"] if redraws_mask(self._arguments) else None
 
     def __call__(self, pieces: Pieces) -> None:
         """Adds the pieces of what it makes."""
@@ -84,61 +103,43 @@ class PlannedNode:
         results = self._program(with_slots(self._arguments, operands))
         for name, result in zip(self._outputs, results, strict=True):
             if name is not None:
-                pieces[name] = _moved(result, self._after[name])
+                pieces[name] = self._after[name](result) if name in self._after else result
 
     def _operand(self, slot: str, pieces: Pieces) -> torch.Tensor:
-        piece, moves = pieces[self._refs[slot]], self._before[slot]
-        if (copy := self.copies.get(slot)) is not None:
-            if copy not in pieces:
-                pieces[copy] = moves[0](piece)
-            piece, moves = pieces[copy], moves[1:]
-        piece = _moved(piece, moves)
-        return piece.contiguous() if self._op in _RESHAPES else piece
-
-    def _run_whole(
-        self, layouts: Json, made: Json, tensors: Mapping[str, Json], mesh: DeviceMesh
-    ) -> None:
-        """Has every rank draw the whole of a random result, and keep its own piece."""
-        whole = ["R"] * mesh.ndim
-        for slot, layout in layouts.items():
-            gather = [{"from": layout, "to": whole}]
-            self._before[slot].append(move_of(mesh, tensors[self._refs[slot]], gather))
-            layouts[slot] = whole
-        for name, moves in self._after.items():
-            moves.insert(0, move_of(mesh, tensors[name], [{"from": whole, "to": made[name]}]))
-            made[name] = whole
+        if (copy := self.copies.get(slot)) is None:
+            return pieces[self._refs[slot]]
+        if copy not in pieces:
+            pieces[copy] = self._before[slot](pieces[self._refs[slot]])
+        return pieces[copy]
 
     def _local_program(
         self,
         node: Json,
         given: Json,
-        layouts: Json,
         made: Json,
+        price: int,
         tensors: Mapping[str, Json],
         mesh: DeviceMesh,
     ) -> Program:
-        """Asks for the strategy that takes these layouts to those, which is the plan's."""
+        """Asks for the way from the plan's layouts of the operands to those of the results."""
         operands = {
-            slot: _shape_and_dtype(tensors[ref]) | {"placements": layouts[slot]}
+            slot: _shape_and_dtype(tensors[ref]) | {"placements": self.layouts[slot]}
             for slot, ref in self._refs.items()
         }
         call = {"op": node["op"], "mesh": mesh.shape, "args": with_slots(given, operands)}
         call["to"] = [made[name] if name else None for name in self._outputs]
+        if all(output is None or "shape" in output for output in node["outputs"]):
+            call["outputs"] = [output and _shape_and_dtype(output) for output in node["outputs"]]
         if "schema" in node:
-            outputs = [output and _shape_and_dtype(output) for output in node["outputs"]]
-            call |= {"schema": node["schema"], "outputs": outputs}
-        answer = shardwise.solve(call, rank=position_in(mesh))
-        if answer["reshards"]:
+            call["schema"] = node["schema"]
+        answer = shardwise.solve(call, rank=position_in(mesh), with_reshards=True, **OPTIONS)
+        if answer["cost"]["bytes"] > price:
             raise shardwise.Error(
                 f"apply: the plan has a strategy that {node['op']} does not offer"
             )
-        return Program(self._op, call["args"], answer, mesh.device_type)
-
-
-def _moved(piece: torch.Tensor, moves: list[Move]) -> torch.Tensor:
-    for move in moves:
-        piece = move(piece)
-    return piece
+        stream = Stream(drawn_spec(answer, mesh)) if draws(self._op, given) else None
+        source = Source(self._op, call["args"], "rewrite" in answer, stream)
+        return Program(answer["local"], mesh, source)
 
 
 def _shape_and_dtype(tensor: Json) -> Json:

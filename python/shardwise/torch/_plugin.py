@@ -7,136 +7,154 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Replicate
+from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 import shardwise
-from shardwise.torch import _hooks, _scalars
+from shardwise.torch import _detours, _gradients, _scalars, _views
+from shardwise.torch._call import Args, Call, Kwargs, Runner, unwrap
 from shardwise.torch._decision import Decision
-from shardwise.torch._hooks import CopySpec, Miss, Op
-from shardwise.torch._program import slots
-from shardwise.torch._values import Inexpressible, signature
+from shardwise.torch._fallback import Fallback
+from shardwise.torch._hooks import dispatch
+from shardwise.torch._hooks.ops import Op, signature
+from shardwise.torch._hooks.tracing import without_modes
+from shardwise.torch._moves import Mover
+from shardwise.torch._stock import StockDecision, Unsafe
+from shardwise.torch._values import Inexpressible, slots
 
-# A scalar that changes with each step, as Adam's step size does, adds to the caches without end.
-_MOST_MISSES = 1 << 16
+# A scalar that changes with each step may add to the cache without end.
+_MOST_DECISIONS = 1 << 16
+_COUNTS = ("engine", "dtensor", "fallback", "reasons")
 
 
 class Plugin:
-    """Answers the calls that DTensor's cache cannot, until `undo`."""
+    """Decides each different call once, and runs them all, from `start` until `stop`."""
 
     def __init__(self) -> None:
-        self.takeover = _hooks.Takeover(self._answer)
-        self.counts: dict[str, Counter[str]] = {"engine": Counter(), "dtensor": Counter()}
-        self._decisions: dict[Hashable, Decision | None] = {}
-        self._misses = 0
+        self.counts: dict[str, Counter[str]] = {who: Counter() for who in _COUNTS}
+        self._runners: dict[Hashable, Runner] = {}
+        self._mover = Mover()
+        self._warned: set[str] = set()
+
+    def start(self) -> None:
+        self._takeover = dispatch.Takeover(
+            self.run, self._mover.redistribute, self._mover.redistribute_operand, _views.refresh
+        )
         DTensor.__format__ = _scalars.format_number  # type: ignore[method-assign,assignment]
 
-    def undo(self) -> None:
+    def stop(self) -> None:
         del DTensor.__format__
-        self.takeover.undo()
+        self._takeover.undo()
 
-    def _answer(self, miss: Miss) -> object:
-        if _scalars.reads_number(miss):
-            return _scalars.read_number(miss)
-        if _hooks.is_tracing() or not _may_take(miss.op):
-            return self._leave_to_dtensor(miss)
-        if not self.takeover.keys_every_scalar(miss.op):
-            # DTensor has made this call's key already, without them.
-            self.takeover.key_every_scalar(miss.op)
-            return miss.dispatch_again()
-        self._misses += 1
-        if self._misses > _MOST_MISSES:
-            self._misses = 0
-            self._decisions.clear()
-            _hooks.clear_cache()
-            return miss.dispatch_again()
+    @dispatch.never_compiled
+    def run(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
+        parts: list[Any] = [op, *kwargs]
+        floats: list[float] = []
+        pieces = unwrap(args, parts, floats)
+        named = kwargs and dict(zip(kwargs, unwrap(kwargs.values(), parts, floats), strict=True))
+        key: Hashable = tuple(parts)
+        try:
+            runner = self._runners.get(key)
+        except TypeError:  # It has a symbolic size.
+            return self.decide(op, args, kwargs)[0](args, kwargs, pieces, named)
+        if runner is None:
+            exact = (key, *map(float.hex, floats))
+            if (runner := self._runners.get(exact)) is None:
+                with without_modes():
+                    runner, serves_any_float = self.decide(op, args, kwargs)
+                if len(self._runners) >= _MOST_DECISIONS:
+                    self._runners.clear()
+                    self._mover.clear()
+                self._runners[key if serves_any_float or not floats else exact] = runner
+        return runner(args, kwargs, pieces, named)
 
-        decision = self._recall(miss)
-        if decision is None:
-            return self._leave_to_dtensor(miss)
-        if decision.writes_to_copy:
-            result = miss.run_uncached(decision.sharding)
-            _write_through(miss)
-            return result
-        answer: object = decision.sharding
-        if decision.hangs_on_number:
-            answer = miss.run_uncached(decision.sharding)
-        return _scalars.reduce_results(miss, answer, decision.copies_view, decision.is_rewritten)
-
-    def _leave_to_dtensor(self, miss: Miss) -> object:
-        answer = self.takeover.leave_to_dtensor(miss)
-        return _scalars.reduce_results(miss, answer, copies_view=False, is_rewritten=False)
-
-    def _recall(self, miss: Miss) -> Decision | None:
-        call = (miss.op, miss.spec_args, list(miss.spec_kwargs.items()))
+    def decide(self, op: Op, args: Args, kwargs: Kwargs) -> tuple[Runner, bool]:
+        """How to run a call, and whether that also serves calls that differ in a float alone."""
+        call = Call(op, args, kwargs)
+        if (detour := _detours.detour(call, self._mover)) is not None:
+            if _detours.changes_shape(op):
+                self.counts["engine"][call.signature.name] += 1
+            return detour, True
+        try:
+            if _depends_on_data(call):
+                raise Inexpressible("the shape of its result depends on the data")
+            decision = Decision(call)
+        except (Inexpressible, shardwise.Error) as error:
+            return self._decide_otherwise(call, _reason(error)), False
+        self.counts["engine"][call.signature.name] += 1
+        runner = _gradients.guarding(call, self._watching(op, decision), self._mover)
         # An optimizer's step size is new at each step, and is not worth a new decision.
-        key_for_any_float = _freeze(call, with_floats=False) if _is_elementwise(miss.op) else None
-        if (decision := self._decisions.get(key_for_any_float)) is not None:
+        return runner, _is_elementwise(op) and not decision.uses_algebra
+
+    def _decide_otherwise(self, call: Call, reason: str) -> Runner:
+        op, name = call.op, call.signature.name
+        handler = self._takeover.displaced.get(op)
+        runner: Runner
+        try:
+            if handler is not None and _suits_handler(call):
+                who, runner = "dtensor", lambda args, kwargs, *_: handler(op, args, kwargs)
+            else:
+                who, runner = "dtensor", self._watching(op, StockDecision(call, self._mover))
+        except Unsafe as unsafe:
+            if call.signature.is_composite:
+                return _detours.decomposed(op)
+            is_one_mesh = all(spec.mesh == call.mesh for spec in call.inputs.values())
+            if not is_one_mesh or call.signature.stem == "set_":
+                raise shardwise.Error(f"{name}: {reason}, and {unsafe}") from unsafe.__cause__
+            if "hcom" in call.arguments:  # On whole tensors it would gather or add up copies.
+                raise shardwise.Error(f"{name}: {reason}, and its kernel communicates") from None
+            if not _depends_on_data(call):
+                reason = f"{reason}, and {unsafe}"
+            fallback = Fallback(call, self._mover, reason, self._warned)
+            who, runner = "fallback", self._watching(op, fallback)
+        self.counts[who][name] += 1
+        self.counts["reasons"][f"{name}: {reason}"] += 1
+        return runner
+
+    def _watching(self, op: Op, decision: Decision | StockDecision | Fallback) -> Runner:
+        """The decision, made to keep views and their bases in step."""
+        if signature(op).is_view:
+            return _views.tracking(op, decision, decision.is_copy, self._mover)
+        if not (written := decision.written):
             return decision
-        key = _freeze(call, with_floats=True)
-        if key not in self._decisions:
-            self._decisions[key] = decision = self._decide(miss)
-            self.counts["engine" if decision else "dtensor"][signature(miss.op).name] += 1
-            if key_for_any_float and decision and not decision.uses_algebra:
-                self._decisions[key_for_any_float] = decision
-        return self._decisions[key]
 
-    def _decide(self, miss: Miss) -> Decision | None:
-        try:
-            decision = Decision(miss)
-        except (Inexpressible, shardwise.Error):
-            return None
-        return None if decision.copies_view and self._dtensor_keeps_view(miss) else decision
+        def write(args: Args, kwargs: Kwargs, pieces: Args, named: Kwargs, /) -> Any:
+            result = decision(args, kwargs, pieces, named)
+            if _views.FAMILIES:
+                tensors = dict(slots(signature(op).bind(args, kwargs), Tensor))
+                _views.after_write(tensors[name] for name in written)
+            return result
 
-    def _dtensor_keeps_view(self, miss: Miss) -> bool:
-        """Whether DTensor has a true view, by a strided shard, where the engine needs a copy."""
-        base = miss.spec_args[0]
-        # Its views of uneven pieces can be wrong.
-        is_even = all(s % n == 0 for s, n in zip(base.shape, base.num_shards_map, strict=True))
-        if miss.op is not torch.ops.aten.view.default or isinstance(base, CopySpec) or not is_even:
-            return False
-        try:
-            return _hooks.is_strided_view(miss, self.takeover.leave_to_dtensor(miss))
-        except RuntimeError:
-            return False
+        return write
 
 
-@functools.cache
-def _may_take(op: Op) -> bool:
-    """False for an op that draws with DTensor's generator or with the caller's, changes a tensor's
-    shape in place, or has results that depend on the data."""
-    tags = (torch.Tag.inplace_view, torch.Tag.data_dependent_output)
-    return not (
-        _hooks.has_own_generator(op)
-        or "Generator" in signature(op).types.values()
-        or any(tag in op.tags for tag in tags)
-    )
+def _depends_on_data(call: Call) -> bool:
+    if call.signature.stem == "index":
+        indices = (tensor for name, tensor in call.tensors.items() if name.startswith("indices"))
+        return any(index.dtype in (torch.bool, torch.uint8) for index in indices)
+    return torch.Tag.dynamic_output_shape in call.op.tags
+
+
+def _suits_handler(call: Call) -> bool:
+    """DTensor's handlers serve for symbolic sizes, and for an `as_strided` that permutes dims."""
+    if call.signature.stem != "as_strided":
+        return any(not isinstance(n, int) for spec in call.inputs.values() for n in spec.shape)
+    return dispatch.permutes(call.tensors["self"], call.arguments)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Inexpressible):
+        return str(error)
+    if "unknown op" in str(error) or "has no rule" in str(error):
+        return "the engine has no rule"
+    return f"the engine refuses it ({error})"
 
 
 @functools.cache
 def _is_elementwise(op: Op) -> bool:
-    is_step = op._opname.startswith(("_foreach_", "_fused_")) and op._opname.endswith("_")
-    return is_step or torch.Tag.pointwise in op.tags
-
-
-def _freeze(value: Any, with_floats: bool) -> Hashable:
-    if isinstance(value, (list, tuple)):
-        return tuple([_freeze(entry, with_floats) for entry in value])
-    if isinstance(value, float) and not with_floats:
-        return float
-    return type(value), value  # Or 1, 1.0 and True would be one key.
-
-
-def _write_through(miss: Miss) -> None:
-    """Passes a write on to the base of each view that was made from a resharded copy."""
-    call = signature(miss.op)
-    arguments = call.bind(miss.args, miss.kwargs)
-    for _, view in slots({name: arguments.get(name) for name in call.written}, DTensor):
-        base = view._base
-        if isinstance(_hooks.spec_of(view), CopySpec) and base is not None:
-            with torch.no_grad():
-                whole = base.redistribute(placements=[Replicate()] * base.device_mesh.ndim).clone()
-                view._view_func_unsafe(whole).copy_(view)
-                base.copy_(whole)
+    stem = signature(op).stem
+    is_step = stem.startswith(("_foreach_", "_fused_")) and stem.endswith("_")
+    return is_step or stem == "npu_apply_adam_w" or torch.Tag.pointwise in op.tags
 
 
 _installed: list[Plugin] = []
@@ -146,29 +164,31 @@ def install() -> None:
     """Makes DTensor take its decisions from the engine. Call it on every rank."""
     if not _installed:
         _installed.append(Plugin())
+        _installed[0].start()
 
 
 def uninstall() -> None:
     """Gives DTensor its own decisions back. It does nothing if the plug-in is not installed."""
     if _installed:
-        _installed.pop().undo()
+        _installed.pop().stop()
 
 
 def decisions() -> dict[str, Counter[str]]:
-    """By op, how many different calls the "engine" has decided since `install`, and how many it has
-    left to "dtensor"."""
+    """By op, how many different calls since `install` the "engine" has decided, how many it has
+    left to "dtensor", and how many took the "fallback". "reasons" counts the last two kinds by op
+    and reason."""
     counts = _installed[0].counts if _installed else {}
-    return {who: Counter(counts.get(who, ())) for who in ("engine", "dtensor")}
+    return {who: Counter(counts.get(who, ())) for who in _COUNTS}
 
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Gives DTensor its own decisions back for a while. The plug-in keeps what it has decided."""
-    old = _installed[0] if _installed else None
+    plugins = list(_installed)
     uninstall()
     try:
         yield
     finally:
-        if old is not None:
-            install()
-            _installed[0].counts, _installed[0]._decisions = old.counts, old._decisions
+        for plugin in plugins:
+            _installed.append(plugin)
+            plugin.start()

@@ -39,9 +39,10 @@ def check_settings(exported: Json, model: nn.Module, arguments: Mapping[str, Any
     for name, module in model.named_modules():
         if module.training == (name in in_eval):
             expected, found = ("eval", "train") if module.training else ("train", "eval")
+            subject = f"module '{name}'" if name else "the model"
             raise shardwise.Error(
-                f"{f"module '{name}'" if name else 'the model'}: expected {expected}() as "
-                f"exported, found {found}(); export and plan again for that mode"
+                f"{subject}: expected {expected}() as exported, "
+                f"found {found}(); export and plan again for that mode"
             )
     if thawed := sorted(set(exported["frozen"]).intersection(trained_names(model))):
         raise shardwise.Error(f"'{thawed[0]}' needs a gradient, and was frozen when exported")

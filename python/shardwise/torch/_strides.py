@@ -1,14 +1,19 @@
 """The strides of whole results. The engine knows none, but PyTorch chooses views by them."""
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from shardwise.torch._hooks import Op, Spec, dtype_of
+from shardwise.torch._call import Call
+from shardwise.torch._hooks.specs import Spec, dtype_of
+from shardwise.torch._hooks.tracing import FakeTensorMode
+from shardwise.torch._kernels import copy_
+from shardwise.torch._values import with_slots
 
-type Strides = tuple[int, ...]
+Strides = tuple[int, ...]
 
 _aten = torch.ops.aten
 # Whose results are contiguous whatever their inputs are.
@@ -37,35 +42,74 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     return tuple(strides)
 
 
-def in_order(piece: torch.Tensor, strides: Strides) -> torch.Tensor:
+def in_order(piece: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     """The piece, or a copy, that allows every view which a whole with these strides does."""
     order = order_of(strides)
     if piece.permute(order).is_contiguous():
         return piece
-    return piece.new_empty_strided(piece.shape, dense_strides(piece.shape, order)).copy_(piece)
+    laid_out = piece.new_empty_strided(piece.shape, dense_strides(piece.shape, order))
+    copy_(laid_out, piece)
+    return laid_out
 
 
-def result_strides(
-    op: Op, arguments: Mapping[str, Any], inputs: Sequence[Spec], shapes: Sequence[Any]
-) -> list[Strides | None]:
-    """For each result of these `shapes`. `arguments` has a spec for each of the `inputs`.
+def in_order_of(spec: Spec, piece: torch.Tensor) -> torch.Tensor:
+    """A resharded piece, laid out as its kernel expects of a tensor with this spec."""
+    is_static = all(type(stride) is int and stride for stride in spec.stride)
+    return in_order(piece, spec.stride) if is_static else piece
 
-    PyTorch's meta kernels always know, but many are Python, and slower than the whole decision.
+
+def memory_order(spec: Spec) -> list[int] | None:
+    """The order of dims that a resharded copy should keep, unless it is the usual one."""
+    if 0 in spec.stride:
+        return None
+    order = order_of(spec.stride)
+    sized = [dim for dim in order if spec.shape[dim] != 1]
+    return None if sized == sorted(sized) else order
+
+
+def foresee(call: Call, shapes: Sequence[Any]) -> list[Any]:
+    """For each result of these `shapes`, its strides; where there is none, its value.
+
+    PyTorch's meta kernels know, but many are Python, and slower than the whole decision.
     """
-    packet = op.overloadpacket
-    follows_inputs = packet in _FOLLOW_INPUTS or torch.Tag.pointwise in op.tags
+    packet = call.op.overloadpacket
+    dense = [None if shape is None else dense_strides(shape) for shape in shapes]
+    follows_inputs = packet in _FOLLOW_INPUTS or torch.Tag.pointwise in call.op.tags
     if packet in _ALWAYS_CONTIGUOUS or (
         follows_inputs
-        and "memory_format" not in arguments
-        and all(spec.stride == dense_strides(spec.shape) for spec in inputs)
+        and "memory_format" not in call.arguments
+        and all(spec.stride == dense_strides(spec.shape) for spec in call.inputs.values())
     ):
-        return [None if shape is None else dense_strides(shape) for shape in shapes]
-    if follows_inputs:
-        results = _run(op, arguments, _miniature, "cpu")
-        pairs = zip(shapes, results, strict=True)
-        return [dense_strides(shape, order_of(result.stride())) for shape, result in pairs]
-    results = _run(op, arguments, _without_data, "meta")
-    return [None if result is None else result.stride() for result in results]
+        return dense
+    try:
+        results = _run(call, _miniature, "cpu") if follows_inputs else without_data(call)
+    except (RuntimeError, ValueError):
+        # A view may not fit the strides. Other calls may be right only piece by piece.
+        if call.signature.is_view:
+            raise
+        return dense
+    return [
+        _foreseen(result, shape, usual, call.signature.is_view)
+        for result, shape, usual in zip(results, shapes, dense, strict=True)
+    ]
+
+
+def _foreseen(result: Any, shape: Sequence[int] | None, dense: Any, is_view: bool) -> Any:
+    if not isinstance(result, torch.Tensor):
+        return result if shape is None else dense
+    if shape is None or result.dim() != len(shape):
+        return dense
+    if is_view or list(result.shape) == shape:
+        return result.stride()
+    return dense_strides(shape, order_of(result.stride()))
+
+
+def without_data(call: Call) -> list[Any]:
+    """The call's results on whole tensors that hold nothing."""
+    if not call.signature.stem.startswith(("conv", "cudnn_")):
+        return _run(call, functools.partial(_empty, device="meta"), "meta")
+    with FakeTensorMode():  # Only a fake tensor knows the memory format that its device takes.
+        return _run(call, functools.partial(_empty, device=call.device), call.device)
 
 
 def _miniature(spec: Spec) -> torch.Tensor:
@@ -76,19 +120,17 @@ def _miniature(spec: Spec) -> torch.Tensor:
     return ones.as_strided(shape, strides)
 
 
-def _without_data(spec: Spec) -> torch.Tensor:
-    return torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device="meta")
+def _empty(spec: Spec, device: Any) -> torch.Tensor:
+    return torch.empty_strided(spec.shape, spec.stride, dtype=dtype_of(spec), device=device)
 
 
-def _run(
-    op: Op, arguments: Mapping[str, Any], make: Callable[[Spec], torch.Tensor], device: str
-) -> Sequence[Any]:
-    def stand_in(value: Any) -> Any:
-        if isinstance(value, Spec):
-            return make(value)
-        if isinstance(value, list):
-            return [stand_in(entry) for entry in value]
-        return device if isinstance(value, torch.device) else value
-
-    results = op(**{name: stand_in(value) for name, value in arguments.items()})
-    return results if isinstance(results, (list, tuple)) else [results]
+def _run(call: Call, make: Callable[[Spec], torch.Tensor], device: Any) -> list[Any]:
+    arguments = with_slots(call.arguments, {n: make(spec) for n, spec in call.inputs.items()})
+    if arguments.get("device") is not None:
+        arguments["device"] = device
+    if arguments.get("pin_memory"):
+        arguments["pin_memory"] = False
+    if "generator" in arguments:
+        arguments["generator"] = None
+    results = call.op(**arguments)
+    return list(results) if isinstance(results, (list, tuple)) else [results]

@@ -7,24 +7,23 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
-    DynamicOutputShapeException,
-    FakeTensor,
-    FakeTensorMode,
-)
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 import shardwise
-from shardwise.torch._hooks import Op
-from shardwise.torch._values import signature
+from shardwise.torch._hooks import tracing
+from shardwise.torch._hooks.ops import Op, signature
+from shardwise.torch._hooks.tracing import (
+    FakeTensor,
+    FakeTensorMode,
+    TorchDispatchMode,
+    tree_leaves,
+    tree_map_only,
+)
+from shardwise.torch._random import draws
 
 aten = torch.ops.aten
 NEEDS_DATA = "expected shapes and branches that do not depend on the data"
 
-type Tensors = Mapping[str, torch.Tensor]
+Tensors = Mapping[str, torch.Tensor]
 
 
 def state_of(model: nn.Module) -> dict[str, torch.Tensor]:
@@ -36,7 +35,10 @@ def trained_names(model: nn.Module) -> list[str]:
 
 
 def trace(
-    model: nn.Module, batch: Tensors, loss_of: Callable[[Tensors], torch.Tensor]
+    model: nn.Module,
+    batch: Tensors,
+    loss_of: Callable[[Tensors], torch.Tensor],
+    device: torch.device | str | None,
 ) -> fx.GraphModule:
     """A graph from the model's state and the batch to the loss and the trained parameters'
     gradients. No op writes in place, but for copies into its inputs at the end.
@@ -54,16 +56,15 @@ def trace(
 
     with FakeTensorMode(allow_non_fake_inputs=True):
         fakes = [
-            torch.empty(t.shape, dtype=t.dtype, device="cpu" if t.is_meta else t.device)
+            torch.empty(t.shape, dtype=t.dtype, device=device or ("cpu" if t.is_meta else t.device))
             for t in tensors.values()
         ]
     leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
-    tracer = functools.partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+    tracer = tracing.fake_tracer
     try:
-        # Otherwise a selective checkpoint keeps everything, for a compiler to choose from later.
-        with torch.enable_grad(), torch.compiler._non_strict_tracing_context():
-            traced = tracer(step, {aten.native_batch_norm.default: _declare_batch_norm})(*leaves)
-    except (DynamicOutputShapeException, DataDependentOutputException) as error:
+        with torch.enable_grad(), tracing.as_if_eager():
+            traced = tracer(step, _BATCH_NORMS)(*leaves)
+    except tracing.NeedsData as error:
         raise shardwise.Error(f"export: {error.func}: {NEEDS_DATA}") from error
     if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
         traced = tracer(torch.func.functionalize(traced))(*fakes)
@@ -75,6 +76,25 @@ def _declare_batch_norm(*args: Any) -> Any:
     """`native_batch_norm` updates its running statistics, though its schema does not say so."""
     has_statistics = args[3] is not None
     return aten._native_batch_norm_legit.default(*args) if has_statistics else NotImplemented
+
+
+def _as_native_batch_norm(*args: Any) -> Any:
+    """cuDNN's does not say so either, and has no form that does. Its statistics are the same."""
+    results = _declare_batch_norm(*args) if args[3] is not None else aten.native_batch_norm(*args)
+    return *results, args[0].new_empty(0, dtype=torch.uint8)
+
+
+def _as_native_backward(input: Any, grad: Any, weight: Any, *others: Any) -> Any:
+    *statistics, epsilon, _ = others
+    backward = aten.native_batch_norm_backward
+    return backward(grad, input, weight, *statistics, True, epsilon, [True] * 3)
+
+
+_BATCH_NORMS = {
+    aten.native_batch_norm.default: _declare_batch_norm,
+    aten.cudnn_batch_norm.default: _as_native_batch_norm,
+    aten.cudnn_batch_norm_backward.default: _as_native_backward,
+}
 
 
 class _BothPasses(nn.Module):
@@ -162,14 +182,13 @@ class _RepeatedDraws(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not _draws(op, args, kwargs):
+        if not isinstance(op, Op) or not draws(op, signature(op).bind(args, kwargs)):
             return op(*args, **kwargs)
         position = torch.initial_seed()
         torch.default_generator.manual_seed(position + 1)
         shapes = [t.shape for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
-        earlier = self._results[position, op, *shapes]
-        is_backward = torch._C._current_graph_task_id() >= 0
-        if not (is_backward and earlier):
+        earlier = self._results[(position, op, *shapes)]
+        if not (tracing.is_in_backward() and earlier):
             results = op(*args, **kwargs)
             earlier.append(_copies(results))  # Dropout goes on to scale its mask in place.
             return results
@@ -178,14 +197,6 @@ class _RepeatedDraws(TorchDispatchMode):
         if written := signature(op).aliased[0]:
             return signature(op).bind(args, kwargs)[written].copy_(earlier[0])
         return _copies(earlier[0])
-
-
-def _draws(op: Op, args: Any, kwargs: Any) -> bool:
-    if torch.Tag.nondeterministic_seeded not in op.tags:
-        return False
-    call = signature(op)
-    # Attention has the tag even without dropout, and a checkpoint is meant to compute that again.
-    return "dropout_p" not in call.types or bool(call.bind(args, kwargs).get("dropout_p"))
 
 
 def _copies(results: Any) -> Any:

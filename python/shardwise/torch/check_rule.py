@@ -5,7 +5,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,9 +19,13 @@ from shardwise.torch.checking.report import Report, RuleFailure
 from shardwise.torch.checking.rows import Mesh, text_of
 from shardwise.torch.checking.runner import Case, Fault, Kind, Runner
 from shardwise.torch.checking.search import Search
+from shardwise.torch.checking.simulation import LOCK, Simulation
 from shardwise.torch.checking.smallest import Shrinker, check_source, least, replay_source
+from shardwise.torch.checking.stand_in import lend_for
 
 __all__ = ["Report", "RuleFailure", "check", "replay"]
+
+T = TypeVar("T")
 
 _MOST_RANKS = 1024
 _UNSET: Any = object()
@@ -48,17 +52,18 @@ def check(
     kwargs |= {
         name: own.pop(name) for name in list(own) if _takes(op, name, own[name], sample_args)
     }
-    meshes = None if own.get("ranks") is None else _meshes(own["ranks"])
+    meshes = None if own.get("ranks") is None else read_meshes(own["ranks"])
     complete, seed = own.get("complete", False), own.get("seed", 0)
 
-    def work(simulation: internals.Simulation) -> Report:
+    def work(simulation: Simulation) -> Report:
         calls = trace(op, sample_args, kwargs)
         if call := shadows.bypassed(op, sample_args, kwargs, calls):
             return _report_bypass(call, calls)
         sample = only_call(calls)
         return _check(Runner(simulation, sample, seed), sample, meshes, complete)
 
-    report = _simulate(work)
+    with lend_for(op, sample_args, kwargs):
+        report = simulate(work)
     if report.wrong or report.unchecked or (complete and report.missing != []):
         raise RuleFailure(report)
     return report
@@ -80,9 +85,9 @@ def replay(
     in a call that runs first. DTensor takes `row`, if the rule lists it.
     """
     __tracebackhide__ = True
-    (shape,) = _meshes([mesh])
+    (shape,) = read_meshes([mesh])
 
-    def work(simulation: internals.Simulation) -> Report:
+    def work(simulation: Simulation) -> Report:
         call = only_call(trace(op, (), arguments))
         case = Case(call, shape, starts.read(call, placements or {}, len(shape)), row, after)
         runner, report = Runner(simulation, call, seed), Report(str(call.op), call.names)
@@ -94,7 +99,8 @@ def replay(
                 rows[f"from {text_of(case.start)}"] = Finding(case, fault).reason
         return report
 
-    report = _simulate(work)
+    with lend_for(op, (), arguments, keeps_whole=True):
+        report = simulate(work)
     if report.wrong or report.unchecked:
         raise RuleFailure(report)
 
@@ -113,7 +119,7 @@ def _takes(function: Any, name: str, value: Any, args: Sequence[Any]) -> bool:
     return False
 
 
-def _meshes(ranks: Any) -> list[Mesh]:
+def read_meshes(ranks: Any) -> list[Mesh]:
     listed = list(ranks) if isinstance(ranks, Sequence | set) else []
     meshes = [tuple(entry) if isinstance(entry, Sequence) else (entry,) for entry in listed]
     if not meshes or not all(
@@ -128,12 +134,12 @@ def _meshes(ranks: Any) -> list[Mesh]:
     return sorted(meshes, key=len)
 
 
-def _simulate(work: Callable[[internals.Simulation], Report]) -> Report:
+def simulate(work: Callable[[Simulation], T]) -> T:
     """Leaves the process as it was, whatever the checked code draws."""
-    with internals.LOCK, _plugin.paused(), torch.random.fork_rng(devices=[]):
+    with LOCK, _plugin.paused(), torch.random.fork_rng(devices=[]):
         state = random.getstate()
         try:
-            with internals.Simulation() as simulation:
+            with Simulation() as simulation:
                 return simulation.ranks.drive(lambda: work(simulation))
         finally:
             random.setstate(state)
@@ -161,10 +167,11 @@ def _why_nothing_runs(runner: Runner, sample: Call) -> str | None:
     return None if runner.is_repeatable(sample) else "two unsharded runs differ"
 
 
-def _check(runner: Runner, sample: Call, meshes: list[Mesh] | None, complete: bool) -> Report:
+def prove(runner: Runner, search: Search) -> Report:
+    """Runs the search. It does not look for missing rows."""
+    sample = search.sample
     report = Report(str(sample.op), sample.names)
     obstacle = _why_nothing_runs(runner, sample)
-    search = Search(runner, sample, meshes)
     if not obstacle:
         search.run()
     may_ask_rule = bool(obstacle) or sample.op in runner.simulation.propagated
@@ -178,6 +185,14 @@ def _check(runner: Runner, sample: Call, meshes: list[Mesh] | None, complete: bo
         report.wrong[key] = finding.reason
         report.calls[key] = replay_source(Shrinker(runner, finding).smallest(), runner.seed)
     report.unchecked, report.notes = search.findings.unchecked, list(search.findings.notes)
+    return report
+
+
+def _check(runner: Runner, sample: Call, meshes: list[Mesh] | None, complete: bool) -> Report:
+    search = Search(runner, sample, meshes)
+    report = prove(runner, search)
+    if "every row" in report.unchecked:
+        return report
     missing = missing_rows(search.small, search.offered, runner.seed, complete)
     if isinstance(missing, str):
         report.notes.append(missing)

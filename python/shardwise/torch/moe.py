@@ -6,14 +6,16 @@ own fake kernel.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from shardwise.torch._values import NAMESPACE
+from shardwise.torch._hooks.ops import NAMESPACE
 
 __all__ = ["token_permute", "token_unpermute"]
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library(NAMESPACE, "DEF")
 _OPS = getattr(torch.ops, NAMESPACE)
@@ -36,7 +38,7 @@ def token_unpermute(
     return tokens
 
 
-def _op[Kernel: Callable[..., Any]](schema: str) -> Callable[[Kernel], Kernel]:
+def _op(schema: str) -> Callable[[Kernel], Kernel]:
     def register(kernel: Kernel) -> Kernel:
         name = _LIBRARY.define(schema)
         _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")

@@ -28,7 +28,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def _cpu_copy(value: Any) -> Any:
+def cpu_copy(value: Any) -> Any:
     return value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
 
 
@@ -36,7 +36,7 @@ def trace(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list
     """The calls that reach DTensor for this one. The caller's tensors stay as they are."""
     if not callable(function):
         raise Error(f"expected an op, such as torch.ops.aten.mm, found {function!r}")
-    args, kwargs = map_leaves(_cpu_copy, (args, dict(kwargs)))
+    args, kwargs = map_leaves(cpu_copy, (args, dict(kwargs)))
     return [
         Call(op, {**dict(zip(internals.parameters(op), given, strict=False)), **named})
         for op, given, named in internals.record_calls(lambda: function(*args, **kwargs))

@@ -1,6 +1,7 @@
 """The numbers and words that a rule and its kernel are written with. They hint at what matters."""
 
 import contextlib
+import dis
 import enum
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,10 @@ class Constants:
 
     def of(self, kind: type) -> list[Any]:
         return [value for own, value in self._found if own is kind]
+
+    @property
+    def has_read_code(self) -> bool:
+        return bool(self._read)
 
     def watch(self, run: Callable[[], object]) -> None:
         """Reads each function of the user's that `run` enters on this thread."""
@@ -46,11 +51,17 @@ class Constants:
 
     def _add(self, code: CodeType, names: dict[str, Any], cells: list[Any]) -> None:
         self._read.add(code)
-        for value in [*code.co_consts, *map(names.get, code.co_names), *cells]:
+        for value in [*_literals(code), *map(names.get, code.co_names), *cells]:
             is_new = isinstance(value, FunctionType) and value.__code__ not in self._read
             if is_new and _is_users(value.__globals__):
                 self.read(value)
             self._found.update(dict.fromkeys((type(v), v) for v in _scalars(value, depth=3)))
+
+
+def _literals(code: CodeType) -> list[Any]:
+    """From Python 3.14 on, a small integer is in the instruction that loads it."""
+    small = (own.argval for own in dis.get_instructions(code) if own.opname == "LOAD_SMALL_INT")
+    return [*code.co_consts, *dict.fromkeys(small)]
 
 
 def _is_users(names: dict[str, Any]) -> bool:
@@ -59,7 +70,7 @@ def _is_users(names: dict[str, Any]) -> bool:
 
 def _scalars(value: Any, depth: int) -> Iterator[Any]:
     if isinstance(value, CodeType):
-        value = value.co_consts
+        value = _literals(value)
     elif isinstance(value, enum.EnumMeta):
         value = [member.value for member in value.__members__.values()]  # type: ignore[var-annotated]
     if type(value) in (int, float, str):

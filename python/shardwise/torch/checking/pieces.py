@@ -80,7 +80,8 @@ def _terms(value: Tensor, placement: Partial, count: int, random: torch.Generato
     step = _step(value)
     noise = (torch.randint(4, shape, generator=random) * step).to(value.dtype)
     if reduction in ("max", "min"):
-        moved = value - noise if reduction == "max" else value + noise
+        finite = value.masked_fill(value.isinf(), 0)  # One term alone makes an infinite extreme.
+        moved = finite - noise if reduction == "max" else finite + noise
         keep = torch.minimum if reduction == "max" else torch.maximum  # Against an overflow.
         return torch.where(holds, value, keep(moved, value))
     plain = value.expand(shape) if reduction == "avg" else alone

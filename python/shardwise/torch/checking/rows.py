@@ -18,6 +18,8 @@ def is_plain(placement: Placement) -> bool:
 
 def placement_text(placement: object) -> str:
     """Without the shape that a masked Partial prints, so that a row is the same at any size."""
+    if (power := getattr(placement, "norm_type", None)) is not None:
+        return f"_NormP({power})"
     text = str(placement)
     return f"{text.partition(',')[0]})" if text.startswith("MaskP(") and "," in text else text
 

@@ -14,10 +14,10 @@ from shardwise.torch.checking import internals
 from shardwise.torch.checking.call import Call
 from shardwise.torch.checking.compare import Comparison, Held, hold
 from shardwise.torch.checking.constants import Constants
-from shardwise.torch.checking.internals import Decision, Simulation
 from shardwise.torch.checking.pieces import split
 from shardwise.torch.checking.ranks import Stuck, Unsimulated
 from shardwise.torch.checking.rows import Mesh, Placements, Start
+from shardwise.torch.checking.simulation import Decision, Simulation
 from shardwise.torch.checking.trials import Trial, Trials, are_identical, make_trial
 
 _MASKED_OUT = 7  # What a masked term holds, and must not add.

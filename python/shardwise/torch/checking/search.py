@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from shardwise.torch._hooks import versions
 from shardwise.torch.checking import internals, starts
 from shardwise.torch.checking.call import Call
 from shardwise.torch.checking.findings import MOST_FINDINGS, Findings
@@ -52,7 +53,7 @@ class Search:
     """With `meshes`, it keeps to those and to the sample's own sizes."""
 
     def __init__(self, runner: Runner, sample: Call, meshes: Sequence[Mesh] | None) -> None:
-        self._runner, self._sample = runner, sample
+        self._runner, self.sample = runner, sample
         self._may_resize = meshes is None
         self._meshes = list(meshes or _meshes_for(sample))
         self._first = self._meshes[0]
@@ -61,6 +62,8 @@ class Search:
         self.small = reduced(sample) if self._may_resize else sample
         self.proven: list[str] = []
         self.offered: list[Row] = []
+        self.offered_at_any_size: set[Row] = set()
+        self.unrun: list[Row] = []  # Of one axis.
 
     def run(self) -> None:
         visits = self._visit_sample()
@@ -71,6 +74,12 @@ class Search:
                 self._visit_sizes(variant, _LAYOUTS[:_LAYOUTS_OF_A_VARIANT])
         else:
             self.findings.note("since `ranks` was given, no other mesh or size was tried")
+        wanted = (p for row in self.offered for placements in row.inputs for p in placements)
+        if versions.confuses_reductions() and any(p.is_partial() for p in wanted):
+            self.findings.note(
+                "without the plug-in, this version of DTensor takes any pending reduction for the "
+                "one that a row asks for. The check reduces it first"
+            )
         self.findings.drop_explained()
         held = (row.text for visit in visits for row, held in visit.ran.items() if held)
         self.proven = [text for text in dict.fromkeys(held) if text not in self.findings.doubted]
@@ -84,7 +93,10 @@ class Search:
         if self._hangs_on_start:  # Then a start that is no row's own can lead to any row.
             others, screened = max(depth.for_others, depth.for_rows // 2), max(depth.screened, 100)
             depth = replace(depth, for_others=others, screened=screened)
-        return Visit(self._runner, self.findings, self._memory, variant, mesh, focus).run(depth)
+        visit = Visit(self._runner, self.findings, self._memory, variant, mesh, focus).run(depth)
+        if len(mesh) == 1 and not variant.changes:
+            self.offered_at_any_size.update(visit.offered)
+        return visit
 
     @property
     def _hangs_on_start(self) -> bool:
@@ -102,8 +114,8 @@ class Search:
             if is_first and len(mesh) == 1 and self._deserves_every_start:
                 depth = replace(depth, for_others=4 * depth.for_others)
             own = [self._visit(Variant(self.small), mesh, depth)]
-            if self.small is not self._sample:
-                own += self._visit_at_full_size(Variant(self._sample), self.small, mesh)
+            if self.small is not self.sample:
+                own += self._visit_at_full_size(Variant(self.sample), self.small, mesh)
             if is_first:
                 self._note_coverage(own[0], mesh)
             visits += own * (len(mesh) == 1)
@@ -144,6 +156,7 @@ class Search:
         variant = Variant(self.small)
         unrun = [row for row in visit.offered if row not in visit.ran]
         if unrun := [row for row in unrun if not self.findings.explains_row(variant, row)]:
+            self.unrun += unrun * (len(mesh) == 1)
             self.findings.note(
                 f"on {ranks} ranks, {len(unrun):,} of the {len(visit.offered):,} rows did not run, "
                 f"such as {unrun[0].text}"
@@ -174,8 +187,8 @@ class Search:
         for variant in listings:
             for mesh in self._meshes[1 : 4 if variant in deep else 1 + variant.is_needed]:
                 self._visit(variant, mesh, _BRIEF)
-        for variant in deep if small is not self._sample else ():
-            if (call := self._sample.changed(variant.changes)).is_accepted:
+        for variant in deep if small is not self.sample else ():
+            if (call := self.sample.changed(variant.changes)).is_accepted:
                 self._visit_at_full_size(replace(variant, call=call), variant.call, self._first)
         self._try_cache_keys([Variant(small), *listings])
         return deep

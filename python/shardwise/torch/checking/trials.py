@@ -90,7 +90,9 @@ class Trial:
         coarse = self._epsilon**0.7 * max(scale, min(slope, 1e6 * scale) if scale else slope)
         fine = 1e-9 * max(scale, slope)
         noise = max((largest(b - a) for a, b in itertools.pairwise(steps)), default=math.inf)
-        is_precise = trusts_precision and slope > 0 and noise < fine / 100
+        # A result in float32 can step evenly by chance.
+        is_wide = self.values[index].dtype in (torch.float64, torch.complex128)
+        is_precise = trusts_precision and is_wide and slope > 0 and noise < fine / 100
         return fine if is_precise else max(coarse, fine)
 
     @functools.cached_property

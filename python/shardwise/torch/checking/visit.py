@@ -1,5 +1,6 @@
 """Tries one call on one mesh, from the starts that can tell the most."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,9 +9,9 @@ from torch.distributed.tensor import Partial, Shard
 
 from shardwise.torch.checking import internals, starts
 from shardwise.torch.checking.findings import Findings
-from shardwise.torch.checking.internals import Decision
-from shardwise.torch.checking.rows import Mesh, R, Row, Start, is_plain, text_of
+from shardwise.torch.checking.rows import Mesh, R, Row, Start, across, is_plain, text_of
 from shardwise.torch.checking.runner import Case, Fault, Kind, Runner
+from shardwise.torch.checking.simulation import Decision
 from shardwise.torch.checking.variants import Variant
 
 _STARTS_PER_LISTING = 4
@@ -257,10 +258,15 @@ class Visit:
     def _check_undefined_results(self, case: Case, decision: Decision) -> None:
         """On two axes DTensor joins rows, and fails if only some of them place a result."""
         listed = [row for row in decision.listed if len(row.outputs) == len(self._call.results)]
+        whole = starts.replicated(self._call, 1)
+        # Some versions fail only on the joined row that they take.
+        mixed = across([case.start, whole]), across([whole, case.start])
         for index, result in enumerate(self._call.results):
             placing = [row for row in listed if row.outputs[index] is not None]
-            for row in placing if result is None and len(placing) < len(listed) else ():
-                joined = Case(self._call, (2, 2), tuple(p * 2 for p in case.start))
+            if result is not None or len(placing) == len(listed):
+                continue
+            for row, start in itertools.product(placing, mixed):
+                joined = Case(self._call, (2, 2), start)
                 fault = self._runner.decide(joined)
                 if isinstance(fault, Fault) and fault.kind is Kind.RAISES:
                     self._findings.add_placed_undefined(self._variant, joined, row, index, fault)

@@ -1,0 +1,95 @@
+#include "engine/op/first_release.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+
+namespace shardwise {
+namespace {
+
+constexpr std::string_view kNames =
+    " __and __iand __ilshift __ior __irshift __ixor __lshift __or __rshift __xor "
+    "_adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d "
+    "_adaptive_avg_pool3d_backward _batch_norm_no_update _batch_norm_with_update "
+    "_batch_norm_with_update_functional _fused_adam _fused_adamw _fused_rms_norm "
+    "_fused_rms_norm_backward _fused_sgd _grouped_mm _index_put_impl _int_mm _log_softmax "
+    "_log_softmax_backward_data _moe_token_unpermute _native_batch_norm_legit "
+    "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training _safe_softmax "
+    "_scaled_dot_product_cudnn_attention _scaled_dot_product_cudnn_attention_backward "
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_efficient_attention_backward "
+    "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_backward "
+    "_scaled_dot_product_flash_attention_for_cpu "
+    "_scaled_dot_product_flash_attention_for_cpu_backward _scaled_mm _softmax "
+    "_softmax_backward_data _to_copy _unsafe_view _upsample_bicubic2d_aa "
+    "_upsample_bicubic2d_aa_backward _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward "
+    "_upsample_lanczos2d_aa _upsample_lanczos2d_aa_backward _upsample_nearest_exact1d "
+    "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d "
+    "_upsample_nearest_exact2d_backward _upsample_nearest_exact3d "
+    "_upsample_nearest_exact3d_backward abs acos acosh adam_step adamw adamw_step "
+    "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d "
+    "adaptive_max_pool2d adaptive_max_pool2d_backward adaptive_max_pool3d "
+    "adaptive_max_pool3d_backward add addbmm addcdiv addcmul addmm addmv alias all amax amin "
+    "angle any arange argmax argmin argsort asin asinh atan atan2 atanh avg_pool1d avg_pool2d "
+    "avg_pool2d_backward avg_pool3d avg_pool3d_backward baddbmm bernoulli binary_cross_entropy "
+    "binary_cross_entropy_backward binary_cross_entropy_with_logits bincount bitwise_and "
+    "bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm bucketize cast "
+    "cat cauchy ceil celu cholesky_inverse cholesky_solve clamp clamp_max clamp_min clip clone "
+    "conj_physical constant_pad_nd contiguous convolution convolution_backward copy copysign cos "
+    "cosh cummax cummin cumprod cumsum deg2rad detach diag diag_embed diagonal diagonal_backward "
+    "diagonal_copy diagonal_scatter digamma div dot draw elu elu_backward embedding "
+    "embedding_dense_backward empty empty_like empty_strided eq erf erfc erfinv exp exp2 expand "
+    "expand_copy expm1 exponential eye fill flip float_power floor floor_divide fmax fmin fmod "
+    "frac frexp full full_like gather gcd ge gelu gelu_backward geometric glu glu_backward gt "
+    "hardshrink hardshrink_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward "
+    "hardtanh hardtanh_backward heaviside histc huber_loss huber_loss_backward hypot i0 igamma "
+    "igammac index index_add index_copy index_fill index_put index_reduce index_select isfinite "
+    "isinf isnan isneginf isposinf kthvalue lcm ldexp le leaky_relu leaky_relu_backward lerp "
+    "lgamma lift_fresh lift_fresh_copy linalg__powsum linalg_cholesky_ex linalg_cross "
+    "linalg_inv_ex linalg_solve_triangular linalg_vector_norm linear log log10 log1p log2 "
+    "log_normal log_sigmoid logaddexp logaddexp2 logcumsumexp logical_and logical_not logical_or "
+    "logical_xor logit logit_backward logsumexp lt masked_fill matmul max max_pool1d "
+    "max_pool1d_with_indices max_pool2d max_pool2d_with_indices max_pool2d_with_indices_backward "
+    "max_pool3d max_pool3d_with_indices max_pool3d_with_indices_backward maximum mean median min "
+    "minimum mish mish_backward mm mode moe_combine moe_gating_top_k_softmax moe_token_permute "
+    "moe_token_permute_grad moe_token_permute_grad_v2 moe_token_unpermute "
+    "moe_token_unpermute_grad moe_token_unpermute_grad_v2 mse_loss mse_loss_backward mul mv "
+    "mvlgamma nan_to_num nanmedian nansum narrow native_batch_norm native_batch_norm_backward "
+    "native_dropout native_dropout_backward native_group_norm native_group_norm_backward "
+    "native_layer_norm native_layer_norm_backward ne neg new_empty new_empty_strided new_full "
+    "new_ones new_zeros nextafter nll_loss2d_backward nll_loss2d_forward nll_loss_backward "
+    "nll_loss_forward norm normal normal_functional npu_rms_norm npu_rms_norm_backward "
+    "npu_rotary_mul npu_rotary_mul_backward npu_swiglu npu_swiglu_backward ones ones_like permute "
+    "polygamma positive pow powsum prod rad2deg rand rand_like randint randint_like randn "
+    "randn_like reciprocal relu relu6 remainder repeat reshape rms_norm roll round rsqrt rsub "
+    "scalar_tensor scatter scatter_add scatter_reduce select select_backward select_scatter selu "
+    "sgd_step sgn sigmoid sigmoid_backward sign signbit silu silu_backward sin sinc sinh slice "
+    "slice_backward slice_scatter smooth_l1_loss smooth_l1_loss_backward softplus "
+    "softplus_backward softshrink softshrink_backward sort special_airy_ai special_bessel_j0 "
+    "special_bessel_j1 special_bessel_y0 special_bessel_y1 special_chebyshev_polynomial_t "
+    "special_chebyshev_polynomial_u special_chebyshev_polynomial_v special_chebyshev_polynomial_w "
+    "special_entr special_erfcx special_hermite_polynomial_h special_hermite_polynomial_he "
+    "special_i0e special_i1 special_i1e special_laguerre_polynomial_l "
+    "special_legendre_polynomial_p special_log_ndtr special_modified_bessel_i0 "
+    "special_modified_bessel_i1 special_modified_bessel_k0 special_modified_bessel_k1 "
+    "special_ndtri special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 "
+    "special_shifted_chebyshev_polynomial_t special_shifted_chebyshev_polynomial_u "
+    "special_shifted_chebyshev_polynomial_v special_shifted_chebyshev_polynomial_w "
+    "special_spherical_bessel_j0 special_xlog1py special_zeta split split_with_sizes "
+    "split_with_sizes_copy sqrt square squeeze stack std std_mean sub sum t tan tanh "
+    "tanh_backward threshold threshold_backward to topk transpose tril triu true_divide trunc "
+    "unbind uniform unsqueeze upsample_bicubic2d upsample_bicubic2d_backward upsample_bilinear2d "
+    "upsample_bilinear2d_backward upsample_linear1d upsample_linear1d_backward upsample_nearest1d "
+    "upsample_nearest1d_backward upsample_nearest2d upsample_nearest2d_backward "
+    "upsample_nearest3d upsample_nearest3d_backward upsample_trilinear3d "
+    "upsample_trilinear3d_backward var var_mean view view_copy where xlogy zero zeros zeros_like ";
+
+}  // namespace
+
+bool WasInFirstRelease(std::string_view name) {
+  name = absl::StripPrefix(name, "_foreach_");
+  while (absl::ConsumeSuffix(&name, "_")) {
+  }
+  return absl::StrContains(kNames, absl::StrCat(" ", name, " "));
+}
+
+}  // namespace shardwise

@@ -1,0 +1,81 @@
+"""Cutting a step's boxes out of a tensor into flat messages, and joining them again."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shardwise.torch._kernels import contiguous, copy_
+
+
+class Box(NamedTuple):
+    offsets: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    def within(self, tensor: Tensor) -> Tensor:
+        for dim, (offset, size) in enumerate(zip(self.offsets, self.shape, strict=True)):
+            if size != tensor.size(dim):
+                tensor = tensor.narrow(dim, offset, size)
+        return tensor
+
+
+class Messages:
+    """The boxes for each peer, laid end to end. With `block`, each peer's are padded to that."""
+
+    def __init__(self, boxes: Sequence[Sequence[Box]], block: int | None = None) -> None:
+        self._boxes = boxes
+        self._filled = [sum(math.prod(box.shape) for box in own) for own in boxes]
+        self.sizes = self._filled if block is None else [block] * len(boxes)
+        self._tiling = _tiling(boxes) if self.sizes == self._filled else None
+
+    def pack(self, tensor: Tensor) -> Tensor:
+        """It may share the tensor's memory."""
+        if self._tiling is not None and tensor.shape == self._tiling.whole:
+            dim, peers = self._tiling.dim, len(self._boxes)
+            if dim > 0:
+                tensor = tensor.unflatten(dim, (peers, -1)).movedim(dim, 0)
+            return contiguous(tensor).view(-1)
+        parts = [tensor.new_empty(0)]
+        for own, size, filled in zip(self._boxes, self.sizes, self._filled, strict=True):
+            parts += [box.within(tensor).reshape(-1) for box in own]
+            if size > filled:
+                parts.append(tensor.new_zeros(size - filled))
+        return torch.cat(parts)
+
+    def unpack(self, flat: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """A contiguous tensor, which may share the memory of `flat`."""
+        if self._tiling is not None and shape == self._tiling.whole:
+            if self._tiling.dim == 0:
+                return flat.view(shape)
+            blocks = flat.view(len(self._boxes), *self._boxes[0][0].shape)
+            return contiguous(blocks.movedim(0, self._tiling.dim)).view(shape)
+        is_covered = sum(self._filled) == math.prod(shape)
+        tensor, start = flat.new_empty(shape) if is_covered else flat.new_zeros(shape), 0
+        for own, size, filled in zip(self._boxes, self.sizes, self._filled, strict=True):
+            for box in own:
+                count = math.prod(box.shape)
+                copy_(box.within(tensor), flat.narrow(0, start, count).view(box.shape))
+                start += count
+            start += size - filled
+        return tensor
+
+
+class _Tiling(NamedTuple):
+    dim: int
+    whole: tuple[int, ...]
+
+
+def _tiling(boxes: Sequence[Sequence[Box]]) -> _Tiling | None:
+    """The usual case, which takes one copy at most: a box each, alike and in a row along a dim."""
+    if any(len(own) != 1 for own in boxes):
+        return None
+    shape = boxes[0][0].shape
+    if not shape and len(boxes) == 1:
+        return _Tiling(0, ())
+    for dim, size in enumerate(shape):
+        before, after = (0,) * dim, (0,) * (len(shape) - dim - 1)
+        if all(own[0] == ((*before, i * size, *after), shape) for i, own in enumerate(boxes)):
+            return _Tiling(dim, (*shape[:dim], size * len(boxes), *shape[dim + 1 :]))
+    return None
