@@ -6,6 +6,7 @@
 #include "engine/base/status.h"
 #include "engine/solve/cache.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/routed.h"
 #include "engine/solve/whole_program.h"
 #include "moe/ops.h"
 #include "rules/builtin.h"
@@ -86,6 +87,7 @@ absl::StatusOr<Program> Engine::ProgramOf(const Decision& decision, const Mesh& 
   if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
   const std::optional<int64_t> position = mesh.PositionOfRank(rank);
   if (!position) return Program();
+  RETURN_IF_ERROR(CheckRouted(decision, mesh));
   return ProgramAt(registry_, decision.call, decision.strategy, mesh, mesh.CoordinateAt(*position));
 }
 
@@ -93,6 +95,7 @@ absl::StatusOr<Program> Engine::WholeProgramOf(const Decision& decision, const M
                                                int64_t rank) const {
   const std::optional<int64_t> position = mesh.PositionOfRank(rank);
   if (!position) return ProgramOf(decision, mesh, rank);
+  RETURN_IF_ERROR(CheckRouted(decision, mesh));
   return WholeProgramAt(registry_, decision, mesh, mesh.CoordinateAt(*position));
 }
 

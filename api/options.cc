@@ -27,7 +27,7 @@ constexpr Option kRank = {"rank", "--rank", kNumber, "N",
 constexpr Option kWithReshards = {"with_reshards", "--with-reshards", kSwitch, "",
                                   "With --rank: put the reshards into that rank's program"};
 constexpr Option kFeatures = {"features", "--features", kWords, "NAMES",
-                              "What answers may hold: all, or of collectives,strided"};
+                              "What answers may hold: all, or of collectives,strided,ragged"};
 constexpr Option kNotation = {"notation", "--notation", kWord, "NAME",
                               "Write layouts as placements (the default), or as paddle does"};
 constexpr Option kDataSeed = {"seed", "--seed", kNumber, "N",
@@ -39,6 +39,8 @@ constexpr Option kMemoryLimit = {"memory_limit", "--memory-limit", kQuantity, "B
 constexpr Option kOptimizerState = {
     "optimizer_state", "--optimizer-state", kNumber, "BYTES",
     "Memory for each element of a parameter: 8 for Adam in float32"};
+constexpr Option kLoadFactor = {"load_factor", "--load-factor", kNumber, "TIMES",
+                                "The busiest experts' rows, in even shares (default 1)"};
 constexpr Option kDeviceFlops = {"device_flops", "--device-flops", kNumber, "RATE",
                                  "A rank's operations a second (default 4e14)"};
 constexpr Option kDeviceBandwidth = {"device_bandwidth", "--device-bandwidth", kNumber, "RATE",
@@ -160,6 +162,7 @@ BoundOptions OptionsOf(ShowSettings& settings) { return SolvingOptionsOf(setting
 BoundOptions GraphOptionsOf(PlanSettings& settings) {
   return {Bind(kMemoryLimit, settings.memory_limit, ParseBytes),
           Bind(kOptimizerState, settings.optimizer_state, ParseAtLeast<0>),
+          Bind(kLoadFactor, settings.load_factor, ParseAtLeast<1>),
           Bind(kDeviceFlops, settings.device_flops, ParseAtLeast<1>),
           Bind(kDeviceBandwidth, settings.device_bandwidth, ParseAtLeast<1>),
           Bind(kTimeLimit, settings.time_limit, ParseAtLeast<0>),

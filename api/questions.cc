@@ -6,6 +6,7 @@
 #include "api/settings.h"
 #include "engine/base/status.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/routed.h"
 #include "engine/solve/whole_program.h"
 
 namespace shardwise {
@@ -15,7 +16,8 @@ namespace {
 absl::StatusOr<LocalAnswer> PiecesOfRank(absl::Span<const Slot> tensors, const Mesh& mesh,
                                          int64_t rank, std::optional<Coordinate>& at) {
   if (rank < 0) return Invalid("a rank cannot be negative, found ", rank);
-  LocalAnswer local = {.rank = rank};
+  LocalAnswer local = {.rank = rank,
+                       .assumes_routing = mesh.routing() != nullptr && mesh.routing()->is_assumed};
   if (const std::optional<int64_t> position = mesh.PositionOfRank(rank)) {
     at = mesh.CoordinateAt(*position);
     local.coordinate.emplace(at->begin(), at->begin() + mesh.axes());
@@ -26,7 +28,7 @@ absl::StatusOr<LocalAnswer> PiecesOfRank(absl::Span<const Slot> tensors, const M
     if (!tensor) continue;
     piece = at ? PieceAt(tensor->shape, tensor->layout, mesh, *at)
                : Piece{.offsets = {0}, .shape = {0}};
-    for (int dim = 0; at && tensor->layout.is_strided() && dim < tensor->dims(); ++dim) {
+    for (int dim = 0; at && !tensor->layout.is_plain() && dim < tensor->dims(); ++dim) {
       stretches.push_back(IntervalsAt(tensor->shape[dim], tensor->layout, dim, mesh, *at));
     }
   }
@@ -34,7 +36,9 @@ absl::StatusOr<LocalAnswer> PiecesOfRank(absl::Span<const Slot> tensors, const M
 }
 
 absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decision,
-                                    const Mesh& mesh, int64_t rank, bool with_reshards = false) {
+                                    const Mesh& unrouted, int64_t rank,
+                                    bool with_reshards = false) {
+  ASSIGN_OR_RETURN(const Mesh mesh, Routed(unrouted, decision));
   const Call& call = decision.call;
   std::vector<Slot> tensors(call.slots().begin(), call.slots().end());
   for (size_t slot = with_reshards ? call.inputs().size() : 0; slot < tensors.size(); ++slot) {
@@ -53,11 +57,11 @@ absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decisi
 absl::StatusOr<LocalAnswer> ShareOf(const ReshardAnswer& answer, int64_t rank) {
   const ReshardDescription& reshard = answer.description;
   const TensorSpec moved = {reshard.tensor.shape, reshard.tensor.dtype, reshard.to};
+  ASSIGN_OR_RETURN(const Mesh mesh, Routed(reshard.mesh, reshard.tensor, answer.plan));
   std::optional<Coordinate> at;
-  ASSIGN_OR_RETURN(LocalAnswer local,
-                   PiecesOfRank({reshard.tensor, moved}, reshard.mesh, rank, at));
+  ASSIGN_OR_RETURN(LocalAnswer local, PiecesOfRank({reshard.tensor, moved}, mesh, rank, at));
   if (!at) return local;
-  ASSIGN_OR_RETURN(local.program, WholeProgramAt(reshard.tensor, answer.plan, reshard.mesh, *at));
+  ASSIGN_OR_RETURN(local.program, WholeProgramAt(reshard.tensor, answer.plan, mesh, *at));
   return local;
 }
 
@@ -159,6 +163,7 @@ absl::StatusOr<ShowAnswer> AnswerShow(const Engine& engine, CallOrReshard descri
 
 absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription description,
                                       const PlanSettings& settings) {
+  if (settings.load_factor) RETURN_IF_ERROR(description.graph.SetLoadFactor(*settings.load_factor));
   ASSIGN_OR_RETURN(PlanOptions options, PlanOptionsFor(description, settings));
   ASSIGN_OR_RETURN(Plan plan, PlanGraph(engine.registry(), description.graph, options));
   std::vector<LocalAnswer> locals(settings.rank ? plan.nodes.size() : 0);

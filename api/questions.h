@@ -79,9 +79,11 @@ struct LocalAnswer {
   // For each slot that is not None: an input as the program reads it, an output as it ends up.
   std::vector<std::optional<Piece>> pieces;
   Program program;
-  // For each slot whose piece is strided, the stretches that it has of each dim.
+  // For each slot whose piece is strided or ragged, the stretches that it has of each dim.
   std::vector<std::vector<Intervals>> stretches;
   bool has_reshards = false;
+  // The mesh had no routing, so ragged pieces are those of a balanced one, and fit no other data.
+  bool assumes_routing = false;
 };
 
 struct SolveAnswer {
@@ -170,6 +172,7 @@ struct PlanSettings {
   ProgressFn on_progress;  // It can stop or cancel the search.
   Features features;
   Notation notation = Notation::kPlacements;
+  std::optional<double> load_factor;  // In place of the mesh's.
 };
 
 struct PlanAnswer {

@@ -55,13 +55,14 @@ absl::StatusOr<Report> PlanAndValidate(Runtime runtime, const GraphDescription& 
                       {.seed = options.seed, .hints = described.hints});
 }
 
-absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, const GraphDescription& described,
+absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, GraphDescription& described,
                                         const ValidateSettings& settings) {
   PlanSettings search = settings.plan;
   search.objective = settings.objective;
   search.strict = settings.strict;
   search.seed = settings.seed;
   search.features = search.features | settings.features;
+  if (search.load_factor) RETURN_IF_ERROR(described.graph.SetLoadFactor(*search.load_factor));
   ASSIGN_OR_RETURN(const PlanOptions options, PlanOptionsFor(described, search));
   ASSIGN_OR_RETURN(Report report, PlanAndValidate(prover.runtime(), described, options));
   return ValidateAnswer{

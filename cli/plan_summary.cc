@@ -71,6 +71,26 @@ std::vector<Table::Row> RowsOf(const std::vector<Group>& groups, bool with_names
   return rows;
 }
 
+// Empty if no rows go to their experts.
+std::string ExpertParallelText(const PlanAnswer& answer) {
+  AxisSet axes = 0;
+  std::set<std::optional<int>> routings;
+  for (const PlannedNode& node : answer.plan.nodes) {
+    for (const Layout layout : node.decision.strategy.layouts) {
+      for (const int axis : EachAxis(layout.ragged_axes())) {
+        if (layout.pattern(axis) == Pattern::ByToken()) continue;
+        axes |= 1U << axis;
+        routings.insert(node.routing);
+      }
+    }
+  }
+  if (axes == 0) return "";
+  const Mesh& mesh = answer.graph.mesh();
+  return absl::StrCat("Tokens go to their experts along ", AxesText(axes, mesh), " in ",
+                      Counted(routings.size(), "layer"), ", priced at a load factor of ",
+                      mesh.options().load_factor, ".");
+}
+
 std::vector<Cell> Sentences(const PlanAnswer& answer) {
   const Plan& plan = answer.plan;
   const PlanOptions& options = answer.options;
@@ -97,6 +117,9 @@ std::vector<Cell> Sentences(const PlanAnswer& answer) {
     sentences.push_back(
         {absl::StrCat("Of its cost, shared reshards save ", BytesText(totals.saved.bytes), " and ",
                       SecondsText(totals.saved.seconds), ".")});
+  }
+  if (const std::string experts = ExpertParallelText(answer); !experts.empty()) {
+    sentences.push_back({experts});
   }
   std::set<std::string> fallbacks;
   for (const PlannedNode& node : plan.nodes) {

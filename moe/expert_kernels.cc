@@ -140,6 +140,32 @@ void Combine(const Call& /*call*/, Tensors& t) {
   });
 }
 
+// Visits each element of `rows`, with its token's element.
+void ForEachOrdered(const Tensor& order, const Tensor& tokens, const Tensor& rows,
+                    absl::FunctionRef<void(int64_t in_tokens, int64_t in_rows)> visit) {
+  for (int64_t row = 0; row < order.elements(); ++row) {
+    const auto slot = static_cast<int64_t>(order[row]);
+    if (slot < 0 || slot >= order.elements()) {
+      Refuse(absl::StrCat("'order' holds ", slot, ", which is no visit"));
+    }
+    const int64_t width = rows.elements() / order.elements();
+    const int64_t token = slot / (order.elements() / tokens.size(0));
+    for (int64_t i = 0; i < width; ++i) visit(token * width + i, row * width + i);
+  }
+}
+
+void GatherRows(const Call& /*call*/, Tensors& t) {
+  const Tensor& tokens = t.In("tokens");
+  ForEachOrdered(t.In("order"), tokens, t.Out(),
+                 [&](int64_t in_tokens, int64_t in_rows) { t.Out()[in_rows] = tokens[in_tokens]; });
+}
+
+void SumRows(const Call& /*call*/, Tensors& t) {
+  const Tensor& rows = t.In("rows");
+  ForEachOrdered(t.In("order"), t.Out(), rows,
+                 [&](int64_t in_tokens, int64_t in_rows) { t.Out()[in_tokens] += rows[in_rows]; });
+}
+
 void InitRouting(const Call& /*call*/, Tensors& t) {
   const Tensor& x = t.In("x");
   const Tensor& experts = t.In("expert_idx");
@@ -223,6 +249,8 @@ void AddMoeKernels(Kernels& kernels) {
   kernels.Add({"npu.npu_moe_token_unpermute_grad", "npu.npu_moe_token_unpermute_grad_v2"},
               UnpermuteGradOnDevice);
   kernels.Add("moe_combine", Combine);
+  kernels.Add("moe_gather_rows", GatherRows);
+  kernels.Add("moe_sum_rows", SumRows);
   kernels.Add("npu.npu_moe_init_routing", InitRouting);
   kernels.Add("npu.npu_moe_finalize_routing", FinalizeRouting);
   kernels.Add("_grouped_mm", GroupedMm);

@@ -7,14 +7,17 @@
 //   [G, M, K]  [G, K, N]  [G, M, N]  nothing: there is no `offs`
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "engine/base/status.h"
 #include "engine/op/call.h"
 #include "engine/op/domain.h"
 #include "engine/op/infer.h"
 #include "engine/op/program.h"
+#include "engine/op/ragged.h"
 #include "engine/op/strategies.h"
 #include "moe/ops.h"
 
@@ -82,14 +85,33 @@ absl::Status InferGroupedMm(Call& call) {
 
 int64_t StrideUnit(const Call& call) { return kStrideBytes / ByteSize(call.output().dtype); }
 
+int FromFirst(const Call& call, OperandDim at) { return call.Tensor(at.operand).dims() + at.dim; }
+
+// Whether the dim of a matrix of 2 dims is split by token or by expert.
+bool IsRouted(const Call& call, LocalProgram& p, OperandDim at) {
+  const Layout layout = p.LayoutOf(at.operand);
+  return !IsStacked(call, at.operand) &&
+         (layout.ragged_axes() & layout.AxesSplitting(FromFirst(call, at))) != 0;
+}
+
 // This rank's piece of `matrix`, as a view into padded rows if the split has spoilt its strides.
 Value WithLegalStrides(const Call& call, LocalProgram& p, std::string_view matrix, Value piece) {
   const int64_t unit = StrideUnit(call);
   const Shape shape = p.PieceOf(matrix).shape;
   const auto is_spoilt = [&](int dim) {
     const int64_t size = shape.end()[dim];
-    return call.Tensor(matrix).size(dim) % unit == 0 && (size == 0 || size % unit != 0);
+    return (call.Tensor(matrix).size(dim) % unit == 0 || IsRouted(call, p, {matrix, dim})) &&
+           (size == 0 || size % unit != 0);
   };
+  // Routed rows mostly lie one after another already, and these steps then copy nothing.
+  for (const int routed : {-2, -1}) {
+    const int64_t width = shape.end()[-3 - routed];
+    if (!IsRouted(call, p, {matrix, routed}) || shape.end()[routed] < 2) continue;
+    if (width == 0 || width % unit != 0) continue;
+    if (routed == -2) return p.Run("aten.contiguous.default", {std::move(piece)});
+    const Value rows = p.Run("aten.contiguous.default", {p.Run("aten.t.default", {piece})});
+    return p.Run("aten.t.default", {rows});
+  }
   if (!is_spoilt(-1) && !is_spoilt(-2)) return piece;
   const Value padded = p.Run("aten.constant_pad_nd.default",
                              {std::move(piece), IntList{0, unit - shape.back() % unit}});
@@ -139,15 +161,61 @@ Value MultiplyOwnGroups(const Call& call, LocalProgram& p, const Value& ends, In
   return pick(product, ragged.dim, wrapped("aten.sub.Tensor"));
 }
 
+// The tensor with a matrix for each group.
+std::string_view Stacked(const Call& call) {
+  const OperandDim ragged = RaggedDim(call);
+  return ragged == kM ? "mat2" : (ragged == kN ? "self" : "result");
+}
+
+// Where each of `groups` ends among the rows that the routing gives this rank.
+Value RoutedEnds(const Call& call, LocalProgram& p, Interval groups) {
+  const OperandDim ragged = RaggedDim(call);
+  const Intervals held = IntervalsAt(SizeOf(call, ragged), p.LayoutOf(ragged.operand),
+                                     FromFirst(call, ragged), p.mesh(), p.coordinate());
+  const Value ends = p.Run("aten.slice.Tensor", {p.Arg("offs"), 0, groups.start, groups.end()});
+  if (held.size() == 1) {
+    const Value shifted = p.Run("aten.sub.Scalar", {ends, held[0].start});
+    return p.Run("aten.clamp.default", {shifted, 0, held[0].size});
+  }
+  const auto constant = [&](int64_t value) {
+    return p.Run("aten.new_full.default", {ends, IntList{1}, value});
+  };
+  Value::List starts;
+  Value::List sizes;
+  for (const Interval stretch : held) {
+    starts.push_back(constant(stretch.start));
+    sizes.push_back(constant(stretch.size));
+  }
+  // Of each stretch, the rows before an end count.
+  const Value past_start = p.Run("aten.sub.Tensor", {p.Run("aten.unsqueeze.default", {ends, 1}),
+                                                     p.Run("aten.cat.default", {starts})});
+  const Value counted = p.Run("aten.minimum.default", {p.Run("aten.clamp.default", {past_start, 0}),
+                                                       p.Run("aten.cat.default", {sizes})});
+  return p.Run("aten.sum.dim_IntList", {counted, IntList{1}}, {{"dtype", DType::kInt32}});
+}
+
+Value MultiplyRouted(const Call& call, LocalProgram& p) {
+  const OperandDim ragged = RaggedDim(call);
+  const Interval all = {.size = call.Tensor("offs").size(0)};
+  const Interval groups = Along(p.PieceOf(Stacked(call)), 0);
+  if (groups.size == 0 || Along(p.PieceOf(ragged.operand), ragged.dim).size == 0) {
+    return p.Run("aten.new_zeros.default", {p.Arg("self"), p.PieceOf("result").shape});
+  }
+  const Interval routed = ShareAt(all.size, Pattern::Kind::kByExpert, p.LayoutOf(ragged.operand),
+                                  FromFirst(call, ragged), p.mesh(), p.coordinate());
+  if (routed != groups) return MultiplyOwnGroups(call, p, RoutedEnds(call, p, all), groups);
+  return Multiply(call, p, p.Arg("self"), p.Arg("mat2"), RoutedEnds(call, p, groups));
+}
+
 Value MultiplyRagged(const Call& call, LocalProgram& p) {
   const OperandDim ragged = RaggedDim(call);
+  if (IsRouted(call, p, ragged)) return MultiplyRouted(call, p);
   const Interval own = Along(p.PieceOf(ragged.operand), ragged.dim);
   Value ends = p.Arg("offs");
   if (own.size != SizeOf(call, ragged)) {
     ends = p.Run("aten.clamp.default", {p.Run("aten.sub.Scalar", {ends, own.start}), 0, own.size});
   }
-  const char* stacked = ragged == kM ? "mat2" : (ragged == kN ? "self" : "result");
-  const Interval groups = Along(p.PieceOf(stacked), 0);
+  const Interval groups = Along(p.PieceOf(Stacked(call)), 0);
   if (groups.size != call.Tensor("offs").size(0)) return MultiplyOwnGroups(call, p, ends, groups);
   return Multiply(call, p, p.Arg("self"), p.Arg("mat2"), ends);
 }
@@ -157,7 +225,8 @@ void LocalGroups(const Call& call, LocalProgram& p) {
                              : Multiply(call, p, p.Arg("self"), p.Arg("mat2"), Value())});
 }
 
-constexpr Rewrite kLocalGroups = {"local_groups", LocalGroups};
+constexpr Rewrite kLocalGroups = {
+    .name = "local_groups", .build = LocalGroups, .takes_ragged = true};
 
 // ---- The rule.
 
@@ -179,6 +248,32 @@ void SplitByExpert(const Call& call, Strategies& s) {
   if (call.Has("offs")) row.WithRewrite(kLocalGroups);
 }
 
+std::optional<RoutedBy> RoutedByOffsets(const Call& call) {
+  const int64_t groups = call.Has("offs") ? call.Tensor("offs").size(0) : 0;
+  if (groups == 0 || groups > kMaxGroups) return std::nullopt;
+  return RoutedBy{.argument = "offs", .rows = SizeOf(call, RaggedDim(call))};
+}
+
+// Expert parallelism: a rank has all the rows of its own experts. Data parallelism: it has those of
+// its own tokens, for every expert.
+void SplitByRouting(const Call& call, Strategies& s) {
+  if (!s.features().ragged || !RoutedByOffsets(call)) return;
+  const OperandDim ragged = RaggedDim(call);
+  const std::string_view other = ragged == kK ? "mat2" : "result";
+  const auto routed_row = [&] {
+    return s.Row()
+        .Shard(ragged.dim, {ragged.operand})
+        .Shard(ragged == kN ? -1 : -2, {other})
+        .WithRewrite(kLocalGroups);
+  };
+  const int experts = static_cast<int>(call.Tensor("offs").size(0));
+  MakeRagged(routed_row().Shard(0, {Stacked(call)}), Pattern::ByExpert(experts),
+             {ragged.operand, other});
+  RowBuilder by_token = routed_row();
+  if (ragged == kK) by_token.Partial(Reduce::kSum, {"result"});
+  MakeRagged(by_token, Pattern::ByToken(), {ragged.operand, other}, RaggedOffer::kOnArrival);
+}
+
 void GroupedMm(const Call& call, Strategies& s) {
   Localise(call, kM, s.Row().Shard(-2, {"self", "result"}));
   Localise(call, kN, s.Row().Shard(-1, {"mat2", "result"}));
@@ -186,6 +281,7 @@ void GroupedMm(const Call& call, Strategies& s) {
            s.Row().Shard(-1, {"self"}).Shard(-2, {"mat2"}).Partial(Reduce::kSum, {"result"}));
   SplitByExpert(call, s);
   s.LinearInEach({"self", "mat2"});
+  SplitByRouting(call, s);
 }
 
 void OffsetsDomain(const Call& call, Domains& d) {
@@ -213,6 +309,7 @@ void AddGroupedMmOps(OpList& ops) {
       .flops = GroupedMmFlops,
       .samples = {"f32[7,8], f32[3,8,4], i32[3]", "f32[4,3,4], f32[4,8], i32[4]",
                   "f32[5,8], f32[8,4], i32[3]", "bf16[2,3,8], bf16[2,8,8]"},
+      .routed_by = RoutedByOffsets,
   });
 }
 

@@ -111,6 +111,9 @@ void OnDevice(const Call& call, Strategies& s) {
         .NonEmpty("grad_permuted_tokens")
         .WithRewrite(kWriteEveryRow);
   }
+  // The rank's visits name each of its rows, and with none it does not call the kernel.
+  AddOwnTokensRow(call, s, {"grad_unpermuted_tokens", "probs", "grad_probs"},
+                  {"permuted_tokens", "grad_permuted_tokens"});
 }
 
 OpDef OnDeviceOp(const std::string& name, std::string_view arguments,
@@ -120,6 +123,7 @@ OpDef OnDeviceOp(const std::string& name, std::string_view arguments,
                      name, std::move(samples));
   op.infer = InferOnDevice;
   op.rule = OnDevice;
+  op.routed_by = RoutedByTokens;
   return op;
 }
 

@@ -12,6 +12,8 @@ void AddGatingOps(OpList& ops);
 void AddTokenOps(OpList& ops);
 // The same for inference, under torch_npu's other numbering.
 void AddRoutingOps(OpList& ops);
+// The same by the order of the rows, for models that route with a sort and indexing.
+void AddOrderedRowOps(OpList& ops);
 // The experts' matrix products.
 void AddGroupedMmOps(OpList& ops);
 // The gradient of unpermute as torch_npu's device kernel has it. It comes after the token ops.
@@ -22,6 +24,7 @@ inline void AddMoeOps(OpList& ops) {
   AddGatingOps(ops);
   AddTokenOps(ops);
   AddRoutingOps(ops);
+  AddOrderedRowOps(ops);
   AddGroupedMmOps(ops);
   AddNpuUnpermuteGradOps(ops);
 }

@@ -205,10 +205,11 @@ constexpr Rewrite kLocalRows = {"local_rows", LocalRows};
 
 // ---- Rules.
 
-// Sorting needs every token's experts, so only the hidden dim splits.
-void Permute(const Call& /*call*/, Strategies& s) {
+// A row's place depends on every token's experts, so `indices` never splits.
+void Permute(const Call& call, Strategies& s) {
   s.Row().Shard(1, {"tokens", "permuted_tokens"});
   s.Selects({"tokens"}, {"permuted_tokens"});
+  AddOwnTokensRow(call, s, {"tokens"}, {"permuted_tokens"});
 }
 
 // What both gradients of permute share, by the rows' gradient alone.
@@ -227,6 +228,7 @@ void PermuteGrad(const Call& call, Strategies& s) {
   s.Row()
       .Shard(0, {"tokens", "indices", "sorted_indices", "grad_tokens"})
       .Aligned("sorted_indices", call.output().size(0));
+  AddOwnTokensRow(call, s, {"tokens", "indices", "grad_tokens"}, {"grad_permuted_tokens"});
 }
 
 void PermuteGradV2(const Call& call, Strategies& s) {
@@ -236,6 +238,7 @@ void PermuteGradV2(const Call& call, Strategies& s) {
       .Shard(0, {"sorted_indices", "grad_tokens"})
       .Aligned("sorted_indices", call.output().size(0))
       .WithRewrite(kLocalRows);
+  AddOwnTokensRow(call, s, {"grad_tokens"}, {"grad_permuted_tokens"});
 }
 
 // A second result, where there is one, is `permuted_tokens` and is placed like it.
@@ -250,6 +253,8 @@ void Unpermute(const Call& call, Strategies& s) {
       .Shard(0, {"permuted_tokens", "result"})
       .Partial(Reduce::kSum, {"unpermuted_tokens"})
       .WithRewrite(kLocalRows);
+  const Operand saved = call.outputs().size() > 1 ? Result(1) : Operand("permuted_tokens");
+  AddOwnTokensRow(call, s, {"probs", "unpermuted_tokens"}, {"permuted_tokens", saved});
 }
 
 void UnpermuteGrad(const Call& call, Strategies& s) {
@@ -267,11 +272,20 @@ void UnpermuteGrad(const Call& call, Strategies& s) {
       .Shard(0, {"permuted_tokens", "grad_permuted_tokens"})
       .Partial(Reduce::kSum, {"grad_probs"})
       .WithRewrite(kLocalRows);
+  AddOwnTokensRow(call, s, {"grad_unpermuted_tokens", "probs", "grad_probs"},
+                  {"permuted_tokens", "grad_permuted_tokens"});
 }
 
-// Any token may name any row of `x`, so those rows stay whole.
-void Combine(const Call& /*call*/, Strategies& s) {
+// Any token may name any row of `x`, so those rows stay whole, unless they come by token already.
+void Combine(const Call& call, Strategies& s) {
   s.Factors(kCombineFactors).LinearInEach({"x", "combine_weights"});
+  AddOwnTokensRow(call, s, {"combine_weights", "y"}, {"x"});
+}
+
+// With a row for each visit, the rows may be split by token, which takes a routing.
+void CombineDomain(const Call& call, Domains& d) {
+  const int64_t rows = call.Tensor("x").size(0);
+  RoutedByTokens(call) ? d.Distinct("scatter_index", rows) : d.Index("scatter_index", rows);
 }
 
 void RoutingDomain(const Call& call, Domains& d) {
@@ -376,16 +390,18 @@ void UnpermuteGradAlgebra(const Call& call, Strategies& s) {
 }
 
 void AddTokenOps(OpList& ops) {
+  const size_t first = ops.size();
   AddPermuteOps(ops);
   AddUnpermuteOps(ops);
   ops.push_back({
       .schema = "moe_combine(Tensor x, Tensor combine_weights, Tensor scatter_index) -> Tensor y",
       .infer = InferCombine,
       .rule = Combine,
-      .domain = [](const Call& call,
-                   Domains& d) { d.Index("scatter_index", call.Tensor("x").size(0)); },
-      .samples = {"f32[8,5], f32[6,2], i32[6,2]", "bf16[3,4], f32[5,3], i64[5,3]"},
+      .domain = CombineDomain,
+      .samples = {"f32[8,5], f32[6,2], i32[6,2]", "bf16[3,4], f32[5,3], i64[5,3]",
+                  "f32[10,3], f32[5,2], i32[5,2]"},
   });
+  for (size_t i = first; i < ops.size(); ++i) ops[i].routed_by = RoutedByTokens;
 }
 
 }  // namespace shardwise

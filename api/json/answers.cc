@@ -32,6 +32,7 @@ void WritePieces(const LocalAnswer& local, size_t first, size_t end, JsonWriter&
 void WriteShare(const LocalAnswer& local, const Call* call, JsonWriter& out) {
   out.BeginObject().Key("rank").Int(local.rank).Key("coordinate");
   local.coordinate ? out.Ints(*local.coordinate) : out.Null();
+  if (local.assumes_routing) out.Key("assumes_routing").Bool(true);
   const size_t inputs = call != nullptr ? call->inputs().size() : 1;
   WritePieces(local, 0, inputs, out.Key("inputs"));
   WritePieces(local, inputs, local.pieces.size(), out.Key("outputs"));

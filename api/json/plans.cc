@@ -15,10 +15,18 @@ void WriteNode(const PlanAnswer& answer, size_t index, JsonWriter& out) {
     const int tensor = decision.call.slots()[decision.reshards[i].slot]->id;
     out.Key("ref").String(answer.graph.tensors()[tensor].name);
     if (node.shared_with[i]) out.Key("shared_with").Int(*node.shared_with[i]);
+    if (node.is_kept[i]) out.Key("kept").Bool(true);
   };
   WriteDecisionMembers(decision, {answer.graph.mesh().axes(), answer.notation}, out.BeginObject(),
                        write_reshard);
   out.Key("compute_seconds").Float(node.compute_seconds);
+  if (node.routing) out.Key("routing").Int(*node.routing);
+  if (node.reads_routing) out.Key("reads_routing").Bool(true);
+  if (node.is_replaced) {
+    const auto name_of = [&](int tensor) { return answer.graph.tensors()[tensor].name; };
+    WriteCallMembers(decision.call, name_of, out.Key("replacement").BeginObject());
+    out.EndObject();
+  }
   if (!answer.locals.empty()) WriteLocal(answer.locals[index], decision.call, out.Key("local"));
   out.EndObject();
 }
@@ -36,6 +44,7 @@ void WriteEnds(const Graph& graph, const Plan& plan, Notation notation, JsonWrit
     out.BeginObject().Key("ref").String(output.name);
     WriteLayout(plan.outputs[i].layout, output.spec.dims(), spelling, out.Key("placements"));
     WriteSteps(plan.outputs[i].reshard, output.spec.dims(), spelling, out.Key("steps"));
+    if (plan.outputs[i].routing) out.Key("routing").Int(*plan.outputs[i].routing);
     out.EndObject();
   }
   out.EndList();

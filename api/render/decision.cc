@@ -105,6 +105,22 @@ void PrintProgram(const Program& program, const Call* call, Printer& out) {
 
 }  // namespace
 
+void PrintDispatches(std::string_view tensor, const ReshardPlan& plan, const Mesh& mesh,
+                     Printer& out) {
+  for (const Step& step : plan.steps) {
+    if (step.collective != Collective::kAllToAll ||
+        ((step.from.ragged_axes() | step.to.ragged_axes()) & step.axes) == 0) {
+      continue;
+    }
+    out.Line()
+        .Text("  ")
+        .Text(tensor, Style::kStrong)
+        .Text(" along ")
+        .Text(AxesText(step.axes, mesh));
+    out.Text(": ").Line(Narrate(step, mesh));
+  }
+}
+
 void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation, Printer& out) {
   if (decision.fallback) PrintFallback(out);
   if (const std::string rewrite = RewriteName(decision.strategy); !rewrite.empty()) {
@@ -121,6 +137,9 @@ void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation
     if (when == When::kBefore) AddSteps(decision.collectives, mesh, steps);
   }
   if (!decision.reshards.empty() || !decision.collectives.empty()) steps.Print(out.Line());
+  for (const Reshard& reshard : decision.reshards) {
+    PrintDispatches(TensorName(decision.call, reshard.slot), reshard.plan, mesh, out);
+  }
   PrintCost(decision.cost, decision.exact, out.Line());
 }
 
@@ -131,6 +150,11 @@ void PrintLocal(const LocalAnswer& local, const Call* call, Printer& out) {
     return;
   }
   out.Text(" at ").Line(ToString(*local.coordinate)).Line();
+  if (local.assumes_routing) {
+    out.Line("  Ragged pieces depend on the routing. These are of a balanced one.",
+             Style::kWarning);
+    out.Line();
+  }
   Table table({"tensor", "shape", "offsets"});
   for (int slot = 0; slot < local.pieces.size(); ++slot) {
     if (const std::optional<Piece>& piece = local.pieces[slot]) {

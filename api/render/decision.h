@@ -14,6 +14,10 @@ void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation
 // `call` is null for a reshard.
 void PrintLocal(const LocalAnswer& local, const Call* call, Printer& out);
 
+// A line for each step that sends rows to their experts or their tokens.
+void PrintDispatches(std::string_view tensor, const ReshardPlan& plan, const Mesh& mesh,
+                     Printer& out);
+
 }  // namespace shardwise::render
 
 #endif  // SHARDWISE_API_RENDER_DECISION_H_

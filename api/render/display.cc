@@ -75,7 +75,9 @@ Cell LayoutCell(Layout layout, int axes) {
 
 Cell LayoutCell(Layout layout, int dims, Spelling spelling) {
   Cell cell = LayoutCell(layout, spelling.axes);
-  if (spelling.notation == Notation::kPaddle) cell.text = ToString(DimsMappingOf(layout, dims));
+  if (spelling.notation == Notation::kPaddle && !layout.is_ragged()) {
+    cell.text = ToString(DimsMappingOf(layout, dims));
+  }
   return cell;
 }
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "api/render/answers.h"
+#include "api/render/decision.h"
 #include "api/render/display.h"
 #include "api/render/picture.h"
 
@@ -58,6 +59,9 @@ void DrawCall(const SolveAnswer& answer, Printer& out) {
     out.Line().Line(
         absl::StrCat("Only the first ", kMostTensors, " of ", tensors, " tensors are drawn."));
   }
+  for (const Reshard& reshard : decision.reshards) {
+    PrintDispatches(TensorName(call, reshard.slot), reshard.plan, answer.mesh, out);
+  }
   PrintCost(decision.cost, decision.exact, out.Line());
 }
 
@@ -69,6 +73,7 @@ void DrawReshard(const ReshardAnswer& answer, Printer& out) {
   }
   DrawStages("", reshard.tensor, {{"before", reshard.tensor.layout}, {"after", reshard.to}},
              reshard.mesh, out);
+  PrintDispatches("tensor", answer.plan, reshard.mesh, out);
   PrintCost(answer.plan.cost, answer.plan.exact, out.Line());
 }
 

@@ -167,7 +167,8 @@ void PrintReshard(const ReshardAnswer& answer, Printer& out) {
     out.Line().Text(absl::StrCat(++number, ". ", ToString(step.collective)), Style::kStrong);
     out.Text(" along ").Line(AxesText(step.axes, mesh));
     out.Text("   ").Line(Narrate(step, mesh)).Line();
-    Table table({"", "placements", "a rank holds at most"});
+    const bool is_ragged = step.from.is_ragged() || step.to.is_ragged();
+    Table table({"", "placements", is_ragged ? "a rank is priced at" : "a rank holds at most"});
     for (const auto& [when, layout] : {std::pair("before", step.from), {"after", step.to}}) {
       table.Add({{when},
                  LayoutCell(layout, tensor.dims(), {mesh.axes(), answer.notation}),

@@ -1,6 +1,7 @@
 #include "api/render/picture.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "api/render/grid.h"
 #include "engine/layout/layout_text.h"
 #include "engine/layout/pieces.h"
+#include "engine/layout/token_routing.h"
 
 namespace shardwise::render {
 namespace {
@@ -101,8 +103,31 @@ class Picture {
     return at;
   }
 
+  // "tokens 2/4, experts 0:2": which share of the tokens, and which experts.
+  std::string RaggedSpan(int dim, const Coordinate& at) const {
+    std::array<Axes, 3> by_kind;
+    for (const int axis : AxesOf(dim)) {
+      by_kind[static_cast<int>(layout_.pattern(axis).kind)].push_back(axis);
+    }
+    const auto& [plain, by_token, by_expert] = by_kind;
+    const auto share = [&](std::string_view of, const Axes& axes) {
+      const Layout alone = layout_.Without(~SetOf(axes) & 0xFF);
+      return absl::StrCat(of, PieceIndexAt(alone, dim, mesh_, at) + 1, "/", Count(axes));
+    };
+    Lines parts;
+    if (!by_token.empty()) parts.push_back(share("tokens ", by_token));
+    if (!by_expert.empty()) {
+      const Interval own = ShareAt(layout_.pattern(by_expert[0]).count, Pattern::Kind::kByExpert,
+                                   layout_, dim, mesh_, at);
+      parts.push_back(absl::StrCat("experts ", own.start, ":", own.end()));
+    }
+    if (!plain.empty()) parts.push_back(share("part ", plain));
+    return absl::StrJoin(parts, ", ");
+  }
+
   // "0:256", or in strides "0:2, 8:10, …".
   std::string Span(int dim, const Coordinate& at) const {
+    if ((layout_.ragged_axes() & layout_.AxesSplitting(dim)) != 0) return RaggedSpan(dim, at);
     Intervals held = IntervalsAt(tensor_.shape[dim], layout_, dim, mesh_, at);
     if (held.empty()) held = {JoinedAt(tensor_.shape[dim], layout_, dim, mesh_, at)};
     std::string text = absl::StrCat(held[0].start, ":", held[0].end());
@@ -144,7 +169,10 @@ class Picture {
       }
     }
     const int64_t elements = ElementCount(PieceAt(tensor_.shape, layout_, mesh_, at).shape);
-    lines.push_back(elements == 0 ? "empty" : BytesText(elements * ByteSize(tensor_.dtype)));
+    const std::string_view about = layout_.is_ragged() && mesh_.routing() == nullptr ? "≈ " : "";
+    lines.push_back(elements == 0
+                        ? "empty"
+                        : absl::StrCat(about, BytesText(elements * ByteSize(tensor_.dtype))));
     return lines;
   }
 
@@ -194,7 +222,14 @@ class Picture {
   }
 
   void PrintCaption(Printer& out) const {
-    out.Line(absl::StrCat("  A rank holds at most ", PieceText(tensor_, layout_, mesh_), "."));
+    out.Line(absl::StrCat(
+        layout_.is_ragged() ? "  The busiest rank is priced at " : "  A rank holds at most ",
+        PieceText(tensor_, layout_, mesh_), "."));
+    for (const int axis : EachAxis(layout_.ragged_axes())) {
+      out.Line(absl::StrCat(Along({axis}), ", a rank has the rows of its own ",
+                            layout_.pattern(axis) == Pattern::ByToken() ? "tokens" : "experts",
+                            ", as many as the routing makes."));
+    }
     for (const int axis : EachAxis(layout_.strided_axes())) {
       out.Line(absl::StrCat(Along({axis}), ", a rank has its part of each of ",
                             layout_.groups(axis), " groups of dim ", layout_[axis].dim(),

@@ -101,7 +101,8 @@ def run(calls: list[Json], seed: int) -> list[Outcome]:
     mutants = mutate(calls, MOST_MUTANTS, seed)
     pairs = [(call, m) for call, own in zip(calls, mutants, strict=True) for m in own]
     answers = ask(["validate", "--seed", str(seed)], [claim(*pair) for pair in pairs])
-    # A mutant that puts two kinds of reduction on one tensor is no claim at all.
+    # A mutant that puts two kinds of reduction on one tensor, or two routings on one call, is no
+    # claim at all.
     outcomes = [Outcome(*pair, a) for pair, a in zip(pairs, answers, strict=True) if "ok" in a]
     by_op: dict[str, list[Outcome]] = {}
     for outcome in outcomes:

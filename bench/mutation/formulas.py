@@ -123,6 +123,17 @@ def _combine(x: Tensor, combine_weights: Tensor, scatter_index: Tensor) -> Tenso
     return (x[scatter_index.long()] * combine_weights[..., None]).sum(1)
 
 
+def _gather_rows(tokens: Tensor, order: Tensor) -> Tensor:
+    _require(len(order) >= len(tokens) and len(order) % max(len(tokens), 1) == 0)
+    return tokens.repeat_interleave(len(order) // max(len(tokens), 1), 0)[order.long()]
+
+
+def _sum_rows(rows: Tensor, order: Tensor, token_count: int) -> Tensor:
+    _require(len(rows) == len(order) >= token_count and len(order) % token_count == 0)
+    by_visit = torch.zeros_like(rows).index_add(0, order.long(), rows)
+    return by_visit.unflatten(0, (token_count, -1)).sum(1)
+
+
 def _gating(x: Tensor, finished: Tensor | None, k: int) -> list[Tensor]:
     _require(k <= x.size(-1) and (finished is None or finished.shape == x.shape[:-1]))
     weights, experts = (t[..., :k] for t in x.softmax(-1).sort(descending=True, stable=True))
@@ -178,6 +189,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
         r2,
     ),
     "moe_combine": _combine,
+    "moe_gather_rows": _gather_rows,
+    "moe_sum_rows": _sum_rows,
     "moe_gating_top_k_softmax": _gating,
     "moe_token_permute": _permute,
     "moe_token_permute_grad": _permute_grad,

@@ -70,6 +70,23 @@ def _strided(call: Json, row: Row, rng: random.Random) -> Row:
     return tuple(map(stride, call["inputs"] + call["outputs"], row))
 
 
+def _ragged(call: Json, row: Row, rng: random.Random) -> Row:
+    """Most of the row's splits, by token or by expert. A ragged row may lose a ragged split."""
+    offs = call["args"].get("offs")
+    experts = offs["shape"][0] if isinstance(offs, dict) and offs["shape"] else 3
+    patterns = ("tokens", f"experts={experts}")
+    usual = rng.choice(patterns)
+
+    def route(placement: str | None) -> str | None:
+        if placement is None or (split := re.match(r"S\(\d+", placement)) is None:
+            return placement
+        if rng.random() < 0.1:
+            return rng.choice((f"{split[0]})", f"{split[0]}/{rng.choice(patterns)})"))
+        return placement if "/" in placement else f"{split[0]}/{usual})"
+
+    return tuple(map(route, row))
+
+
 def _weakened(offers: dict[int, dict[Row, bool]]) -> Iterator[Mutant]:
     """On one rank every condition holds, so a row that more ranks lack has a condition."""
     for row, always_rewrites in offers[1].items():
@@ -98,8 +115,13 @@ def mutate(calls: list[Json], most: dict[str, int], seed: int) -> list[list[Muta
             found.append(Mutant("placement", (ranks,), _changed(call, row, rng)))
             if (strided := _strided(call, row, rng)) != row:
                 found.append(Mutant("stride", (ranks,), strided))
+        for _ in range(limit // 2 if any(call["inputs"] + call["outputs"]) else 0):
+            ranks = rng.choice(RANKS)
+            row = rng.choice(list(offers[ranks]))
+            if (ragged := _ragged(call, row, rng)) != row:
+                found.append(Mutant("ragged", (ranks,), ragged))
         found = list(dict.fromkeys(found))
         rng.shuffle(found)
-        kinds = ("placement", "condition", "rewrite", "stride")
+        kinds = ("placement", "condition", "rewrite", "stride", "ragged")
         mutants.append([m for kind in kinds for m in [m for m in found if m.kind == kind][:limit]])
     return mutants

@@ -11,6 +11,7 @@ from bench.common import Json
 from bench.mutation.data import EXTREME, SCALED, STYLES, Drawer
 from bench.mutation.kernels import Kernel, Slots
 from bench.mutation.mutants import Mutant
+from bench.mutation.routing import RAGGED, Routing
 from bench.oracle import REDUCTIONS, piece, shard_dim
 
 REFUSALS = (RuntimeError, IndexError, ValueError, ZeroDivisionError)
@@ -69,6 +70,7 @@ class Trial:
             tensor and self.drawer.whole(tensor, domain)
             for tensor, domain in zip(call["inputs"], call["domains"], strict=True)
         ]
+        self.routing = Routing(call, self.inputs, seed)
         self.expected = kernel(self.inputs, seed)
         outputs = (len(self.inputs) + i for i, output in enumerate(call["outputs"]) if output)
         self.compared = [s for s in (*call["written"], *outputs) if self.expected[s] is not None]
@@ -93,7 +95,7 @@ class Trial:
         for rank in range(math.prod(mutant.mesh)):
             size = None
             if first is not None:
-                own = _pieces(first, str(mutant.row[len(self.inputs)]), mutant.mesh)[rank]
+                own = self._pieces(first, str(mutant.row[len(self.inputs)]), mutant.mesh)[rank]
                 size = None if own.shape == first.shape else own.shape
             try:
                 ranks.append(
@@ -104,26 +106,41 @@ class Trial:
         found = (self._compare(slot, mutant, [r[slot] for r in ranks]) for slot in self.compared)
         return min(filter(None, found), key=lambda witness: witness.is_of_values, default=None)
 
+    def _pieces(self, whole: Tensor, placement: str, mesh: tuple[int, ...]) -> list[Tensor]:
+        if (ragged := RAGGED.fullmatch(placement)) is None:
+            return _pieces(whole, placement, mesh)
+        dim, (ranks,) = int(ragged[1]), mesh
+        rows = self.routing.rows(placement, whole.size(dim), ranks)
+        return [whole.index_select(dim, own) for own in rows]
+
+    def _terms(self, parts: list[Tensor], whole: Tensor, placement: str) -> Tensor:
+        """Stacked: each rank's, or the one that their pieces make."""
+        if (ragged := RAGGED.fullmatch(placement)) is None:
+            dim, groups = _cut(placement)
+            return torch.stack(parts) if dim is None else _joined(parts, dim, groups)[None]
+        dim = int(ragged[1])
+        rows = torch.cat(self.routing.rows(placement, whole.size(dim), len(parts)))
+        return torch.cat(parts, dim).index_select(dim, rows.argsort())[None]
+
     def _deal(self, slot: int, mutant: Mutant) -> list[Tensor] | None:
         whole, placement = self.inputs[slot], mutant.row[slot]
         if whole is None or placement is None:
             return None
         if not placement.startswith("P"):
-            return _pieces(whole, placement, mutant.mesh)
+            return self._pieces(whole, placement, mutant.mesh)
         declared = getattr(torch, self.call["inputs"][slot]["dtype"])
         return list(self.drawer.terms(whole, declared, placement[2:-1], math.prod(mutant.mesh)))
 
     def _compare(self, slot: int, mutant: Mutant, results: Slots) -> Witness | None:
         expected, placement = self.expected[slot], str(mutant.row[slot])
         assert expected is not None
-        due = _pieces(expected, placement, mutant.mesh)
+        due = self._pieces(expected, placement, mutant.mesh)
         parts = [result for result in results if result is not None]
         if [(t.shape, t.dtype) for t in parts] != [(t.shape, t.dtype) for t in due]:
             return Witness(f"slot {slot} has pieces of other types", is_of_values=False)
         if placement not in REDUCTIONS and all(map(torch.equal, parts, due)):
             return None
-        dim, groups = _cut(placement)
-        terms = torch.stack(parts) if dim is None else _joined(parts, dim, groups)[None]
+        terms = self._terms(parts, expected, placement)
         differs = self._differs(slot, terms, placement)
         if self.style in EXTREME:
             # How far a NaN spreads depends on the path that PyTorch takes for a shape.

@@ -17,7 +17,7 @@ inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 56;
 // Entries of a list argument, and results of a call.
 inline constexpr int kMaxListLength = 65536;
 
-// The k of a strided split S(d/k).
+// The k of a strided split S(d/k), and the experts of a ragged one.
 inline constexpr int64_t kMaxGroups = int64_t{1} << 20;
 
 // What one collective of a rank's program lists: the ranks of its group, and its boxes.

@@ -19,6 +19,26 @@ std::string DimsSplitBy(AxisSet axes, Layout layout) {
   return absl::StrCat(dims.size() == 1 ? "dim " : "dims ", absl::StrJoin(dims, " and "));
 }
 
+// Whether all of `axes` split in this way.
+bool AllSplit(AxisSet axes, Layout layout, Pattern::Kind kind) {
+  for (const int axis : EachAxis(axes)) {
+    if (layout.pattern(axis).kind != kind) return false;
+  }
+  return true;
+}
+
+// What an all_to_all of ragged pieces does.
+std::string_view RoutingText(const Step& step) {
+  using enum Pattern::Kind;
+  if (AllSplit(step.axes, step.to, kByExpert)) {
+    return "dispatches its rows: each goes to the rank that has its expert.";
+  }
+  if (AllSplit(step.axes, step.to, kByToken)) {
+    return "returns its rows: each goes to the rank that has its token.";
+  }
+  return "trades rows, in numbers that depend on the routing.";
+}
+
 // "sum" or "avg and sum".
 std::string ReductionsOn(AxisSet axes, Layout layout) {
   std::set<std::string_view> names;
@@ -67,6 +87,9 @@ std::string Narrate(const Step& step, const Mesh& mesh) {
     case Collective::kAllReduce:
       return absl::StrCat(group, "takes the ", reduced, " of its terms, and every rank gets it.");
     case Collective::kAllToAll:
+      if (((step.from.ragged_axes() | step.to.ragged_axes()) & step.axes) != 0) {
+        return absl::StrCat(group, RoutingText(step));
+      }
       return absl::StrCat(group, "trades blocks, joining ", left, " and splitting ", entered, ".");
     case Collective::kPermute:
       return absl::StrCat(group, "passes whole pieces from one rank to another.");

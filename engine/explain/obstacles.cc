@@ -169,7 +169,7 @@ std::string RivalRewrites(const Rows& rows) {
 std::vector<RuledOut> FindRuledOut(const Call& call, const Rows& rows, const Mesh& mesh) {
   std::vector<RuledOut> all;
   for (int row = 0; row < rows.size() && all.size() < kMostObstacles; ++row) {
-    if (!rows.conditions(row).empty() && !rows.is_strided(row))
+    if (!rows.conditions(row).empty() && rows.pattern(row).is_plain())
       AddRuledOut(call, rows, row, mesh, all);
   }
   if (all.size() > kMostObstacles) all.resize(kMostObstacles);

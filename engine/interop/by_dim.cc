@@ -85,6 +85,7 @@ DimsMapping DimsMappingOf(Layout layout, int dims) {
 absl::StatusOr<DimsMapping> ToDimsMapping(const TensorSpec& tensor, const Mesh& mesh) {
   RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
   RETURN_IF_ERROR(CheckLayout(tensor.layout, tensor.shape, mesh));
+  if (tensor.layout.is_ragged()) return Invalid("no other notation has a ragged split");
   return DimsMappingOf(tensor.layout, tensor.dims());
 }
 

@@ -130,6 +130,7 @@ absl::StatusOr<Layout> AsStrides(Layout layout, absl::Span<const int64_t> factor
 absl::StatusOr<std::string> ToDTensorPlacements(const TensorSpec& tensor, const Mesh& mesh) {
   const Layout layout = tensor.layout;
   RETURN_IF_ERROR(CheckLayout(layout, tensor.shape, mesh));
+  if (layout.is_ragged()) return Invalid("no other notation has a ragged split");
   std::string text = "(";
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     const Placement placement = layout[axis];
@@ -154,7 +155,7 @@ absl::StatusOr<Layout> FromDTensorPlacements(std::string_view text, const Shape&
   ASSIGN_OR_RETURN(const Layout written, ParseLayout(plain.text, mesh.axes(), shape.size()));
   RETURN_IF_ERROR(CheckLayout(written, shape, mesh));
   if (std::ranges::count(plain.factors, 1) == plain.factors.size()) return written;
-  if (!written.InDefaultOrder() || written.is_strided() ||
+  if (!written.InDefaultOrder() || !written.is_plain() ||
       plain.factors.size() != Layout::CountAxes(written.split_axes())) {
     return Invalid("beside _StridedShard, write each split as Shard(dim), with no turn");
   }

@@ -10,6 +10,7 @@ namespace shardwise {
 
 absl::StatusOr<TensorSpec> WithoutStrides(const TensorSpec& tensor, const Mesh& mesh) {
   RETURN_IF_ERROR(CheckLayout(tensor.layout, tensor.shape, mesh));
+  if (tensor.layout.is_ragged()) return Invalid("no shape shows a ragged split as a plain one");
   TensorSpec plain = {.dtype = tensor.dtype,
                       .layout = tensor.layout.Without(tensor.layout.split_axes())};
   for (int dim = 0; dim < tensor.dims(); ++dim) {

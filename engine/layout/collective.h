@@ -18,7 +18,7 @@ enum class Collective : uint8_t {
   kAllGather,      // S to R.
   kReduceScatter,  // P to S.
   kAllReduce,      // P to R.
-  kAllToAll,       // S to S, onto dims that none of its axes leaves.
+  kAllToAll,       // S to S, onto dims that none of its axes leaves, unless either is ragged.
   kPermute,        // The same even pieces, on other ranks.
   kSlice,          // R to S, local.
   kPartition,      // R to P, local.
@@ -62,6 +62,7 @@ struct CollectiveStep {
 
   int64_t bytes = 0;       // Its price.
   bool is_padded = false;  // Whether the price may be more than the busiest rank's count.
+  bool is_ragged = false;  // Whether it may be less too, as the load is not the priced one.
   int position = 0;        // How many of the program's ops run before it.
 };
 

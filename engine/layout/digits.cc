@@ -7,6 +7,7 @@ std::optional<std::vector<Digit>> DigitsOf(const TensorSpec& tensor, int dim, co
   std::vector<Digit> digits;
   for (const int axis : SplitOrder(tensor.layout, dim)) {
     // The axis counts its groups in a piece, which lacks the digits that are taken.
+    if (Contains(tensor.layout.ragged_axes(), axis)) return std::nullopt;
     int64_t runs = tensor.layout.groups(axis);
     auto next = digits.begin();
     for (; next != digits.end() && runs % next->runs == 0; ++next) runs *= mesh.size(next->axis);

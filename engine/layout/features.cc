@@ -11,18 +11,18 @@
 namespace shardwise {
 
 absl::StatusOr<Features> ParseFeatures(std::string_view text) {
-  // No answer has ragged pieces, which a caller that allows them does not mind.
   constexpr std::array<std::string_view, 5> kNames = {"all", "collectives", "strided", "ragged",
                                                       "none"};
   Features features;
   for (const std::string_view given : absl::StrSplit(text, ',')) {
     const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(given));
     if (std::ranges::find(kNames, name) == kNames.end()) {
-      return Invalid("unknown feature ", Quoted(given), ": expected all, collectives or strided",
-                     DidYouMean(name, kNames));
+      return Invalid("unknown feature ", Quoted(given),
+                     ": expected all, collectives, strided or ragged", DidYouMean(name, kNames));
     }
     features.collectives |= name == "all" || name == "collectives";
     features.strided |= name == "all" || name == "strided";
+    features.ragged |= name == "all" || name == "ragged";
   }
   return features;
 }

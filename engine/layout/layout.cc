@@ -12,31 +12,47 @@ Layout Layout::Without(AxisSet axes) const {
   return rest;
 }
 
+Pattern Layout::pattern(int axis) const {
+  const bool is_ragged = Contains(ragged_axes(), axis);
+  if (!Contains(counted_axes(), axis)) return is_ragged ? Pattern::ByToken() : Pattern();
+  const int width = kCountBits / CountAxes(counted_axes());
+  const int earlier = CountAxes(counted_axes() & ((1U << axis) - 1));
+  return {is_ragged ? Pattern::Kind::kByExpert : Pattern::Kind::kStrided,
+          static_cast<int>((groups_ >> (16 + earlier * width)) & ((uint64_t{1} << width) - 1))};
+}
+
+std::optional<Layout> Layout::WithPattern(int axis, Pattern pattern) const {
+  if (pattern.count < 1 || pattern.count > kMaxGroups) return std::nullopt;
+  const bool has_count = pattern.count > 1 || pattern.kind == Pattern::Kind::kByExpert;
+  const AxisSet counted = (counted_axes() & ~(1U << axis)) | AxisSet{has_count} << axis;
+  const AxisSet ragged = (ragged_axes() & ~(1U << axis)) | AxisSet{pattern.is_ragged()} << axis;
+  Layout changed(bits_, counted | ragged << 8);
+  int shift = 16;
+  for (const int each : EachAxis(counted)) {
+    const int width = kCountBits / CountAxes(counted);
+    const auto count = static_cast<uint64_t>((each == axis ? pattern : this->pattern(each)).count);
+    if (count >> width != 0) return std::nullopt;
+    changed.groups_ |= count << std::exchange(shift, shift + width);
+  }
+  return changed;
+}
+
 std::optional<Layout> Layout::WithGroups(int axis, int64_t groups) const {
   if (groups < 1 || groups > kMaxGroups) return std::nullopt;
-  const AxisSet strided = (strided_axes() & ~(1U << axis)) | AxisSet{groups > 1} << axis;
-  Layout grouped(bits_, strided);
-  int shift = 8;
-  for (const int each : EachAxis(strided)) {
-    const int width = kGroupBits / CountAxes(strided);
-    const auto count = static_cast<uint64_t>(each == axis ? groups : this->groups(each));
-    if (count >> width != 0) return std::nullopt;
-    grouped.groups_ |= count << std::exchange(shift, shift + width);
-  }
-  return grouped;
+  return WithPattern(axis, {.count = static_cast<int>(groups)});
 }
 
 AxisSet Layout::AxesGroupedUnlike(Layout other) const {
   AxisSet unlike = 0;
-  for (const int axis : EachAxis(strided_axes() | other.strided_axes())) {
-    unlike |= AxisSet{groups(axis) != other.groups(axis)} << axis;
+  for (const int axis : EachAxis(patterned_axes() | other.patterned_axes())) {
+    unlike |= AxisSet{pattern(axis) != other.pattern(axis)} << axis;
   }
   return unlike;
 }
 
 uint64_t Layout::GroupsWithout(AxisSet axes) const {
   Layout rest = *this;
-  for (const int axis : EachAxis(axes & strided_axes())) rest = *rest.WithGroups(axis, 1);
+  for (const int axis : EachAxis(axes & patterned_axes())) rest = *rest.WithPattern(axis, {});
   return rest.groups_;
 }
 

@@ -50,12 +50,32 @@ class Placement {
   uint8_t code_ = 0;
 };
 
+// Which elements an axis takes of the piece that it is given to split.
+struct Pattern {
+  enum class Kind : uint8_t {
+    kStrided,   // Its part of each of `count` equal groups. With one group, that is a plain split.
+    kByToken,   // The rows of its share of the tokens.
+    kByExpert,  // The rows of its share of `count` experts.
+  };
+
+  Kind kind = Kind::kStrided;
+  int count = 1;
+
+  static constexpr Pattern ByToken() { return {Kind::kByToken}; }
+  static constexpr Pattern ByExpert(int experts) { return {Kind::kByExpert, experts}; }
+
+  constexpr bool is_plain() const { return *this == Pattern(); }
+  // How many rows a rank then has depends on the data; see token_routing.h.
+  constexpr bool is_ragged() const { return kind != Kind::kStrided; }
+
+  friend constexpr auto operator<=>(Pattern, Pattern) = default;
+};
+
 // A placement for each axis and, where several axes split one dim, the turn of each: turn 0 splits
 // the dim, turn 1 splits each piece again. The turns on a dim are always 0, 1, 2... with no gap, so
 // equal layouts have equal bits. The default is R on any mesh.
 //
-// A split may be strided, S(d/k): the axis cuts the piece that it is given into k equal groups, and
-// a rank holds its part of each. A Placement does not say so; ask groups().
+// A split may be strided, S(d/k), or ragged. A Placement does not say so; ask pattern().
 class Layout {
  public:
   constexpr Layout() = default;
@@ -76,23 +96,27 @@ class Layout {
   constexpr AxisSet AxesSplitting(int dim) const { return AxesWith(Placement::Shard(dim)); }
   constexpr AxisSet split_axes() const { return AxesOf(NonZero(bits_ & (kOnes * kShardMask))); }
   constexpr AxisSet partial_axes() const { return AxesOf(NonZero(bits_)) & ~split_axes(); }
-  // The axes whose placement, turn or groups are not those of `other`.
+  // The axes whose placement, turn or pattern are not those of `other`.
   constexpr AxisSet AxesUnlike(Layout other) const {
     const AxisSet unlike = AxesOf(NonZero(bits_ ^ other.bits_));
     return groups_ == other.groups_ ? unlike : unlike | AxesGroupedUnlike(other);
   }
 
-  constexpr bool is_strided() const { return groups_ != 0; }
-  constexpr AxisSet strided_axes() const { return groups_ & 0xFF; }
+  // Whether every split gives a rank one stretch, as torch.chunk does.
+  constexpr bool is_plain() const { return groups_ == 0; }
+  constexpr bool is_strided() const { return strided_axes() != 0; }
+  constexpr bool is_ragged() const { return ragged_axes() != 0; }
+  constexpr AxisSet strided_axes() const { return counted_axes() & ~ragged_axes(); }
+  constexpr AxisSet ragged_axes() const { return (groups_ >> 8) & 0xFF; }
+  constexpr AxisSet patterned_axes() const { return counted_axes() | ragged_axes(); }
+  Pattern pattern(int axis) const;
   // The k of S(d/k), and otherwise 1.
-  constexpr int64_t groups(int axis) const {
-    if (!Contains(strided_axes(), axis)) return 1;
-    const int width = kGroupBits / CountAxes(strided_axes());
-    const int earlier = CountAxes(strided_axes() & ((1U << axis) - 1));
-    return static_cast<int64_t>((groups_ >> (8 + earlier * width)) & ((uint64_t{1} << width) - 1));
+  int64_t groups(int axis) const {
+    return Contains(strided_axes(), axis) ? pattern(axis).count : 1;
   }
-  // For an `axis` that splits. Nothing past kMaxGroups, or past the 2^(56/m) that each of m strided
-  // axes has room for.
+  // For an `axis` that splits. Nothing for a count past kMaxGroups, or past the 2^(48/m) that each
+  // of m axes with a count has room for.
+  std::optional<Layout> WithPattern(int axis, Pattern pattern) const;
   std::optional<Layout> WithGroups(int axis, int64_t groups) const;
   constexpr Layout WithoutGroups() const { return Layout(bits_, 0); }
 
@@ -112,7 +136,7 @@ class Layout {
   constexpr Layout WithoutInnermost(AxisSet axes) const {
     const uint64_t spread = (axes * kOnes) & 0x8040201008040201;
     return Layout(bits_ & ~((NonZero(spread) >> 7) * 0xFF),
-                  (strided_axes() & axes) == 0 ? groups_ : GroupsWithout(axes));
+                  (patterned_axes() & axes) == 0 ? groups_ : GroupsWithout(axes));
   }
 
   // Whether every dim is split from left to right.
@@ -120,7 +144,7 @@ class Layout {
   // Pending reductions of two kinds have no one meaning, except sum with avg.
   bool MixesReductions() const;
 
-  // The placements and turns, and the groups. The second word is 0 unless the layout is strided.
+  // The placements and turns, and the patterns. The second word is 0 in a plain layout.
   constexpr uint64_t bits() const { return bits_; }
   constexpr uint64_t group_bits() const { return groups_; }
   friend constexpr bool operator==(Layout, Layout) = default;
@@ -143,9 +167,10 @@ class Layout {
   static constexpr uint64_t kOnes = 0x0101010101010101;
   static constexpr uint64_t kHighBits = kOnes * 0x80;
 
-  static constexpr int kGroupBits = 56;
+  static constexpr int kCountBits = 48;
 
   constexpr explicit Layout(uint64_t bits, uint64_t groups) : bits_(bits), groups_(groups) {}
+  constexpr AxisSet counted_axes() const { return groups_ & 0xFF; }
   // Out of line, to keep strides out of the searches' way.
   AxisSet AxesGroupedUnlike(Layout other) const;
   uint64_t GroupsWithout(AxisSet axes) const;
@@ -161,7 +186,8 @@ class Layout {
   }
 
   uint64_t bits_ = 0;
-  // The low byte is the set of strided axes, whose groups share the rest equally.
+  // The low byte is the set of axes with a count, and the next that of the ragged axes. The counts
+  // share the rest equally.
   uint64_t groups_ = 0;
 };
 

@@ -23,7 +23,7 @@ struct Spelled {
   Placement placement;
   std::optional<int> turn;
   std::optional<int> order;  // Paddle's. Unlike turns, orders need not count up from 0.
-  int64_t groups = 1;
+  Pattern pattern;
 };
 
 // Lower case, without quotes, and without spaces unless they part two words or numbers.
@@ -63,20 +63,36 @@ absl::StatusOr<Placement> ParseShard(std::string_view argument, std::string_view
   return Placement::Shard(dim < 0 ? dim + dims : dim);
 }
 
-// Takes "/4", or Paddle's ",split_factor=4", off the end of a split's argument.
-absl::StatusOr<int64_t> TakeGroups(std::string_view& argument, std::string_view text) {
+// Takes "/4", "/tokens", "/experts=8" or Paddle's ",split_factor=4" off the end of a split's
+// argument.
+absl::StatusOr<Pattern> TakePattern(std::string_view& argument, std::string_view text) {
   const size_t cut = argument.find_first_of("/,");
-  if (cut == argument.npos) return 1;
-  std::string_view count = argument.substr(cut);
+  if (cut == argument.npos) return Pattern();
+  std::string_view rest = argument.substr(cut);
   argument = argument.substr(0, cut);
-  int64_t groups = 0;
-  if ((!absl::ConsumePrefix(&count, "/") && !absl::ConsumePrefix(&count, ",split_factor=")) ||
-      !absl::SimpleAtoi(count, &groups)) {
+  if (rest == "/tokens") return Pattern::ByToken();
+  if (rest == "/experts") {
+    return Invalid("placement ", Quoted(text), ": say how many there are, as in S(0/experts=8)");
+  }
+  const bool by_expert = absl::ConsumePrefix(&rest, "/experts=");
+  int64_t count = 0;
+  if ((!by_expert && !absl::ConsumePrefix(&rest, "/") &&
+       !absl::ConsumePrefix(&rest, ",split_factor=")) ||
+      !absl::SimpleAtoi(rest, &count)) {
     return Unknown(text);
   }
-  if (groups >= 1 && groups <= kMaxGroups) return groups;
-  return Invalid("placement ", Quoted(text), ": expected from 1 to ", kMaxGroups, " groups, found ",
-                 groups);
+  if (count < 1 || count > kMaxGroups) {
+    return Invalid("placement ", Quoted(text), ": expected from 1 to ", kMaxGroups,
+                   by_expert ? " experts" : " groups", ", found ", count);
+  }
+  return Pattern{by_expert ? Pattern::Kind::kByExpert : Pattern::Kind::kStrided,
+                 static_cast<int>(count)};
+}
+
+std::string PatternText(Pattern pattern) {
+  if (pattern.kind == Pattern::Kind::kByToken) return "/tokens";
+  if (pattern.is_plain()) return "";
+  return absl::StrCat(pattern.is_ragged() ? "/experts=" : "/", pattern.count);
 }
 
 // Takes Paddle's ",shard_order=1" out of a split's argument.
@@ -96,9 +112,9 @@ absl::StatusOr<Spelled> ParseSplit(std::string argument, std::string_view text, 
                                    Spelled spelled) {
   ASSIGN_OR_RETURN(spelled.order, TakeOrder(argument, text));
   std::string_view rest = argument;
-  ASSIGN_OR_RETURN(spelled.groups, TakeGroups(rest, text));
+  ASSIGN_OR_RETURN(spelled.pattern, TakePattern(rest, text));
   ASSIGN_OR_RETURN(spelled.placement, ParseShard(rest, text, dims));
-  if (!spelled.order || (spelled.groups == 1 && !spelled.turn)) return spelled;
+  if (!spelled.order || (spelled.pattern.is_plain() && !spelled.turn)) return spelled;
   return Invalid("placement ", Quoted(text),
                  ": a shard_order goes with no split_factor and no turn; for strides with an "
                  "order, write S(dim/groups)[turn]");
@@ -199,9 +215,7 @@ std::string ToString(Placement placement) {
 std::string ToString(Layout layout, int axis) {
   const Placement placement = layout[axis];
   if (!placement.is_shard()) return ToString(placement);
-  std::string text = layout.groups(axis) == 1
-                         ? ToString(placement)
-                         : absl::StrCat("S(", placement.dim(), "/", layout.groups(axis), ")");
+  std::string text = absl::StrCat("S(", placement.dim(), PatternText(layout.pattern(axis)), ")");
   if (!layout.WithoutInnermost(0xFF & ~layout.AxesWith(placement)).InDefaultOrder()) {
     absl::StrAppend(&text, "[", layout.turn(axis), "]");
   }
@@ -221,8 +235,9 @@ absl::StatusOr<Placement> ParsePlacement(std::string_view text, int dims) {
   if (spelled.turn.value_or(0) != 0) {
     return Invalid("placement ", Quoted(text), ": on one axis the only turn is 0");
   }
-  if (spelled.groups == 1) return spelled.placement;
-  return Invalid("placement ", Quoted(text), ": expected a plain split here, found a strided one");
+  if (spelled.pattern.is_plain()) return spelled.placement;
+  return Invalid("placement ", Quoted(text), ": expected a plain split here, found a ",
+                 spelled.pattern.is_ragged() ? "ragged" : "strided", " one");
 }
 
 absl::StatusOr<Layout> ParseLayout(absl::Span<const std::string_view> placements, int axes,
@@ -242,10 +257,10 @@ absl::StatusOr<Layout> ParseLayout(absl::Span<const std::string_view> placements
       ASSIGN_OR_RETURN(turn, TurnOf(absl::MakeConstSpan(spelled.data(), axes), axis));
     }
     layout = layout.With(axis, spelled[axis].placement, turn);
-    if (spelled[axis].groups == 1) continue;
-    const std::optional<Layout> grouped = layout.WithGroups(axis, spelled[axis].groups);
+    if (spelled[axis].pattern.is_plain()) continue;
+    const std::optional<Layout> grouped = layout.WithPattern(axis, spelled[axis].pattern);
     if (!grouped) {
-      return Invalid("the groups are past the limit: on m strided axes, each has under 2^(56/m)");
+      return Invalid("the groups are past the limit: on m axes, each has under 2^(48/m)");
     }
     layout = *grouped;
   }

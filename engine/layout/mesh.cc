@@ -6,6 +6,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/layout/token_routing.h"
 
 namespace shardwise {
 namespace {
@@ -81,9 +82,20 @@ absl::StatusOr<Mesh> Mesh::Create(MeshOptions options) {
   RETURN_IF_ERROR(CheckNames(options));
   RETURN_IF_ERROR(CheckLinks(options));
   RETURN_IF_ERROR(CheckRanks(options));
+  if (!(options.load_factor >= 1 && options.load_factor <= kMaxRanks)) {
+    return Invalid("the load factor must be from 1 to ", kMaxRanks, ", found ",
+                   options.load_factor);
+  }
+  if (options.routing) RETURN_IF_ERROR(Within("routing", CheckRouting(*options.routing)));
   Mesh mesh;
   mesh.options_ = std::move(options);
   return mesh;
+}
+
+absl::StatusOr<Mesh> Mesh::WithRouting(TokenRouting routing) const {
+  MeshOptions options = options_;
+  options.routing = std::make_shared<const TokenRouting>(std::move(routing));
+  return Create(std::move(options));
 }
 
 std::string Mesh::name(int axis) const {

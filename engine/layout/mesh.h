@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ using AxisSet = unsigned;
 
 constexpr bool Contains(AxisSet axes, int axis) { return (axes >> axis) & 1U; }
 
+struct TokenRouting;
+
 // Every list but `shape` may be empty, for the default.
 struct MeshOptions {
   IntList shape;
@@ -32,6 +35,10 @@ struct MeshOptions {
   std::vector<double> bandwidth;  // Bytes a second.
   std::vector<double> latency;    // Seconds.
   std::vector<int64_t> ranks;     // In row-major order; by default 0, 1, 2 and so on.
+  // Where a dim is split by expert: how many times its even share the busiest rank is priced at.
+  double load_factor = 1;
+  // What cuts ragged dims in one run. No decision or price depends on it.
+  std::shared_ptr<const TokenRouting> routing;
 };
 
 class Mesh {
@@ -53,6 +60,10 @@ class Mesh {
   // The axis's name, or its number if it has none.
   std::string name(int axis) const;
   const MeshOptions& options() const { return options_; }
+
+  // Null if the mesh has none.
+  const TokenRouting* routing() const { return options_.routing.get(); }
+  absl::StatusOr<Mesh> WithRouting(TokenRouting routing) const;
 
   int64_t rank_count() const { return ElementCount(options_.shape); }
   // How many ranks take part in a collective over `axes`.

@@ -4,6 +4,8 @@
 #include <functional>
 #include <ranges>
 
+#include "engine/layout/token_routing.h"
+
 namespace shardwise {
 namespace {
 
@@ -29,13 +31,30 @@ Intervals KeepOfEachGroup(const Intervals& held, int64_t groups, int64_t group_s
   return kept;
 }
 
+bool IsRagged(Layout layout, int dim) {
+  return layout.is_ragged() && (layout.ragged_axes() & layout.AxesSplitting(dim)) != 0;
+}
+
+// The ragged axes take the first turns on a dim.
+Intervals RaggedPiece(int64_t size, Layout layout, int dim, const Mesh& mesh,
+                      const Coordinate& coordinate) {
+  if (mesh.routing() != nullptr) return RoutedRows(size, layout, dim, mesh, coordinate);
+  const int64_t rows = PricedRows(size, layout, dim, mesh, coordinate);
+  return rows == 0 ? Intervals() : Intervals{{.size = rows}};
+}
+
 }  // namespace
 
 Intervals IntervalsAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
                       const Coordinate& coordinate) {
   if (size == 0) return {};
   Intervals held = {{.size = size}};
+  if (IsRagged(layout, dim)) {
+    held = RaggedPiece(size, layout, dim, mesh, coordinate);
+    size = Length(held);
+  }
   for (const int axis : SplitOrder(layout, dim)) {
+    if (Contains(layout.ragged_axes(), axis)) continue;
     const int64_t groups = layout.groups(axis);
     const Interval part = Chunk({.size = size / groups}, mesh.size(axis), coordinate[axis]);
     held = KeepOfEachGroup(held, groups, size / groups, part);
@@ -46,6 +65,10 @@ Intervals IntervalsAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
 
 Interval JoinedAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
                   const Coordinate& coordinate) {
+  if (IsRagged(layout, dim)) {
+    const Intervals held = IntervalsAt(size, layout, dim, mesh, coordinate);
+    return {held.empty() ? 0 : held[0].start, Length(held)};
+  }
   struct Turn {
     int64_t group_size;
     Interval part;
@@ -67,6 +90,7 @@ Interval JoinedAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
 }
 
 std::optional<IntList> PieceSizes(int64_t size, Layout layout, int dim, const Mesh& mesh) {
+  if (IsRagged(layout, dim) && size > 0) return IntList{size, 0};
   IntList sizes = {size};
   for (const int axis : SplitOrder(layout, dim)) {
     const int64_t groups = layout.groups(axis);

@@ -1,4 +1,4 @@
-// The pieces of one dim, where some axes may split it in strides.
+// The pieces of one dim, where some axes may split it in strides or raggedly.
 #ifndef SHARDWISE_ENGINE_LAYOUT_PIECES_H_
 #define SHARDWISE_ENGINE_LAYOUT_PIECES_H_
 
@@ -20,16 +20,17 @@ inline int64_t Length(const Intervals& list) {
 }
 
 // What the rank at `coordinate` holds of `dim`, which has `size` elements: one stretch at most,
-// unless the split is strided.
+// unless the split is strided or ragged. On a mesh without a routing, a ragged piece has the length
+// that it is priced at, and its place means nothing.
 Intervals IntervalsAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
                       const Coordinate& coordinate);
 
-// Their total length, and where the first begins. The work does not grow with their number.
+// Their total length, and where the first begins. The work does not grow with a dim's groups.
 Interval JoinedAt(int64_t size, Layout layout, int dim, const Mesh& mesh,
                   const Coordinate& coordinate);
 
 // The lengths that ranks hold of `dim`, each once and the largest first. Nothing if a strided axis
-// is given a piece that its groups do not divide.
+// is given a piece that its groups do not divide. A ragged piece may have all of the dim, or none.
 std::optional<IntList> PieceSizes(int64_t size, Layout layout, int dim, const Mesh& mesh);
 
 // Whether all ranks hold pieces of one shape.

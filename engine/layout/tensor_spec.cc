@@ -5,6 +5,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/layout/pieces.h"
+#include "engine/layout/token_routing.h"
 
 namespace shardwise {
 
@@ -40,11 +41,19 @@ absl::Status CheckLayout(Layout layout, int axes, int dims) {
   if (layout.MixesReductions()) {
     return Invalid("two kinds of pending reduction on one tensor; only P(sum) and P(avg) may mix");
   }
+  for (const int ragged : EachAxis(layout.ragged_axes())) {
+    for (const int other : EachAxis(layout.AxesWith(layout[ragged]) & ~layout.ragged_axes())) {
+      if (layout.turn(other) > layout.turn(ragged) && layout.pattern(other).is_plain()) continue;
+      return Invalid("dim ", layout[ragged].dim(),
+                     " is ragged, so another axis can split it only plainly, and in a later turn");
+    }
+  }
   return absl::OkStatus();
 }
 
 absl::Status CheckLayout(Layout layout, const Shape& shape, const Mesh& mesh) {
   RETURN_IF_ERROR(CheckLayout(layout, mesh.axes(), static_cast<int>(shape.size())));
+  if (layout.is_ragged()) RETURN_IF_ERROR(RaggedRows().Add(shape, layout));
   for (int dim = 0; layout.is_strided() && dim < shape.size(); ++dim) {
     AxisSet later = layout.AxesSplitting(dim);
     for (const int axis : SplitOrder(layout, dim)) {
@@ -80,11 +89,21 @@ Piece PieceAt(const Shape& shape, Layout layout, const Mesh& mesh, const Coordin
 }
 
 Shape LargestPiece(const Shape& shape, Layout layout, const Mesh& mesh) {
-  if (layout.is_strided()) return PieceAt(shape, layout, mesh, {}).shape;
   Shape piece = shape;
-  for (const int axis : EachAxis(layout.split_axes())) {
-    int64_t& size = piece[layout[axis].dim()];
-    size = CeilDiv(size, mesh.size(axis));
+  if (layout.is_plain()) {
+    for (const int axis : EachAxis(layout.split_axes())) {
+      int64_t& size = piece[layout[axis].dim()];
+      size = CeilDiv(size, mesh.size(axis));
+    }
+    return piece;
+  }
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    piece[dim] = PricedRows(shape[dim], layout, dim, mesh, {});
+    for (const int axis : SplitOrder(layout, dim)) {
+      if (Contains(layout.ragged_axes(), axis)) continue;
+      const int64_t groups = layout.groups(axis);
+      piece[dim] = groups * CeilDiv(piece[dim] / groups, mesh.size(axis));
+    }
   }
   return piece;
 }

@@ -35,7 +35,8 @@ std::string ToString(const TensorSpec& tensor);
 // Refuses negative sizes, and tensors past the limits.
 absl::Status CheckShape(const Shape& shape, DType dtype);
 
-// Refuses a layout that names an axis or a dim that does not exist, or that mixes reductions.
+// Refuses a layout that names an axis or a dim that does not exist, or that mixes reductions
+// or patterns.
 absl::Status CheckLayout(Layout layout, int axes, int dims);
 // The same, and a strided split whose groups do not divide some piece that it is given.
 absl::Status CheckLayout(Layout layout, const Shape& shape, const Mesh& mesh);
@@ -60,11 +61,12 @@ struct Piece {
   friend bool operator==(const Piece&, const Piece&) = default;
 };
 
-// What the rank at `coordinate` holds. On a strided dim that is several stretches joined, and the
-// offset is the first one's; pieces.h lists them.
+// What the rank at `coordinate` holds. On a strided or ragged dim that is several stretches
+// joined, and the offset is the first one's; pieces.h lists them.
 Piece PieceAt(const Shape& shape, Layout layout, const Mesh& mesh, const Coordinate& coordinate);
 
-// The shape of the first rank's piece, which no other exceeds on any dim.
+// The shape of the first rank's piece, which no other exceeds on any dim. A ragged dim has the
+// length that the busiest rank is priced at, whatever the routing.
 Shape LargestPiece(const Shape& shape, Layout layout, const Mesh& mesh);
 
 }  // namespace shardwise

@@ -85,7 +85,7 @@ absl::Status PlaceLeftOut(const Call& call, const TargetCall& mapped, const Stra
       Layout& layout = of_target.layouts[slot] =
           of_target.layouts[slot].With(axis, rows[row][slot]);
       if (layout[axis].is_shard()) {
-        layout = layout.WithGroups(axis, models[axis].groups(axis)).value_or(layout);
+        layout = layout.WithPattern(axis, models[axis].pattern(axis)).value_or(layout);
       }
     }
   }
@@ -101,7 +101,7 @@ void Adapter::Rule(const Call& call, Strategies& s) {
       mapped.ok() ? Rows::Of(mapped->call, s.features()) : mapped.status();
   s.Fail(rows.status());
   for (int row = 1; rows.ok() && row < rows->size(); ++row) {
-    if (!rows->is_strided(row)) adapter.AddRow(call, *mapped, *rows, row, s);
+    if (rows->pattern(row).is_plain()) adapter.AddRow(call, *mapped, *rows, row, s);
   }
 }
 

@@ -214,7 +214,8 @@ absl::Status Collectives::AddFetch(Operand source, Operand guide,
       }
       fetch.guides.push_back(call_.slots()[slot]->shape[dim]);
     }
-    if (cut.is_strided()) return Invalid("dim ", dim, " is strided, and cannot be fetched");
+    if (!cut.is_plain())
+      return Invalid("dim ", dim, " is not split plainly, and cannot be fetched");
     joined.shape[dim] = std::accumulate(fetch.sources.begin(), fetch.sources.end(), int64_t{0});
     RETURN_IF_ERROR(CheckFootprint(fetch, joined.shape[dim]));
     axes |= cut.split_axes();

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -28,6 +30,28 @@ using RuleFn = std::function<void(const Call&, Strategies&)>;
 using DomainFn = std::function<void(const Call&, Domains&)>;
 // Counts floating-point operations, where they outnumber the elements read and written.
 using FlopsFn = std::function<double(const Call&)>;
+
+// The argument of a call that says how its rows are routed; see token_routing.h. Visit i is of
+// token i div K, where each of `tokens` makes K.
+struct RoutedBy {
+  enum class Holds : uint8_t {
+    kExperts,  // For each visit, its expert. The rows are the visits in a stable order of those.
+    kRows,     // For each visit, its row. A visit whose row is past the last is dropped.
+    kVisits,   // For each row, its visit.
+    kEnds,     // For each expert, where its rows end.
+  };
+
+  std::string_view argument;
+  Holds holds = Holds::kEnds;
+  int64_t rows = 0;
+  int64_t tokens = 0;
+  std::string_view rows_result;  // The result, if any, that has the same routing as kRows.
+  // Whether the op also takes an argument that names a row twice, and so is no routing.
+  bool may_be_no_routing = false;
+};
+
+// Nothing for a call whose rows cannot be ragged by it.
+using RoutedByFn = std::optional<RoutedBy> (*)(const Call&);
 
 // An op as its author writes it.
 struct OpDef {
@@ -64,6 +88,9 @@ struct OpDef {
   // runs in its place under every strategy, all-R too. To call such an op is to ask for its
   // collectives, so they need no feature.
   const Rewrite* unfused = nullptr;
+
+  // For an op that has ragged rows of its own; see ragged.h.
+  RoutedByFn routed_by = nullptr;
 };
 
 // An op family's definitions, on their way to a registry.

@@ -108,7 +108,7 @@ RowBuilder& RowBuilder::Regroup(std::array<int, 2> slots, Rows::Regroups regroup
   if (!rows.reshape_) rows.reshape_ = {slots, {tensors[slots[0]]->shape, tensors[slots[1]]->shape}};
   if (rows.reshape_->slots != slots) strategies_.Fail(Invalid("a rule reshapes one input at most"));
   rows.notes_.back().regroups = regroups;
-  rows.may_stride_ |= regroups == Rows::Regroups::kInner;
+  rows.has_patterns_ |= regroups == Rows::Regroups::kInner;
   return *this;
 }
 
@@ -121,10 +121,11 @@ bool Rows::Regroup(absl::Span<const Choice> choices, const Mesh& mesh,
     if (notes.regroups == Regroups::kNo) continue;
     const std::array<int, 2> dims = {(*this)[row][slots[0]].dim(), (*this)[row][slots[1]].dim()};
     const std::array<int64_t, 2> least = LeastGroups(given[0], dims);
-    const int64_t wanted = notes.groups == 1 ? 1 : least[notes.strided_slot == slots[1]];
-    if (notes.groups % wanted != 0 || std::max(least[0], least[1]) > kMaxGroups) return false;
-    const std::array<int64_t, 2> groups = {least[0] * (notes.groups / wanted),
-                                           least[1] * (notes.groups / wanted)};
+    const int64_t wanted = notes.pattern.count == 1 ? 1 : least[notes.strided_slot == slots[1]];
+    if (notes.pattern.count % wanted != 0 || std::max(least[0], least[1]) > kMaxGroups)
+      return false;
+    const std::array<int64_t, 2> groups = {least[0] * (notes.pattern.count / wanted),
+                                           least[1] * (notes.pattern.count / wanted)};
     absl::InlinedVector<ShapePair, 2> pieces;
     for (const ShapePair& pair : given) {
       if (LeastGroups(pair, dims) != least || !Cut(pair, dims, groups, mesh.size(axis), pieces)) {

@@ -4,6 +4,7 @@
 
 #include "engine/base/status.h"
 #include "engine/layout/pieces.h"
+#include "engine/op/ragged.h"
 #include "engine/op/strategies.h"
 
 namespace shardwise {
@@ -38,9 +39,11 @@ bool PiecesAtLeast(int64_t size, int64_t least, absl::Span<const int> axes, cons
 }  // namespace
 
 bool Condition::Holds(Layout layout, const Mesh& mesh) const {
-  if (kind == Kind::kAligned)
+  if (kind == Kind::kAligned) {
+    if ((layout.ragged_axes() & layout.AxesSplitting(dim)) != 0) return size == other;
     return PiecesAligned(size, other, SplitOrder(layout, dim), layout, mesh);
-  if (layout.is_strided()) {
+  }
+  if (!layout.is_plain()) {
     const std::optional<IntList> sizes = PieceSizes(size, layout, dim, mesh);
     return sizes && (kind == Kind::kEven ? sizes->size() == 1 : sizes->back() >= other);
   }
@@ -64,31 +67,42 @@ absl::StatusOr<Rows> Rows::Of(const Call& call, Features features) {
   if (const absl::Status status = strategies.Finish(); !status.ok()) {
     rows = Within(absl::StrCat("the rule of ", call.op().name), status);
   }
-  for (int slot = 0; features.strided && rows.ok() && slot < call.inputs().size(); ++slot) {
-    if (call.inputs()[slot]) rows->AddStrided(call, slot, call.inputs()[slot]->layout);
+  for (int slot = 0; features.any() && rows.ok() && slot < call.inputs().size(); ++slot) {
+    if (call.inputs()[slot]) rows->AddPatterns(call, slot, call.inputs()[slot]->layout);
   }
   return rows;
 }
 
-void Rows::AddStrided(const Call& call, int slot, Layout layout) {
-  for (const int axis : EachAxis(layout.strided_axes())) {
-    AddStrided(call, slot, layout[axis].dim(), layout.groups(axis));
+Pattern Rows::pattern(int row, int slot) const {
+  const Notes& notes = notes_[row];
+  const bool is_named = notes.ragged_slots == 0 || (notes.ragged_slots >> slot & 1) != 0;
+  return is_named && (*this)[row][slot].is_shard() ? notes.pattern : Pattern();
+}
+
+void Rows::AddPatterns(const Call& call, int slot, Layout layout) {
+  for (const int axis : EachAxis(layout.patterned_axes())) {
+    AddPattern(call, slot, layout[axis].dim(), layout.pattern(axis));
   }
 }
 
-bool Rows::CanStride(const Call& call, int row, int slot, int64_t groups) const {
+bool Rows::CanRepeat(const Call& call, int row, int slot, Pattern pattern) const {
   const Notes& notes = notes_[row];
-  if (is_strided(row) || (always_rewrites(row) && !notes.rewrites_any_piece)) return false;
+  if (!notes.pattern.is_plain() || (always_rewrites(row) && !notes.rewrites_any_piece))
+    return false;
   for (int other = row + 1; other < size(); ++other) {
     const Notes& twin = notes_[other];
-    if (twin.groups == groups && (*this)[other] == (*this)[row] &&
-        (notes.regroups == Regroups::kNo || twin.strided_slot == slot)) {
+    if (twin.pattern == pattern && (*this)[other] == (*this)[row] &&
+        (twin.regroups == Regroups::kNo || twin.strided_slot == slot)) {
       return false;
     }
   }
   const auto is_aligned = [](const Condition& c) { return c.kind == Condition::Kind::kAligned; };
-  if (notes.regroups != Regroups::kNo || std::ranges::any_of(conditions(row), is_aligned))
+  if (pattern.is_ragged()) {
+    // No condition holds for every routing.
+    if (notes.regroups == Regroups::kInner || notes.conditions > 0) return false;
+  } else if (notes.regroups != Regroups::kNo || std::ranges::any_of(conditions(row), is_aligned)) {
     return true;
+  }
   // Nothing says how dims of unlike sizes go together.
   const auto size_of = [&](int of) { return call.slots()[of]->shape[(*this)[row][of].dim()]; };
   for (int other = 0; other < width_; ++other) {
@@ -97,14 +111,37 @@ bool Rows::CanStride(const Call& call, int row, int slot, int64_t groups) const 
   return true;
 }
 
-void Rows::AddStrided(const Call& call, int slot, int dim, int64_t groups) {
-  if (!features_.strided || groups < 2 || groups > kMaxGroups) return;
+void Rows::Wake(int slot, int dim, Pattern pattern) {
+  std::erase_if(waiting_, [&](const Waiting& row) {
+    if (row.notes.pattern != pattern || row.placements[slot] != Placement::Shard(dim) ||
+        (row.notes.ragged_slots >> slot & 1) == 0) {
+      return false;
+    }
+    placements_.insert(placements_.end(), row.placements.begin(), row.placements.end());
+    notes_.push_back(row.notes);
+    notes_.back().first_condition = notes_.back().conditions = 0;
+    return true;
+  });
+}
+
+void Rows::AddPattern(const Call& call, int slot, int dim, Pattern pattern) {
+  if (pattern.is_plain() || !(pattern.is_ragged() ? features_.ragged : features_.strided)) return;
+  if (dim >= call.slots()[slot]->dims()) return;
+  const int64_t ragged_rows = call.slots()[slot]->shape[dim];
+  if (pattern.is_ragged()) {
+    const int64_t experts = pattern.kind == Pattern::Kind::kByExpert ? pattern.count : 0;
+    if (!CheckRoutedBy(call, {.rows = ragged_rows, .experts = experts}).ok()) return;
+    Wake(slot, dim, pattern);
+  }
   for (int row = 1, count = size(); row < count; ++row) {
-    if ((*this)[row][slot] != Placement::Shard(dim) || !CanStride(call, row, slot, groups))
+    if ((*this)[row][slot] != Placement::Shard(dim) || !CanRepeat(call, row, slot, pattern))
       continue;
     Notes notes = notes_[row];
-    notes.groups = static_cast<int>(groups);
+    notes.pattern = pattern;
     notes.strided_slot = slot;
+    notes.ragged_rows = ragged_rows;
+    // A reshape leaves a ragged dim as it is.
+    if (pattern.is_ragged()) notes.regroups = Regroups::kNo;
     // A rewrite that mends a condition takes the piece for one stretch.
     if (!always_rewrites(row)) notes.rewrite = nullptr;
     notes.needs_both = true;
@@ -119,24 +156,51 @@ void Rows::AddStrided(const Call& call, int slot, int dim, int64_t groups) {
       ++notes.conditions;
     }
     notes_.push_back(notes);
-    may_stride_ = true;
+    has_patterns_ = true;
   }
+}
+
+// A strategy has one routing. A dim that is ragged, or that goes with a ragged one, has no split of
+// another kind.
+bool Rows::RaggedRowsAgree(absl::Span<const Choice> choices) const {
+  for (const Choice ragged : choices) {
+    const Notes& own = notes_[ragged.row];
+    for (const Choice other : own.pattern.is_ragged() ? choices : absl::Span<const Choice>()) {
+      const Notes& theirs = notes_[other.row];
+      const bool is_ragged = theirs.pattern.is_ragged();
+      if (is_ragged &&
+          (theirs.ragged_rows != own.ragged_rows ||
+           (theirs.pattern.kind == own.pattern.kind && theirs.pattern != own.pattern))) {
+        return false;
+      }
+      for (int slot = 0; other.row != ragged.row && slot < width_; ++slot) {
+        const Placement placement = (*this)[ragged.row][slot];
+        if (!placement.is_shard() || placement != (*this)[other.row][slot]) continue;
+        if (!pattern(ragged.row, slot).is_ragged() || !pattern(other.row, slot).is_ragged() ||
+            theirs.rewrite != own.rewrite) {
+          return false;
+        }
+      }
+    }
+  }
+  return true;
 }
 
 std::optional<AxisSet> Rows::SetGroups(absl::Span<const Choice> choices, const Mesh& mesh,
                                        absl::Span<Layout> layouts) const {
+  if (features_.ragged && !RaggedRowsAgree(choices)) return std::nullopt;
   AxisSet regrouping = 0;
   bool needs_regrouping = false;
   for (const auto [axis, row] : choices) {
     const Notes& notes = notes_[row];
     if (notes.regroups != Regroups::kNo) {
       regrouping |= 1U << axis;
-      needs_regrouping |= notes.regroups == Regroups::kInner || is_strided(row);
+      needs_regrouping |= notes.regroups == Regroups::kInner || !notes.pattern.is_plain();
       continue;
     }
-    for (int slot = 0; is_strided(row) && slot < width_; ++slot) {
+    for (int slot = 0; !notes.pattern.is_plain() && slot < width_; ++slot) {
       if (!(*this)[row][slot].is_shard()) continue;
-      const std::optional<Layout> grouped = layouts[slot].WithGroups(axis, notes.groups);
+      const std::optional<Layout> grouped = layouts[slot].WithPattern(axis, pattern(row, slot));
       if (!grouped) return std::nullopt;
       layouts[slot] = *grouped;
     }

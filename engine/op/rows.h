@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
@@ -33,6 +34,8 @@ struct Rewrite {
   // Whether it minds only the dims that its own rows split. With features on, the other axes may
   // then split in strides, or take rows with other rewrites, which its RunItself runs.
   bool composes = false;
+  // Whether it is right on ragged pieces too. It then reads no offsets but those of the routing.
+  bool takes_ragged = false;
 };
 
 // What a row needs of the pieces of one dim, once every axis has split it.
@@ -74,14 +77,14 @@ class Rows {
   explicit Rows(const Call& call, Features features = {});
 
   // Runs the rule of the call's op. The entries of a call over lists each have rows of their own.
-  // With Features::strided, they include those for the strides that the call's inputs have.
+  // They include those for the patterns that the call's inputs have, as the features allow.
   static absl::StatusOr<Rows> Of(const Call& call, Features features = {});
 
-  // Repeats each row that splits `dim` of `slot`, with `groups` there and in the dims that go with
-  // it. A row without a rewrite is right for any choice of the dim's elements, and so for strides.
-  void AddStrided(const Call& call, int slot, int dim, int64_t groups);
-  // The same for each strided axis of a layout that `slot` has or is wanted in.
-  void AddStrided(const Call& call, int slot, Layout layout);
+  // Repeats each row that splits `dim` of `slot`, with `pattern` there and in the dims that go with
+  // it. A row without a rewrite is right for any choice of the dim's elements, and so for this one.
+  void AddPattern(const Call& call, int slot, int dim, Pattern pattern);
+  // The same for each pattern of a layout that `slot` has or is wanted in.
+  void AddPatterns(const Call& call, int slot, Layout layout);
 
   Features features() const { return features_; }
   int size() const { return static_cast<int>(notes_.size()); }
@@ -104,9 +107,11 @@ class Rows {
   // Those that any row makes local.
   absl::Span<const CountedDim> counted_dims() const { return counted_dims_; }
 
-  // Whether some row may split in strides, and whether this one repeats another to do so.
-  bool may_stride() const { return may_stride_; }
-  bool is_strided(int row) const { return notes_[row].groups > 1; }
+  // Whether some row may split in a pattern.
+  bool has_patterns() const { return has_patterns_; }
+  // That of the row, and of its split of one slot.
+  Pattern pattern(int row) const { return notes_[row].pattern; }
+  Pattern pattern(int row, int slot) const;
   // Whether the row's own dims may be strided though it rewrites.
   bool rewrites_any_piece(int row) const { return notes_[row].rewrites_any_piece; }
   // Whether a strategy may hold several rewrites. That of an entry has room for one.
@@ -114,7 +119,7 @@ class Rows {
   // Whether some rows are those of Strategies::Reshapes.
   bool reshapes() const { return reshape_.has_value(); }
 
-  // Gives `layouts`, which have the placements of `choices`, their groups. Returns the axes whose
+  // Gives `layouts`, which have the placements of `choices`, their patterns. Returns the axes whose
   // rows' conditions that has settled, or nothing if the rows cannot go together.
   std::optional<AxisSet> SetGroups(absl::Span<const Choice> choices, const Mesh& mesh,
                                    absl::Span<Layout> layouts) const;
@@ -131,11 +136,20 @@ class Rows {
     const Rewrite* rewrite = nullptr;
     int first_condition = 0;
     int conditions = 0;
-    int groups = 1;  // Of `strided_slot`; and of every slot that it splits, unless it regroups.
+    // Of `strided_slot`; and of every slot that it splits, unless it regroups or names some.
+    Pattern pattern;
     int strided_slot = -1;
+    uint32_t ragged_slots = 0;  // In a ragged row of the op's own.
+    int64_t ragged_rows = 0;
     bool needs_both = false;
     bool rewrites_any_piece = false;
     Regroups regroups = Regroups::kNo;
+  };
+
+  // A ragged row that is offered once a tensor arrives with its pattern.
+  struct Waiting {
+    std::vector<Placement> placements;
+    Notes notes;
   };
 
   struct Reshape {
@@ -143,19 +157,22 @@ class Rows {
     std::array<Shape, 2> shapes;
   };
 
-  bool CanStride(const Call& call, int row, int slot, int64_t groups) const;
+  bool CanRepeat(const Call& call, int row, int slot, Pattern pattern) const;
+  void Wake(int slot, int dim, Pattern pattern);
+  bool RaggedRowsAgree(absl::Span<const Choice> choices) const;
   bool Regroup(absl::Span<const Choice> choices, const Mesh& mesh,
                absl::Span<Layout> layouts) const;
 
   Features features_;
   bool is_of_entry_;
-  bool may_stride_ = false;
+  bool has_patterns_ = false;
   std::optional<Reshape> reshape_;
   int width_;
   absl::InlinedVector<Placement, 192> placements_;
   absl::InlinedVector<Notes, 24> notes_;
   absl::InlinedVector<Condition, 4> conditions_;
   absl::InlinedVector<CountedDim, 1> counted_dims_;
+  std::vector<Waiting> waiting_;
 };
 
 }  // namespace shardwise

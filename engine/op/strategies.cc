@@ -174,6 +174,24 @@ RowBuilder& RowBuilder::AlsoStrided() {
   return *this;
 }
 
+RowBuilder& RowBuilder::Ragged(Pattern pattern, Operands operands, bool waits) {
+  Strategies& s = strategies_;
+  Rows::Notes& notes = s.rows_.notes_.back();
+  notes.pattern = pattern;
+  for (const Operand operand : operands) {
+    const SlotRange slots = s.Resolve(operand);
+    for (int slot = slots.first; slot < slots.end(); ++slot) {
+      if (!s.Current()[slot].is_shard()) continue;
+      notes.ragged_slots |= 1U << slot;
+      notes.ragged_rows = s.call_.slots()[slot]->size(s.Current()[slot].dim());
+    }
+  }
+  s.waits_ = waits;
+  s.is_impossible_ |= !s.features().ragged || notes.ragged_slots == 0;
+  s.rows_.has_patterns_ |= !s.is_impossible_;
+  return *this;
+}
+
 SlotRange Strategies::Resolve(Operand operand) {
   const std::optional<SlotRange> slots = call_.Find(operand);
   if (!slots) Fail(UnknownOperand(call_, operand));
@@ -190,7 +208,7 @@ RowBuilder Strategies::Row() {
   rows_.notes_.push_back({.first_condition = static_cast<int>(rows_.conditions_.size())});
   is_open_ = true;
   is_impossible_ = names_input_ = places_input_ = false;
-  names_condition_ = rewrites_only_to_mend_ = false;
+  names_condition_ = rewrites_only_to_mend_ = waits_ = false;
   return RowBuilder(*this);
 }
 
@@ -214,6 +232,7 @@ bool Strategies::Completes(absl::Span<Placement> row) const {
 }
 
 bool Strategies::RepeatsEarlier(absl::Span<const Placement> row) const {
+  if (rows_.notes_.back().ragged_slots != 0) return false;
   for (int earlier = 0; earlier + 1 < rows_.size(); ++earlier) {
     if (rows_.rewrite(earlier) == nullptr && rows_.conditions(earlier).empty() &&
         rows_.notes_[earlier].regroups != Rows::Regroups::kInner &&
@@ -251,7 +270,10 @@ void Strategies::EndRow() {
     notes.needs_both = true;
   }
   const bool is_void = names_input_ && !places_input_;
-  if (!is_impossible_ && !is_void && Completes(Current()) && !RepeatsEarlier(Current())) return;
+  if (!is_impossible_ && !is_void && Completes(Current()) && !RepeatsEarlier(Current())) {
+    if (!waits_) return;
+    rows_.waiting_.push_back({{Current().begin(), Current().end()}, notes});
+  }
   rows_.conditions_.resize(notes.first_condition);
   rows_.placements_.resize(rows_.placements_.size() - rows_.width_);
   rows_.notes_.pop_back();

@@ -27,6 +27,7 @@
 namespace shardwise {
 
 class Strategies;
+enum class RaggedOffer : uint8_t;
 
 inline constexpr std::array<Operand, 1> kAllResults = {"result"};
 
@@ -69,10 +70,13 @@ class RowBuilder {
  private:
   friend class Adapter;
   friend class Strategies;
+  friend RowBuilder& MakeRagged(RowBuilder& row, Pattern pattern, Operands operands,
+                                RaggedOffer offered);
 
   explicit RowBuilder(Strategies& strategies) : strategies_(strategies) {}
   RowBuilder& Require(Condition::Kind kind, SlotRange slots, int64_t other);
   RowBuilder& Regroup(std::array<int, 2> slots, Rows::Regroups regroups);
+  RowBuilder& Ragged(Pattern pattern, Operands operands, bool waits);
 
   Strategies& strategies_;
 };
@@ -159,6 +163,7 @@ class Strategies {
   bool places_input_ = false;
   bool names_condition_ = false;
   bool rewrites_only_to_mend_ = false;
+  bool waits_ = false;
 };
 
 }  // namespace shardwise

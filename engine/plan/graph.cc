@@ -24,6 +24,11 @@ absl::Status CheckRecord(const NamedResult& record, const Slot& inferred) {
                  ToString(*inferred));
 }
 
+absl::Status CheckGiven(Layout layout, const Shape& shape, const Mesh& mesh) {
+  if (!layout.is_ragged()) return CheckLayout(layout, shape, mesh);
+  return Invalid("a graph takes no ragged placement; the planner finds those from its ops");
+}
+
 absl::Status CheckWanted(const Call& call, const std::vector<std::optional<Layout>>& to,
                          const Mesh& mesh) {
   if (!to.empty() && to.size() != call.outputs().size()) {
@@ -32,7 +37,7 @@ absl::Status CheckWanted(const Call& call, const std::vector<std::optional<Layou
   }
   for (int i = 0; i < to.size(); ++i) {
     if (!to[i] || !call.outputs()[i]) continue;
-    RETURN_IF_ERROR(CheckLayout(*to[i], call.output(i).shape, mesh));
+    RETURN_IF_ERROR(CheckGiven(*to[i], call.output(i).shape, mesh));
   }
   return absl::OkStatus();
 }
@@ -73,7 +78,7 @@ absl::Status Graph::AddInput(std::string name, const TensorSpec& spec, std::opti
   if (!nodes_.empty()) return Invalid("the input ", Quoted(name), " comes after a node");
   if (name.empty()) return Invalid("an input needs a name");
   RETURN_IF_ERROR(CheckShape(spec.shape, spec.dtype));
-  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), spec.shape, mesh_));
+  RETURN_IF_ERROR(CheckGiven(layout.value_or(Layout()), spec.shape, mesh_));
   RETURN_IF_ERROR(AddTensor(std::move(name), spec));
   inputs_.push_back({.tensor = tensors_.back().spec.id, .layout = layout, .role = role});
   return absl::OkStatus();
@@ -141,7 +146,7 @@ void Graph::TraceStorage(const Call& call) {
 absl::Status Graph::AddOutput(std::string_view name, std::optional<Layout> layout,
                               std::optional<std::string_view> like, Role role) {
   ASSIGN_OR_RETURN(const TensorSpec tensor, Ref(name));
-  RETURN_IF_ERROR(CheckLayout(layout.value_or(Layout()), tensor.shape, mesh_));
+  RETURN_IF_ERROR(CheckGiven(layout.value_or(Layout()), tensor.shape, mesh_));
   GraphOutput output = {.tensor = tensor.id, .layout = layout, .role = role};
   if (like) {
     if (layout) return Invalid("an output takes 'placements' or 'like', not both");
@@ -157,6 +162,18 @@ absl::Status Graph::AddOutput(std::string_view name, std::optional<Layout> layou
     output.like = model.id;
   }
   outputs_.push_back(output);
+  return absl::OkStatus();
+}
+
+void Graph::ReplaceCall(int node, Call call) {
+  call.NumberOutputs(nodes_[node].call.output().id);
+  nodes_[node].call = std::move(call);
+}
+
+absl::Status Graph::SetLoadFactor(double load_factor) {
+  MeshOptions options = mesh_.options();
+  options.load_factor = load_factor;
+  ASSIGN_OR_RETURN(mesh_, Mesh::Create(std::move(options)));
   return absl::OkStatus();
 }
 

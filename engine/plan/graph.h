@@ -71,6 +71,11 @@ class Graph {
   absl::Status AddOutput(std::string_view name, std::optional<Layout> layout = {},
                          std::optional<std::string_view> like = {}, Role role = Role::kNone);
 
+  // Puts `call`, whose tensors are from Ref and whose results are alike, in the place of a node's.
+  // Neither may view or write a tensor.
+  void ReplaceCall(int node, Call call);
+  absl::Status SetLoadFactor(double load_factor);
+
   const Mesh& mesh() const { return mesh_; }
   // The inputs come first, in their order.
   const std::vector<GraphTensor>& tensors() const { return tensors_; }

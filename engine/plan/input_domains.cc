@@ -1,6 +1,7 @@
 #include "engine/plan/input_domains.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <vector>
 
@@ -68,6 +69,19 @@ absl::StatusOr<Hints> InputDomains(const Graph& graph, Hints hints, Integers int
       hints[id] = {.kind = Domain::Kind::kRange, .low = -0.5, .high = 0.5};
     } else if (IsInteger(dtype) && integers != Integers::kAny) {
       hints[id] = {.kind = Domain::Kind::kRange, .high = integers == Integers::kZero ? 1.0 : 2.0};
+    }
+  }
+  return hints;
+}
+
+Hints LopsidedHints(const Graph& graph, Hints hints, Lopsided lopsided) {
+  for (int id = 0; id < hints.size(); ++id) {
+    Domain& range = hints[id];
+    if (range.kind != Domain::Kind::kRange || !IsInteger(graph.tensors()[id].spec.dtype)) continue;
+    if (lopsided == Lopsided::kHighest) {
+      range.low = std::max(range.low, std::ceil(range.high) - 1);
+    } else {
+      range.high = std::min(range.high, range.low + (lopsided == Lopsided::kLowest ? 1 : 3));
     }
   }
   return hints;

@@ -18,6 +18,12 @@ enum class Integers : uint8_t { kAny, kZeroOrOne, kZero };
 // read copies of its elements. Other floats are small, so that a deep graph does not saturate.
 absl::StatusOr<Hints> InputDomains(const Graph& graph, Hints hints, Integers integers);
 
+enum class Lopsided : uint8_t { kLowest, kHighest, kFewValues };
+
+// `hints` with each range of integers cut down to an end of it. Where those are experts or token
+// ids, all tokens then go to the same few experts, and the others get none.
+Hints LopsidedHints(const Graph& graph, Hints hints, Lopsided lopsided);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_PLAN_INPUT_DOMAINS_H_

@@ -47,6 +47,24 @@ int Append(std::vector<T>& list, T entry) {
   return static_cast<int>(list.size()) - 1;
 }
 
+// Each use pays for its own reshard, so rows that the forward and the backward pass both read would
+// be sent to their experts twice. Such a tensor stays as its first reader has it instead.
+std::vector<bool> TensorsToKeep(const Graph& graph, const Routings& routings) {
+  std::vector<bool> is_to_keep(graph.tensors().size());
+  if (routings.nodes.empty()) return is_to_keep;
+  std::vector<const GraphNode*> first_reader(graph.tensors().size());
+  for (const GraphNode& node : graph.nodes()) {
+    for (const Slot& input : node.call.inputs()) {
+      if (!input || !routings.of_tensors[input->id]) continue;
+      const GraphNode*& first = first_reader[input->id];
+      if (first == nullptr) first = &node;
+      is_to_keep[input->id] = first != &node && graph.WritersOf(input->id).empty();
+    }
+  }
+  for (const GraphOutput& output : graph.outputs()) is_to_keep[output.tensor] = false;
+  return is_to_keep;
+}
+
 class Builder {
  public:
   Builder(const Graph& graph, SearchMonitor& monitor, Model& model)
@@ -54,7 +72,8 @@ class Builder {
         monitor_(monitor),
         model_(model),
         item_of_(graph.tensors().size(), -1),
-        early_output_(graph.tensors().size(), -1) {}
+        early_output_(graph.tensors().size(), -1),
+        is_to_keep_(TensorsToKeep(graph, model.routings)) {}
 
   absl::Status Run() {
     for (const GraphInput& input : graph_.inputs()) AddInput(input);
@@ -119,6 +138,7 @@ class Builder {
       bindings[slot].use =
           AddUse({.item = item_of_[call.inputs()[slot]->id], .at = bindings[slot].at});
     }
+    AddKeptCopies(call, bindings);
     AddResults(call, bindings);
     return AddTargets(node, bindings);
   }
@@ -134,8 +154,23 @@ class Builder {
     }
     // A rewrite makes new tensors, through which a write would not reach the base.
     const bool must_alias = ViewedSlot(call) && !graph_.WritersOf(call.output().id).empty();
-    ASSIGN_OR_RETURN(const StrategySet* set, model_.pool->OfCall(part, arrivals, !must_alias));
+    const RoutedNode unrouted;
+    const bool is_routed = !part.is_entry() && !model_.routings.nodes.empty();
+    ASSIGN_OR_RETURN(const StrategySet* set,
+                     model_.pool->OfCall(part, arrivals, !must_alias,
+                                         is_routed ? model_.routings.nodes[moment_] : unrouted));
     return AddVariable(set);
+  }
+
+  void AddKeptCopies(const Call& call, const std::vector<Binding>& bindings) {
+    for (int slot = 0; slot < call.inputs().size(); ++slot) {
+      const Slot& input = call.inputs()[slot];
+      if (!input || !is_to_keep_[input->id]) continue;
+      is_to_keep_[input->id] = false;
+      model_.uses[bindings[slot].use].is_kept = true;
+      item_of_[input->id] = AddItem(
+          {.tensor = input->id, .producer = bindings[slot].at, .base_use = bindings[slot].use});
+    }
   }
 
   void AddResults(const Call& call, const std::vector<Binding>& bindings) {
@@ -202,6 +237,7 @@ class Builder {
   int moment_ = 0;
   std::vector<int> item_of_;       // For each tensor.
   std::vector<int> early_output_;  // For each tensor, the first output that places it.
+  std::vector<bool> is_to_keep_;   // For each tensor, until it is first read.
 };
 
 // A view with one reader need not move its base, since the reader can move the view. Pinned, it
@@ -213,6 +249,7 @@ void PinPlainViews(Model& model) {
     const Item& view = model.items[i];
     if (view.base_use < 0 || readers[i] > 1 || view.outlives_graph) continue;
     Use& use = model.uses[view.base_use];
+    if (use.is_kept) continue;
     const StrategySet& set = *model.variables[use.at.variable].set;
     const std::vector<Layout>& taken = model.ColumnAt(use.at).distinct;
     const auto is_taken = [&](Layout layout) { return std::ranges::count(taken, layout) > 0; };
@@ -261,6 +298,9 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
                                                            MostOptions(graph), options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
+  }
+  if (options.features.ragged) {
+    ASSIGN_OR_RETURN(model.routings, FindRoutings(graph));
   }
   const absl::Status built = Builder(graph, monitor, model).Run();
   RETURN_IF_ERROR(monitor.Check());  // It is no fault of the node that was in hand.

@@ -50,7 +50,7 @@ struct DecisionVariable {
 struct Item {
   int tensor = 0;
   SlotRef producer;
-  int base_use = -1;  // For a view or a target's result, the use that it is made from.
+  int base_use = -1;  // For a view, a target's result or a kept copy, the use that it is made from.
   Role role = Role::kNone;
   bool outlives_graph = false;
   // While its piece is counted. Memory that several items share is counted for one at a time.
@@ -64,6 +64,7 @@ struct Use {
   int restored_slot = -1;
   bool is_pinned = false;  // The two layouts must agree.
   bool is_viewed = false;  // The variable's results are views of the item.
+  bool is_kept = false;    // Later nodes read the tensor as this use leaves it.
   Lifetime buffer;
 };
 
@@ -80,6 +81,7 @@ struct Model {
   Features features;
   AxisSet idle_axes = 0;  // Those of one rank.
   std::unique_ptr<StrategySetPool> pool;
+  Routings routings;  // Empty without Features::ragged.
   // Each of these three lists is in the order of execution. The graph's inputs are the first
   // variables and the first items.
   std::vector<DecisionVariable> variables;

@@ -1,13 +1,16 @@
 #include "engine/plan/plan.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engine/base/status.h"
 #include "engine/plan/baselines.h"
 #include "engine/plan/memory.h"
 #include "engine/plan/search.h"
+#include "engine/plan/sorted_routing.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/routed.h"
 
 namespace shardwise {
 namespace {
@@ -60,6 +63,7 @@ class Writer {
     for (const PlannedOutput& output : plan.outputs) plan.totals.cost += output.reshard.cost;
     RETURN_IF_ERROR(CheckCost(plan.totals.cost));
     WriteMemory(plan);
+    WriteRoutings(plan);
     return plan;
   }
 
@@ -111,6 +115,8 @@ class Writer {
           reshard.when == When::kBefore ? sharing_.first_use[bindings[reshard.slot].use] : -1;
       planned.shared_with.push_back(first < 0 ? std::nullopt
                                               : std::optional(model_.uses[first].buffer.start));
+      planned.is_kept.push_back(reshard.when == When::kBefore &&
+                                model_.uses[bindings[reshard.slot].use].is_kept);
     }
     return planned;
   }
@@ -125,6 +131,26 @@ class Writer {
     ASSIGN_OR_RETURN(output.reshard, PlanReshard(tensor, output.layout, model_.graph->mesh(),
                                                  options_.objective, options_.features));
     return output;
+  }
+
+  // Only those that some ragged piece needs.
+  void WriteRoutings(Plan& plan) const {
+    const Routings& routings = model_.routings;
+    std::set<std::optional<int>> used;
+    for (size_t node = 0; node < routings.nodes.size(); ++node) {
+      if (IsRagged(plan.nodes[node].decision)) used.insert(routings.nodes[node].routing);
+    }
+    for (size_t node = 0; node < routings.nodes.size(); ++node) {
+      const RoutedNode& routed = routings.nodes[node];
+      if (!used.contains(routed.routing)) continue;
+      plan.nodes[node].routing = routed.routing;
+      plan.nodes[node].reads_routing = routed.read_slot.has_value();
+    }
+    for (size_t i = 0; !used.empty() && i < plan.outputs.size(); ++i) {
+      PlannedOutput& output = plan.outputs[i];
+      if (!output.layout.is_ragged() && !IsRagged(output.reshard)) continue;
+      output.routing = routings.of_tensors[model_.graph->outputs()[i].tensor];
+    }
   }
 
   void WriteMemory(Plan& plan) const {
@@ -151,15 +177,12 @@ class Writer {
 // The layouts that each variable has in a plan.
 using Layouts = std::vector<decltype(Strategy::layouts)>;
 
-// Nothing if the model lacks one of them.
-std::optional<Assignment> AssignmentOf(const Model& model, const Layouts& chosen) {
-  if (chosen.size() != model.variables.size()) return std::nullopt;
-  Assignment assignment;
+// Where the model lacks one of them, the variable stays as it is in `assignment`.
+Assignment AssignmentOf(const Model& model, const Layouts& chosen, Assignment assignment) {
   for (size_t i = 0; i < chosen.size(); ++i) {
     const std::vector<Strategy>& options = model.variables[i].set->strategies;
     const auto found = std::ranges::find(options, chosen[i], &Strategy::layouts);
-    if (found == options.end()) return std::nullopt;
-    assignment.push_back(static_cast<int>(found - options.begin()));
+    if (found != options.end()) assignment[i] = static_cast<int>(found - options.begin());
   }
   return assignment;
 }
@@ -171,8 +194,7 @@ absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
   Prices prices(model, options.objective, monitor);
   std::vector<Assignment> starts = {GreedyAssignment(model, prices),
                                     DataParallelAssignment(model, prices)};
-  if (std::optional<Assignment> given = AssignmentOf(model, chosen))
-    starts.push_back(*std::move(given));
+  if (!chosen.empty()) starts.push_back(AssignmentOf(model, chosen, starts[0]));
   ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
   ASSIGN_OR_RETURN(Plan plan, Writer(model, prices, options, found.assignment).Write(monitor));
   plan.lower_bound = found.lower_bound;
@@ -209,7 +231,12 @@ absl::StatusOr<Plan> SearchWithFeatures(const Registry& registry, const Graph& g
   monitor.SetPreliminary(false);
   RETURN_IF_ERROR(monitor.Check());
   options.features = asked;
-  absl::StatusOr<Plan> plan = Search(registry, graph, options, monitor, chosen);
+  const std::optional<Graph> named =
+      asked.ragged ? WithSortedRoutingNamed(registry, graph) : std::nullopt;
+  absl::StatusOr<Plan> plan = Search(registry, named ? *named : graph, options, monitor, chosen);
+  for (size_t i = 0; named && plan.ok() && i < graph.nodes().size(); ++i) {
+    plan->nodes[i].is_replaced = &named->nodes()[i].call.op() != &graph.nodes()[i].call.op();
+  }
   const auto rank = [&](const Totals& totals) {
     return std::pair(totals.fits ? 0 : totals.peak_bytes, Measure(totals.cost, options.objective));
   };

@@ -54,11 +54,20 @@ struct PlannedNode {
   double compute_seconds = 0;
   // For each of the decision's reshards: the earliest node that has made the same copy and kept it.
   std::vector<std::optional<int>> shared_with;
+  // For each of them: whether later nodes read the tensor as it leaves it.
+  std::vector<bool> is_kept;
+
+  // The routing of its ragged pieces, and whether the call's argument is the first to give a part
+  // of that. Such an argument is whole on every rank, and is read before any ragged piece moves.
+  std::optional<int> routing;
+  bool reads_routing = false;
+  bool is_replaced = false;  // The decision is for another call than the graph's, with its result.
 };
 
 struct PlannedOutput {
   Layout layout;
   ReshardPlan reshard;  // After the last node. Most outputs are moved by the node that makes them.
+  std::optional<int> routing;
 };
 
 struct Plan {

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "engine/base/status.h"
+#include "engine/op/ragged.h"
 #include "engine/plan/graph.h"
+#include "engine/solve/routed.h"
 
 namespace shardwise {
 namespace {
@@ -44,8 +46,14 @@ absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call
     }
     return Roofline(0, bytes, device);
   }
+  // Ragged pieces have the sizes that they are priced at, unless they must agree with the tokens'.
+  std::optional<Mesh> routed;
+  if (const std::optional<RoutedBy> by = RoutedByOf(call); by && by->tokens > 0) {
+    ASSIGN_OR_RETURN(routed, Routed(mesh, {.call = call, .strategy = strategy}));
+  }
   ASSIGN_OR_RETURN(const Program program,
-                   ProgramAt(registry, call, strategy, mesh, Coordinate(), Routing::kOmitted));
+                   ProgramAt(registry, call, strategy, routed ? *routed : mesh, Coordinate(),
+                             Routing::kOmitted));
   double seconds = 0;
   for (const Call& step : program.steps) {
     ASSIGN_OR_RETURN(const double of_step, OpSeconds(step, device));

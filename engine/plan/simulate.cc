@@ -14,7 +14,9 @@
 #include "engine/sim/compare.h"
 #include "engine/sim/limits.h"
 #include "engine/sim/proof.h"
+#include "engine/sim/routings.h"
 #include "engine/sim/trials.h"
+#include "engine/solve/routed.h"
 
 namespace shardwise {
 namespace {
@@ -35,9 +37,26 @@ class Run {
 
   DistributedTensor& operator[](int tensor) { return values_[tensor]; }
 
-  absl::Status Execute(const Decision& decision, uint64_t seed) {
+  const Mesh& MeshOf(std::optional<int> routing) const {
+    return routing && routed_.contains(*routing) ? routed_.at(*routing) : mesh_;
+  }
+
+  absl::Status Execute(const PlannedNode& node, uint64_t seed) {
+    if (node.reads_routing) RETURN_IF_ERROR(Read(*node.routing, node.decision));
+    const Mesh& mesh = MeshOf(node.routing);
+    RETURN_IF_ERROR(Execute(node.decision, mesh, seed));
+    for (size_t i = 0; i < node.is_kept.size(); ++i) {
+      const Reshard& reshard = node.decision.reshards[i];
+      if (!node.is_kept[i]) continue;
+      DistributedTensor& kept = values_[node.decision.call.slots()[reshard.slot]->id];
+      RETURN_IF_ERROR(RunReshard(reshard.plan, mesh, kept).status());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Execute(const Decision& decision, const Mesh& mesh, uint64_t seed) {
     const Call& call = decision.call;
-    ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime_, decision, mesh_));
+    ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime_, decision, mesh));
     RETURN_IF_ERROR(executor.CheckBytes());
     std::vector<DistributedTensor*> inputs;
     for (const Slot& input : call.inputs()) inputs.push_back(input ? &values_[input->id] : nullptr);
@@ -59,6 +78,20 @@ class Run {
     int root = 0;
     DistributedTensor positions;
   };
+
+  // A rank learns a part of the routing from an argument that it has whole.
+  absl::Status Read(int number, const Decision& decision) {
+    const RoutedBy by = *RoutedByOf(decision.call);
+    if (decision.strategy.layouts[decision.call.Find(by.argument)->first] != Layout()) {
+      return Invalid("no rank has all of ", by.argument, ", which gives the routing");
+    }
+    const Mesh& before = MeshOf(number);
+    TokenRouting routing = routed_.contains(number) ? *before.routing() : TokenRouting();
+    const Tensor value = Assemble(values_[decision.call.Tensor(by.argument).id], before);
+    RETURN_IF_ERROR(ReadRouting(by, value, routing));
+    ASSIGN_OR_RETURN(routed_[number], mesh_.WithRouting(std::move(routing)));
+    return absl::OkStatus();
+  }
 
   bool Copies(const Decision& decision, int slot) const {
     return std::ranges::any_of(decision.reshards, [&](const Reshard& reshard) {
@@ -136,6 +169,7 @@ class Run {
   Runtime runtime_;
   const Graph& graph_;
   Mesh mesh_;
+  std::map<int, Mesh> routed_;  // By the routing's number.
   std::vector<DistributedTensor> values_;
   std::map<int, Alias> aliases_;
 };
@@ -163,12 +197,11 @@ class Trier {
       Strategy replicated;
       replicated.layouts.resize(call.slots().size());
       const uint64_t node_seed = random.Next();
-      if (const absl::Status status = whole_.Execute(Unmoved(call, replicated), node_seed);
+      if (const absl::Status status = whole_.Execute(Unmoved(call, replicated), Mesh(), node_seed);
           !status.ok()) {
         return NotChecked("the unsharded run stops at ", NodePlace(node), ": ", status.message());
       }
-      absl::Status status =
-          Within(NodePlace(node), sharded_.Execute(plan_.nodes[node].decision, node_seed));
+      absl::Status status = Within(NodePlace(node), sharded_.Execute(plan_.nodes[node], node_seed));
       if (status.ok()) continue;
       if (IsNotChecked(status)) return status;
       report_.failures.push_back({.message = std::string(status.message())});
@@ -182,20 +215,21 @@ class Trier {
     for (int i = 0; i < plan_.outputs.size(); ++i) {
       const GraphOutput& output = graph_.outputs()[i];
       DistributedTensor actual = sharded_[output.tensor];
-      RETURN_IF_ERROR(RunReshard(plan_.outputs[i].reshard, graph_.mesh(), actual).status());
+      const Mesh& mesh = sharded_.MeshOf(plan_.outputs[i].routing);
+      RETURN_IF_ERROR(RunReshard(plan_.outputs[i].reshard, mesh, actual).status());
       const Layout wanted = output.like ? plan_.inputs[*output.like]
                                         : output.layout.value_or(plan_.outputs[i].layout);
-      RETURN_IF_ERROR(Check(output.tensor, actual, wanted));
+      RETURN_IF_ERROR(Check(output.tensor, actual, wanted, mesh));
     }
     for (int i = 0; i < plan_.inputs.size(); ++i) {
-      if (!graph_.WritersOf(i).empty()) RETURN_IF_ERROR(Check(i, sharded_[i], plan_.inputs[i]));
+      if (graph_.WritersOf(i).empty()) continue;
+      RETURN_IF_ERROR(Check(i, sharded_[i], plan_.inputs[i], graph_.mesh()));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Check(int tensor, const DistributedTensor& actual, Layout wanted) {
+  absl::Status Check(int tensor, const DistributedTensor& actual, Layout wanted, const Mesh& mesh) {
     const std::string& name = graph_.tensors()[tensor].name;
-    const Mesh& mesh = graph_.mesh();
     const Tensor& expected = whole_[tensor].pieces[0];
     double largest = 0;
     for (const double value : expected.parts()) {
@@ -231,6 +265,15 @@ absl::Status RunEndToEnd(Runtime runtime, const Graph& graph, const Plan& plan,
   for (; report.trials < std::min(options.trials, kMostTrials) && report.failures.empty();
        ++report.trials) {
     RETURN_IF_ERROR(Trier(runtime, graph, plan, report).Try(hints, random.Next()));
+  }
+  if (std::ranges::none_of(plan.nodes, &PlannedNode::reads_routing)) return absl::OkStatus();
+  for (const Lopsided lopsided : {Lopsided::kLowest, Lopsided::kHighest, Lopsided::kFewValues}) {
+    if (!report.failures.empty()) break;
+    const absl::Status status = Trier(runtime, graph, plan, report)
+                                    .Try(LopsidedHints(graph, hints, lopsided), random.Next());
+    // Such data may be more than another op takes.
+    if (!IsNotChecked(status)) RETURN_IF_ERROR(status);
+    report.trials += status.ok();
   }
   return absl::OkStatus();
 }

@@ -67,7 +67,7 @@ struct Stride {
   int slot;
   int axis;
   int dim;
-  int64_t groups;
+  int groups;
 
   friend auto operator<=>(const Stride&, const Stride&) = default;
 };
@@ -78,7 +78,7 @@ std::set<Stride> StridesOf(absl::Span<const Column* const> arrivals) {
     if (arrivals[slot] == nullptr) continue;
     for (const Layout layout : arrivals[slot]->distinct) {
       for (const int axis : EachAxis(layout.strided_axes())) {
-        strides.insert({slot, axis, layout[axis].dim(), layout.groups(axis)});
+        strides.insert({slot, axis, layout[axis].dim(), layout.pattern(axis).count});
       }
     }
   }
@@ -96,7 +96,9 @@ bool HasUsefulStrides(const Strategy& strategy, const Call& call, const Rows& ro
       return stride.axis == axis && layout[axis] == Placement::Shard(stride.dim) &&
              layout.groups(axis) == stride.groups;
     };
-    if (rows.is_strided(row) && std::ranges::none_of(strides, is_kept)) return false;
+    const Pattern pattern = rows.pattern(row);
+    if (pattern.is_plain() || pattern.is_ragged()) continue;
+    if (std::ranges::none_of(strides, is_kept)) return false;
   }
   for (int slot = 0; slot < strategy.layouts.size(); ++slot) {
     const Layout layout = strategy.layouts[slot];
@@ -154,14 +156,20 @@ struct StrategySetPool::Question {
   absl::Span<const uint64_t> idle_arrivals;
   const std::set<Stride>& strides;
   bool with_rewrites;
+  const RoutedNode& routed;
 };
 
 // Adds those with layouts that `set` lacks.
 absl::Status StrategySetPool::AddStrategies(const Question& question, Features features,
                                             StrategySet& set) const {
   const Call& call = question.call;
+  features.ragged &= question.routed.routing.has_value();
   ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, features));
-  for (const Stride& s : question.strides) rows.AddStrided(call, s.slot, s.dim, s.groups);
+  for (const Stride& s : question.strides)
+    rows.AddPattern(call, s.slot, s.dim, {.count = s.groups});
+  for (const auto [slot, dim, pattern] : question.routed.inputs) {
+    rows.AddPattern(call, slot, dim, pattern);
+  }
   std::vector<int> useful = {0};
   for (int row = 1; row < rows.size(); ++row) {
     if (IsUseful(rows[row], call, question.idle_arrivals)) useful.push_back(row);
@@ -174,6 +182,8 @@ absl::Status StrategySetPool::AddStrategies(const Question& question, Features f
     for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});
     std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
     if (!strategy || (strategy->rewrite != nullptr && !question.with_rewrites)) continue;
+    const std::optional<int> read = question.routed.read_slot;
+    if (read && strategy->layouts[*read] != Layout()) continue;
     if (features.any() &&
         (!HasUsefulStrides(*strategy, call, rows, choices, question.strides, mesh_) ||
          !known.insert(strategy->layouts).second)) {
@@ -191,7 +201,8 @@ absl::Status StrategySetPool::AddStrategies(const Question& question, Features f
 
 absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
                                                            absl::Span<const Column* const> arrivals,
-                                                           bool with_rewrites) {
+                                                           bool with_rewrites,
+                                                           const RoutedNode& routed) {
   Key key;
   for (int slot = 0; slot < arrivals.size(); ++slot) {
     const Column* column = arrivals[slot];
@@ -207,13 +218,20 @@ absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
                {static_cast<uint64_t>(s.slot), static_cast<uint64_t>(s.axis * kMaxDims + s.dim),
                 static_cast<uint64_t>(s.groups)});
   }
+  key.insert(key.end(),
+             {routed.routing.has_value(), routed.read_slot.has_value(), routed.inputs.size()});
+  for (const auto [slot, dim, pattern] : routed.inputs) {
+    key.insert(key.end(),
+               {static_cast<uint64_t>(slot * kMaxDims + dim), static_cast<uint64_t>(pattern.kind),
+                static_cast<uint64_t>(pattern.count)});
+  }
   Request request = call.ToRequest();
   std::ranges::for_each(request.args, ForgetIds);
   call_key_.Write(request, mesh_, {});
   key.insert(key.end(), call_key_.words().begin(), call_key_.words().end());
   if (const auto found = by_call_.find(key); found != by_call_.end()) return found->second;
 
-  const Question question = {call, {key.data(), arrivals.size()}, strides, with_rewrites};
+  const Question question = {call, {key.data(), arrivals.size()}, strides, with_rewrites, routed};
   StrategySet set;
   RETURN_IF_ERROR(AddStrategies(question, Features(), set));
   if (features_.any()) RETURN_IF_ERROR(AddStrategies(question, features_, set));

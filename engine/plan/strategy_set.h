@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "engine/op/program.h"
 #include "engine/plan/options.h"
+#include "engine/plan/routings.h"
 #include "engine/solve/cache_key.h"
 
 namespace shardwise {
@@ -52,7 +53,7 @@ class StrategySetPool {
   // left out unless it takes an input as that may arrive, since all-R does as well.
   absl::StatusOr<const StrategySet*> OfCall(const Call& call,
                                             absl::Span<const Column* const> arrivals,
-                                            bool with_rewrites);
+                                            bool with_rewrites, const RoutedNode& routed);
   // These two have one slot. A free tensor is whole or split, never a pending reduction.
   const StrategySet* OfFreeTensor(const Shape& shape);
   const StrategySet* OfLayout(Layout layout);

@@ -43,7 +43,7 @@ LayoutGraph::LayoutGraph(const TensorSpec& tensor, const CostModel& costs)
 }
 
 bool LayoutGraph::IsEven(Layout layout) const {
-  if (layout.is_strided()) return SplitsEvenly(shape(), layout, costs_->mesh());
+  if (!layout.is_plain()) return SplitsEvenly(shape(), layout, costs_->mesh());
   if (always_even_) return true;
   for (const int axis : EachAxis(layout.split_axes())) {
     const Placement split = layout[axis];
@@ -55,8 +55,8 @@ bool LayoutGraph::IsEven(Layout layout) const {
 std::optional<Move> LayoutGraph::Permute(Layout from, Layout to) const {
   AxisSet changed = from.AxesUnlike(to);
   // The pieces are the same if they are even, and every dim is cut into as many as before.
-  if ((changed & (from.partial_axes() | to.partial_axes())) != 0 || from.is_strided() ||
-      to.is_strided() || costs_->ranks(from.split_axes()) != costs_->ranks(to.split_axes()) ||
+  if ((changed & (from.partial_axes() | to.partial_axes())) != 0 || !from.is_plain() ||
+      !to.is_plain() || costs_->ranks(from.split_axes()) != costs_->ranks(to.split_axes()) ||
       !IsEven(from)) {
     return std::nullopt;
   }
@@ -81,15 +81,14 @@ Move LayoutGraph::Exchange(Layout from, Layout to) {
 }
 
 int64_t LayoutGraph::PieceBytes(Layout layout) const {
-  if (always_even_ && !layout.is_strided())
-    return whole_bytes_ / costs_->ranks(layout.split_axes());
+  if (always_even_ && layout.is_plain()) return whole_bytes_ / costs_->ranks(layout.split_axes());
   return OverlapBytes(layout, Layout());
 }
 
 // On each dim both pieces start at 0, so the finer cut decides.
 int64_t LayoutGraph::OverlapBytes(Layout a, Layout b) const {
   int64_t bytes = element_bytes_;
-  if (a.is_strided() || b.is_strided()) {
+  if (!a.is_plain() || !b.is_plain()) {
     // It is what they have in common only if no dim is cut otherwise in each, as in an all_to_all.
     const Shape of_a = LargestPiece(shape(), a, costs_->mesh());
     const Shape of_b = LargestPiece(shape(), b, costs_->mesh());
@@ -105,12 +104,27 @@ int64_t LayoutGraph::OverlapBytes(Layout a, Layout b) const {
 }
 
 LayoutGraph::Traffic LayoutGraph::ExchangeTraffic(Layout from, Layout to) const {
-  if (from.is_strided() || to.is_strided() || !IsEven(from) || !IsEven(to)) {
+  if (!from.is_plain() || !to.is_plain() || !IsEven(from) || !IsEven(to)) {
     return {ExchangedElements({shape(), from, to}, costs_->mesh()), element_bytes_};
   }
   // Even pieces are all wanted alike, so no sender is busier than the rank that lacks the most.
   const bool conflicts = ConflictingAxes(from, to, from.AxesUnlike(to) & from.split_axes()) != 0;
   return {PieceBytes(to) - (conflicts ? 0 : OverlapBytes(from, to))};
+}
+
+// The busiest rank sends the larger piece or receives it, but for what it keeps. It keeps its share
+// if the two cuts are independent, as tokens are of experts. Otherwise it may keep nothing.
+LayoutGraph::Traffic LayoutGraph::RaggedTraffic(Layout from, const Move& move) const {
+  const int64_t piece = std::max(PieceBytes(from), PieceBytes(move.to));
+  for (const int left : EachAxis(move.axes)) {
+    for (const int entered : EachAxis(move.axes & move.to.AxesWith(from[left]))) {
+      constexpr Pattern kByToken = Pattern::ByToken();
+      if ((from.pattern(left) == kByToken) == (move.to.pattern(entered) == kByToken))
+        return {piece};
+    }
+  }
+  const int64_t ranks = costs_->ranks(move.axes);
+  return {piece, ranks - 1, ranks};
 }
 
 LayoutGraph::Traffic LayoutGraph::TrafficOf(Layout from, const Move& move) const {
@@ -123,9 +137,9 @@ LayoutGraph::Traffic LayoutGraph::TrafficOf(Layout from, const Move& move) const
     case Collective::kAllReduce:  // A reduce_scatter and an all_gather of the flattened piece.
       return {PieceBytes(from), 2 * (ranks - 1), ranks};
     case Collective::kAllToAll:  // To each of the others, what it holds of their new piece.
-      return {always_even_ && !from.is_strided() && !move.to.is_strided()
-                  ? PieceBytes(from) / ranks
-                  : OverlapBytes(from, move.to),
+      if (from.is_ragged() || move.to.is_ragged()) return RaggedTraffic(from, move);
+      return {always_even_ && from.is_plain() && move.to.is_plain() ? PieceBytes(from) / ranks
+                                                                    : OverlapBytes(from, move.to),
               ranks - 1};
     case Collective::kPermute:  // Its piece, to one other.
       return {PieceBytes(from)};

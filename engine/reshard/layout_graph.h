@@ -72,6 +72,7 @@ class LayoutGraph {
 
   Traffic TrafficOf(Layout from, const Move& move) const;
   Traffic ExchangeTraffic(Layout from, Layout to) const;
+  Traffic RaggedTraffic(Layout from, const Move& move) const;
   // Of the first rank's piece, which is the largest.
   int64_t PieceBytes(Layout layout) const;
   // What the first rank's pieces in the two layouts have in common.

@@ -2,6 +2,7 @@
 
 #include "engine/base/status.h"
 #include "engine/layout/movement.h"
+#include "engine/layout/token_routing.h"
 
 namespace shardwise {
 namespace {
@@ -24,9 +25,23 @@ bool KeepsValue(const Step& partition, const Coordinate& coordinate) {
   return true;
 }
 
-int64_t LargestMessage(const Shape& shape, const Step& step, const Mesh& mesh) {
-  Shape block = LargestPiece(shape, step.from, mesh);
-  const Shape after = LargestPiece(shape, step.to, mesh);
+// Ragged pieces are as the routing makes them, so those of all the group are looked at.
+absl::StatusOr<Shape> LargestInGroup(const Shape& shape, Layout layout, AxisSet axes,
+                                     const Mesh& mesh, const Coordinate& coordinate) {
+  if (!layout.is_ragged()) return LargestPiece(shape, layout, mesh);
+  ASSIGN_OR_RETURN(const std::vector<Coordinate> group, GroupAt(axes, mesh, coordinate));
+  Shape largest(shape.size());
+  for (const Coordinate& at : group) {
+    const Shape piece = PieceAt(shape, layout, mesh, at).shape;
+    for (int dim = 0; dim < shape.size(); ++dim) largest[dim] = std::max(largest[dim], piece[dim]);
+  }
+  return largest;
+}
+
+absl::StatusOr<int64_t> LargestMessage(const Shape& shape, const Step& step, const Mesh& mesh,
+                                       const Coordinate& coordinate) {
+  ASSIGN_OR_RETURN(Shape block, LargestInGroup(shape, step.from, step.axes, mesh, coordinate));
+  ASSIGN_OR_RETURN(const Shape after, LargestInGroup(shape, step.to, step.axes, mesh, coordinate));
   for (int dim = 0; dim < block.size(); ++dim) block[dim] = std::min(block[dim], after[dim]);
   return ElementCount(block);
 }
@@ -52,6 +67,11 @@ absl::StatusOr<std::optional<CollectiveStep>> LowerStep(const Step& step, const 
       .input = input,
       .output = {PieceAt(tensor.shape, real.to, mesh, coordinate).shape, tensor.dtype},
       .bytes = real.cost.bytes};
+  if (real.from.is_ragged() || real.to.is_ragged()) {
+    if (mesh.routing() == nullptr) return Invalid("a ragged step needs the mesh's routing");
+    lowered.is_padded = true;
+    lowered.is_ragged = !mesh.routing()->is_even;
+  }
   switch (real.collective) {
     case Collective::kAllReduce: {
       SetReduction(real.from, mesh, lowered);
@@ -63,11 +83,12 @@ absl::StatusOr<std::optional<CollectiveStep>> LowerStep(const Step& step, const 
       SetReduction(real.from, mesh, lowered);
       [[fallthrough]];
     case Collective::kAllGather:
-    case Collective::kAllToAll:
-      lowered.block = LargestMessage(tensor.shape, real, mesh);
-      lowered.is_padded = !SplitsEvenly(tensor.shape, real.from, mesh) ||
-                          !SplitsEvenly(tensor.shape, real.to, mesh);
+    case Collective::kAllToAll: {
+      ASSIGN_OR_RETURN(lowered.block, LargestMessage(tensor.shape, real, mesh, coordinate));
+      lowered.is_padded |= !SplitsEvenly(tensor.shape, real.from, mesh) ||
+                           !SplitsEvenly(tensor.shape, real.to, mesh);
       break;
+    }
     case Collective::kExchange:
       lowered.is_padded = !IsCounted(movement, mesh);
       if (real.cost.bytes == 0 && ExchangedElements(movement, mesh) == 0) {

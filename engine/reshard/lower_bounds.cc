@@ -21,13 +21,16 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   const AxisSet changing = unlike & ~open;
   const AxisSet to_reduce = changing & from.partial_axes();
   // ...but not if its turn is taken already.
-  const bool is_strided = from.is_strided() || to.is_strided();
+  const bool is_strided = !from.is_plain() || !to.is_plain();
   const AxisSet conflicting =
       is_strided ? 0 : ConflictingAxes(from, to, unlike & from.split_axes());
   AxisSet to_move = (changing & from.split_axes()) | conflicting;
-  // Among strides, only an axis that leaves its dim is sure to take elements from a rank.
+  // Among strides, only an axis that leaves its dim is sure to take elements from a rank. A
+  // change to or from a ragged split is priced at least as that is.
   for (const int axis : EachAxis(is_strided ? to_move : 0)) {
-    if (from[axis] == to[axis]) to_move &= ~(1U << axis);
+    const bool reroutes = Contains(from.ragged_axes() | to.ragged_axes(), axis) &&
+                          from.pattern(axis) != to.pattern(axis);
+    if (from[axis] == to[axis] && !reroutes) to_move &= ~(1U << axis);
   }
 
   // Only a partition makes an axis pending, and it does nothing else.
@@ -71,7 +74,7 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
 // and that several steps which do it between them send no less.
 Price LayoutGraph::TightBound(Layout from, Layout to) const {
   const Price plain = LowerBound(from, to);
-  if (costs_->exchanges() || from.is_strided() || to.is_strided()) return plain;
+  if (costs_->exchanges() || !from.is_plain() || !to.is_plain()) return plain;
   const AxisSet unlike = from.AxesUnlike(to);
   const AxisSet conflicting = ConflictingAxes(from, to, unlike & from.split_axes());
   // A reduce_scatter is one more way for an axis to arrive on a dim, which the proof leaves out.

@@ -27,7 +27,8 @@ AxisSet SplitTowards(Layout& layout, AxisSet axes, Layout goal) {
         continue;
       }
       std::optional<Layout> split = layout.With(axis, goal[axis], goal.turn(axis));
-      if (Contains(goal.strided_axes(), axis)) split = split->WithGroups(axis, goal.groups(axis));
+      if (Contains(goal.patterned_axes(), axis))
+        split = split->WithPattern(axis, goal.pattern(axis));
       if (!split) continue;  // There is room once the strides that are to go have gone.
       layout = *split;
       placed |= 1U << axis;
@@ -35,6 +36,12 @@ AxisSet SplitTowards(Layout& layout, AxisSet axes, Layout goal) {
     }
   }
   return placed;
+}
+
+// An all_to_all enters no dim that it leaves, unless that is ragged at one end.
+bool IsAllToAll(Layout from, Layout to, AxisSet axes) {
+  const unsigned ragged = DimsSplitBy(from, from.ragged_axes()) | DimsSplitBy(to, to.ragged_axes());
+  return (DimsSplitBy(from, axes) & DimsSplitBy(to, axes) & ~ragged) == 0;
 }
 
 AxisSet NextSubset(AxisSet subset, AxisSet of) { return (subset - 1) & of; }
@@ -63,14 +70,14 @@ Move DirectMove(const LayoutGraph& graph, Layout from, Layout to) {
   if (const auto permute = graph.Permute(from, to.WithoutInnermost(to_partition))) return *permute;
   const Layout gathered = from.WithoutInnermost(to_move);
   next = gathered;
-  if (SplitTowards(next, to_move, to) == to_move &&
-      (DimsSplitBy(from, to_move) & DimsSplitBy(to, to_move)) == 0) {
+  if (SplitTowards(next, to_move, to) == to_move && IsAllToAll(from, next, to_move)) {
     return MakeMove(Collective::kAllToAll, to_move, next);
   }
   return MakeMove(Collective::kAllGather, to_move, gathered);
 }
 
-MoveGenerator::MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal) : graph_(graph) {
+MoveGenerator::MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal)
+    : graph_(graph), goal_(goal) {
   const Shape& shape = graph.shape();
   const int64_t ranks = graph.costs().ranks(graph.costs().active_axes());
   const Dims named = DimsSplitBy(start, start.split_axes()) | DimsSplitBy(goal, goal.split_axes());
@@ -117,6 +124,13 @@ bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, Visit visit) co
     const Splitting all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes)};
     if (!visit(MakeMove(Collective::kAllGather, axes, gathered)) ||
         !ForEachSplitting(all_to_all, gathered, 0, 0, in_use, visit)) {
+      return false;
+    }
+    // It is worth sending rows back to their tokens before a reduction, which can then scatter.
+    Layout routed = gathered;
+    if ((axes & goal_.ragged_axes()) != 0 && SplitTowards(routed, axes, goal_) == axes &&
+        routed != from && IsAllToAll(from, routed, axes) &&
+        !visit(MakeMove(Collective::kAllToAll, axes, routed))) {
       return false;
     }
   }
@@ -167,7 +181,7 @@ bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Vis
   const AxisSet not_pending = graph_.costs().active_axes() & ~from.partial_axes();
   const Dims in_use = DimsSplitBy(from, split);
   const bool may_permute =
-      last != Collective::kPermute && split != 0 && !from.is_strided() && graph_.IsEven(from);
+      last != Collective::kPermute && split != 0 && from.is_plain() && graph_.IsEven(from);
   return ForEachUnsplitting(from, in_use, visit) &&
          (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
          (last == Collective::kSlice ||

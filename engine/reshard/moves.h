@@ -48,6 +48,7 @@ class MoveGenerator {
                       Visit visit) const;
 
   const LayoutGraph& graph_;
+  const Layout goal_;
   // Dims that neither end splits, and that divide alike, are interchangeable: swapping two of them
   // all along a path keeps its price. So such a dim is taken only while the one before it, named
   // here, is in use.

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "engine/base/status.h"
+#include "engine/layout/token_routing.h"
 #include "engine/reshard/lower.h"
 #include "engine/reshard/search.h"
 
@@ -32,6 +33,10 @@ absl::StatusOr<ReshardPlan> PlanReshard(const TensorSpec& tensor, Layout to, con
   RETURN_IF_ERROR(CheckShape(tensor.shape, tensor.dtype));
   RETURN_IF_ERROR(CheckLayout(tensor.layout, tensor.shape, mesh));
   RETURN_IF_ERROR(Within("to", CheckLayout(to, tensor.shape, mesh)));
+  if (tensor.layout.is_ragged() && to.is_ragged()) {
+    RaggedRows ragged;
+    for (const Layout end : {tensor.layout, to}) RETURN_IF_ERROR(ragged.Add(tensor.shape, end));
+  }
   const CostModel costs(mesh, objective, features);
   const LayoutGraph graph(tensor, costs);
   const Layout start = costs.ActivePart(tensor.layout);

@@ -16,7 +16,8 @@ void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Path& p
   Move exchange;
   Price with_exchange = kNoPrice;
   while (from != to) {
-    const AxisSet unlike = exchanges ? from.AxesUnlike(to) : 0;
+    const AxisSet unlike =
+        exchanges && !from.is_ragged() && !to.is_ragged() ? from.AxesUnlike(to) : 0;
     if ((unlike & from.partial_axes()) == 0 && (unlike & from.split_axes()) != 0 &&
         (with_exchange == kNoPrice || IsLocal(path.moves.back().collective))) {
       const Move move =
@@ -181,7 +182,7 @@ class Search {
 // The axes of one rank that can stay placed as they are while the others follow `path`.
 AxisSet UnchangedUnitAxes(Layout from, Layout to, const Path& path, AxisSet active) {
   AxisSet unchanged =
-      ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout()) & ~from.strided_axes();
+      ~active & ~from.AxesUnlike(to) & from.AxesUnlike(Layout()) & ~from.patterned_axes();
   for (const int axis : EachAxis(unchanged & from.split_axes())) {
     const Placement split = from[axis];
     const auto splits = [split](const Move& move) { return move.to.AxesWith(split) != 0; };

@@ -45,7 +45,9 @@ absl::Status CheckLegal(const Step& step) {
       return Invalid("it cannot take axis ", axis, " from ", ToString(step.from[axis]), " to ",
                      ToString(step.to[axis]));
     }
-    if (step.collective == Collective::kAllToAll &&
+    const bool is_ragged = ((step.from.ragged_axes() & step.from.AxesWith(step.to[axis])) |
+                            (step.to.ragged_axes() & step.to.AxesWith(step.to[axis]))) != 0;
+    if (step.collective == Collective::kAllToAll && !is_ragged &&
         (step.from.AxesWith(step.to[axis]) & step.axes) != 0) {
       return Invalid("dim ", step.to[axis].dim(), " is both left and entered");
     }

@@ -251,6 +251,19 @@ Layout DrawLayout(const TensorSpec& tensor, const Mesh& mesh, Random& random) {
   return layout;
 }
 
+Layout DrawRagged(const TensorSpec& tensor, int dim, int experts, const Mesh& mesh,
+                  Random& random) {
+  const int axis = static_cast<int>(random.Below(mesh.axes()));
+  Layout layout =
+      DrawLayout(tensor, mesh, random).Without(1U << axis).With(axis, Placement::Shard(dim));
+  for (const int each : EachAxis(layout.AxesSplitting(dim))) {
+    const Pattern pattern = random.OneIn(2) ? Pattern::ByToken() : Pattern::ByExpert(experts);
+    layout =
+        layout.WithPattern(each, pattern).value_or(*layout.WithPattern(each, Pattern::ByToken()));
+  }
+  return layout;
+}
+
 Layout DrawStrides(Layout layout, const Shape& shape, const Mesh& mesh, Random& random) {
   for (const int axis : EachAxis(layout.split_axes())) {
     const Layout strided = *layout.WithGroups(axis, random.Between(1, 4));

@@ -39,6 +39,9 @@ Layout DrawLayout(const TensorSpec& tensor, const Mesh& mesh, Random& random);
 // `layout` with some of its splits strided, where `shape` allows.
 Layout DrawStrides(Layout layout, const Shape& shape, const Mesh& mesh, Random& random);
 
+// Any layout in which `dim` is ragged, and no other dim has a pattern.
+Layout DrawRagged(const TensorSpec& tensor, int dim, int experts, const Mesh& mesh, Random& random);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_SIM_DRAW_H_

@@ -9,6 +9,7 @@
 #include "engine/layout/layout_text.h"
 #include "engine/sim/collectives.h"
 #include "engine/sim/limits.h"
+#include "engine/solve/routed.h"
 #include "engine/solve/whole_program.h"
 
 namespace shardwise {
@@ -94,6 +95,9 @@ absl::StatusOr<Executor> Executor::Create(Runtime runtime, Decision decision, Me
     return Invalid(decision.call.op().name, ": the decision lacks its final layouts");
   }
   RETURN_IF_ERROR(CheckReshards(decision, mesh));
+  if (IsRagged(decision)) {
+    ASSIGN_OR_RETURN(mesh, Routed(mesh, decision));
+  }
   ASSIGN_OR_RETURN(Lockstep ranks, Lockstep::Create(mesh, [&](const Coordinate& at) {
                      return WholeProgramAt(runtime.registry, decision, mesh, at);
                    }));
@@ -113,6 +117,9 @@ absl::Status Executor::CheckInputs(absl::Span<DistributedTensor* const> inputs) 
   const Call& call = decision_.call;
   if (inputs.size() != call.inputs().size()) {
     return Invalid("expected ", Counted(call.inputs().size(), "input"), ", found ", inputs.size());
+  }
+  if (mesh_.routing() != nullptr && mesh_.routing()->is_assumed && IsRagged(decision_)) {
+    return Invalid("ragged pieces need the mesh's routing");
   }
   for (int slot = 0; slot < inputs.size(); ++slot) {
     const TensorSpec* wanted = call.inputs()[slot] ? &*call.inputs()[slot] : nullptr;

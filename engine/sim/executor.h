@@ -37,7 +37,8 @@ absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mes
 class Executor {
  public:
   // Builds every rank's program, once for any number of runs. What `runtime` refers to must outlive
-  // the executor.
+  // the executor. With ragged pieces, it runs only data of the mesh's routing; without one, it only
+  // counts the bytes of a balanced load.
   static absl::StatusOr<Executor> Create(Runtime runtime, Decision decision, Mesh mesh);
 
   // `inputs` has a tensor for each input of the call, as the call describes it, or null for None.

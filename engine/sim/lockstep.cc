@@ -147,9 +147,12 @@ absl::StatusOr<Tally> Lockstep::Count(const Round& round) const {
   }
   const __int128_t busiest = std::max(std::ranges::max(sent), std::ranges::max(received));
   return Tally{
-      first.collective, first.axes,
+      first.collective,
+      first.axes,
       static_cast<int64_t>(std::min<__int128_t>(busiest, std::numeric_limits<int64_t>::max())),
-      first.bytes, first.is_padded};
+      first.bytes,
+      first.is_padded,
+      first.is_ragged};
 }
 
 int64_t Lockstep::sent() const {
@@ -160,6 +163,7 @@ int64_t Lockstep::sent() const {
 
 absl::Status Lockstep::CheckPrices() const {
   for (const Tally& tally : tallies_) {
+    if (tally.is_ragged) continue;
     if (tally.is_padded ? tally.sent <= tally.priced : tally.sent == tally.priced) continue;
     return Invalid("an ", ToString(tally.collective), " sends ", tally.sent,
                    " bytes, but its price is ", tally.priced);

@@ -24,6 +24,7 @@ struct Tally {
   int64_t sent = 0;    // By the busiest rank; in an exchange, sent or received.
   int64_t priced = 0;  // As the programs say.
   bool is_padded = false;
+  bool is_ragged = false;
 };
 
 class Lockstep {
@@ -36,7 +37,8 @@ class Lockstep {
   const Program& program(int64_t position) const { return programs_[position]; }
   absl::Span<const Tally> tallies() const { return tallies_; }
   int64_t sent() const;
-  // Refuses a count that is more than its price, or less where no piece was padded.
+  // Refuses a count that is more than its price, or less where no piece was padded. The price of a
+  // ragged step is held only to a routing that is even.
   absl::Status CheckPrices() const;
 
   // `variables` has each rank's inputs, by position, and gets its other variables.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/op/ragged.h"
 #include "engine/solve/candidates.h"
 
 namespace shardwise {
@@ -102,16 +103,36 @@ void AddStridedRows(const Call& call, Rows& rows) {
     if (slot == rows[row].size()) continue;
     const int dim = rows[row][slot].dim();
     const int64_t size = call.slots()[slot]->shape[dim];
-    const int64_t groups = size % 2 == 0 ? 2 : 3;
+    const int groups = size % 2 == 0 ? 2 : 3;
     if (size > groups && size % groups == 0)
-      rows.AddStrided(call, static_cast<int>(slot), dim, groups);
+      rows.AddPattern(call, static_cast<int>(slot), dim, {.count = groups});
   }
+}
+
+// An op with a routing of its own gets all its ragged rows. Any other gets those of one dim, since
+// each builds its programs anew for every trial.
+void AddRaggedRows(const Call& call, Rows& rows, Random& random) {
+  std::vector<std::pair<int, int>> splits;
+  for (int row = 1; rows.features().ragged && row < rows.size(); ++row) {
+    for (int slot = 0; slot < rows[row].size(); ++slot) {
+      if (rows[row][slot].is_shard()) splits.emplace_back(slot, rows[row][slot].dim());
+    }
+  }
+  if (splits.empty()) return;
+  if (RoutedByOf(call)) {
+    for (const auto [slot, dim] : splits) rows.AddPattern(call, slot, dim, Pattern::ByToken());
+    return;
+  }
+  const auto [slot, dim] = random.Pick(splits);
+  rows.AddPattern(call, slot, dim, random.OneIn(2) ? Pattern::ByToken() : Pattern::ByExpert(3));
 }
 
 absl::StatusOr<std::vector<Strategy>> SelectOwn(const Call& call, const Mesh& mesh,
                                                 const SelectionOptions& options, Random& random) {
   ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, options.features));
   AddStridedRows(call, rows);
+  // The entries of a list would share one routing, and so one size.
+  if (!call.is_entry()) AddRaggedRows(call, rows, random);
   Selector selector(rows, mesh, random);
   if (options.candidates || mesh.axes() == 1) selector.AddCandidates();
   if (mesh.axes() == 1) return selector.Take();

@@ -9,9 +9,11 @@
 
 #include "absl/strings/match.h"
 #include "engine/base/status.h"
+#include "engine/op/ragged.h"
 #include "engine/sim/size_search.h"
 #include "engine/sim/traits.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/routed.h"
 
 namespace shardwise {
 namespace {
@@ -258,6 +260,10 @@ class CallShrinker {
       if (!AddRowTraits(call, part, traits)) return std::nullopt;
     }
     AddReshapeTraits(call, traits);
+    // A split by expert states how many there are.
+    if (const std::optional<RoutedBy> by = IsRagged(decision_) ? RoutedByOf(call) : std::nullopt) {
+      traits.push_back(by->holds == RoutedBy::Holds::kEnds ? call.Tensor(by->argument).size(0) : 0);
+    }
     if (!AddDomainTraits(call, traits)) return std::nullopt;
     return traits;
   }
@@ -292,7 +298,7 @@ class CallShrinker {
     absl::StatusOr<Rows> rows = Rows::Of(call, Features::All());
     const absl::Span<const Layout> layouts = decision_.strategy.layouts;
     for (int slot = 0; rows.ok() && slot < layouts.size(); ++slot) {
-      rows->AddStrided(call, slot, layouts[slot]);
+      rows->AddPatterns(call, slot, layouts[slot]);
     }
     const std::optional<Strategy> offer =
         rows.ok() ? FindOffer(*rows, layouts, mesh_) : std::nullopt;

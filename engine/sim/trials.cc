@@ -10,6 +10,8 @@
 #include "engine/base/status.h"
 #include "engine/sim/characters.h"
 #include "engine/sim/limits.h"
+#include "engine/sim/routings.h"
+#include "engine/solve/routed.h"
 
 namespace shardwise {
 namespace {
@@ -114,6 +116,16 @@ absl::Status CheckNumbers(const Decision& decision, const Mesh& mesh) {
   return NotChecked("the ranks' inputs differ, and no result is a tensor to compare");
 }
 
+// The programs depend on the routing, and so on the trial.
+absl::StatusOr<std::optional<Failure>> RunRaggedTrial(Runtime runtime, const Decision& decision,
+                                                      const Trial& trial, const Mesh& mesh,
+                                                      Random& random) {
+  ASSIGN_OR_RETURN(const RaggedRows ragged, RaggedRowsOf(decision));
+  ASSIGN_OR_RETURN(const Mesh routed, RoutedFor(decision.call, trial.inputs, ragged, mesh, random));
+  ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime, decision, routed));
+  return RunTrial(executor, trial, routed, random);
+}
+
 absl::StatusOr<std::optional<Failure>> RunTrials(Runtime runtime, const Decision& decision,
                                                  const Mesh& mesh, absl::Span<const Trial> trials,
                                                  Random& random) {
@@ -125,7 +137,10 @@ absl::StatusOr<std::optional<Failure>> RunTrials(Runtime runtime, const Decision
   ASSIGN_OR_RETURN(const Executor executor, Executor::Create(runtime, std::move(priced), mesh));
   RETURN_IF_ERROR(executor.CheckBytes());
   for (const Trial& trial : trials) {
-    ASSIGN_OR_RETURN(std::optional<Failure> failure, RunTrial(executor, trial, mesh, random));
+    ASSIGN_OR_RETURN(std::optional<Failure> failure,
+                     IsRagged(decision)
+                         ? RunRaggedTrial(runtime, executor.decision(), trial, mesh, random)
+                         : RunTrial(executor, trial, mesh, random));
     if (failure) return failure;
   }
   return std::nullopt;

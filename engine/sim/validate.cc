@@ -8,10 +8,12 @@
 #include "engine/layout/layout_text.h"
 #include "engine/sim/collectives.h"
 #include "engine/sim/proof.h"
+#include "engine/sim/routings.h"
 #include "engine/sim/selection.h"
 #include "engine/sim/shrink.h"
 #include "engine/sim/trials.h"
 #include "engine/solve/candidates.h"
+#include "engine/solve/routed.h"
 #include "engine/solve/whole_program.h"
 
 namespace shardwise {
@@ -208,7 +210,8 @@ class CallCheck {
 
 // The bytes need no data, so they are counted at the tensor's own size.
 absl::StatusOr<int64_t> CountBytes(const TensorSpec& tensor, const ReshardPlan& plan,
-                                   const Mesh& mesh) {
+                                   const Mesh& unrouted) {
+  ASSIGN_OR_RETURN(const Mesh mesh, Routed(unrouted, tensor, plan));
   ASSIGN_OR_RETURN(const Lockstep ranks, Lockstep::Create(mesh, [&](const Coordinate& at) {
                      return WholeProgramAt(tensor, plan, mesh, at);
                    }));
@@ -237,15 +240,18 @@ absl::Status CheckReshard(const TensorSpec& original, Layout to, const ReshardPl
   const double load = LoadOf(spec, mesh.rank_count()) + std::pow(mesh.rank_count(), 2) * 16;
   const int trials = Affordable(std::min(options.trials, kTrialCharacters),
                                 load * (plan.steps.size() + 1), /*fewest=*/2);
+  ASSIGN_OR_RETURN(const RaggedRows ragged, RaggedRowsOf(spec, small_plan));
   Random random(options.seed);
   std::optional<Failure> failure;
   for (int trial = 0; trial < trials && !failure; ++trial) {
     ASSIGN_OR_RETURN(const Tensor whole, DrawTensor(spec, options.seed, trial, options.hints));
-    DistributedTensor tensor = Distribute(whole, spec.layout, mesh, random);
-    const absl::Status status = MoveTo(small_plan, to, mesh, tensor);
+    ASSIGN_OR_RETURN(const Mesh routed,
+                     ragged.rows ? mesh.WithRouting(DrawRouting(ragged, mesh, random)) : mesh);
+    DistributedTensor tensor = Distribute(whole, spec.layout, routed, random);
+    const absl::Status status = MoveTo(small_plan, to, routed, tensor);
     if (!status.ok()) {
       failure = {.message = std::string(status.message())};
-    } else if (const std::optional<Difference> found = Compare(tensor, whole, mesh, kTolerance)) {
+    } else if (const std::optional<Difference> found = Compare(tensor, whole, routed, kTolerance)) {
       failure = FailureAt("tensor", *found, mesh);
     }
   }
@@ -282,8 +288,8 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
   for (int slot = 0; slot < call.slots().size(); ++slot) {
     if (!call.slots()[slot]) strategy.layouts[slot] = Layout();
   }
-  const Features features = {.collectives = Communicates(strategy),
-                             .strided = std::ranges::any_of(strategy.layouts, &Layout::is_strided)};
+  Features features = {.collectives = Communicates(strategy)};
+  for (const Layout layout : strategy.layouts) features = features | FeaturesOf(layout);
   if (runs == ClaimRuns::kWithRulesRewrite && strategy.rewrite == nullptr) {
     ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call));
     const std::optional<Strategy> offer = FindOffer(rows, strategy.layouts, mesh);
@@ -291,6 +297,7 @@ absl::StatusOr<Report> ValidateClaim(Runtime runtime, const Call& call, const St
   }
   Decision decision = Unmoved(call, strategy);
   decision.features = features;
+  RETURN_IF_ERROR(Within(call.op().name, RaggedRowsOf(decision).status()));
   RETURN_IF_ERROR(Reprice(decision, mesh));
   Report report = {.seed = options.seed};
   const absl::Status status =
@@ -304,7 +311,7 @@ absl::StatusOr<Report> ValidateReshard(const TensorSpec& tensor, Layout to, cons
   ASSIGN_OR_RETURN(const ReshardPlan plan, PlanReshard(tensor, to, mesh, objective, features));
   Report report = {.seed = options.seed};
   const absl::Status status = CheckReshard(tensor, to, plan, mesh, options, report);
-  if (!features.any()) report.bytes.reset();
+  if (!features.any() && !IsRagged(plan)) report.bytes.reset();
   return Conclude(std::move(report), status);
 }
 

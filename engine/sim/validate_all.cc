@@ -9,6 +9,7 @@
 
 #include "engine/base/status.h"
 #include "engine/layout/layout_text.h"
+#include "engine/op/ragged.h"
 #include "engine/op/samples.h"
 #include "engine/sim/limits.h"
 #include "engine/sim/selection.h"
@@ -100,9 +101,28 @@ class SampleCheck {
       const bool strides = features_.strided && random_.OneIn(4);
       call.SetLayout(slot, strides ? DrawStrides(layout, input.shape, mesh_, random_) : layout);
     }
+    if (features_.ragged && call.entries().empty() && random_.OneIn(RoutedByOf(call) ? 2 : 8)) {
+      MakeOneInputRagged(call);
+    }
     const InPlace inplace = random_.OneIn(3) ? InPlace::kFollow : InPlace::kKeep;
     const Features features = random_.OneIn(3) ? Features() : features_;
     return Solve(std::move(call), mesh_, {.inplace = inplace, .features = features});
+  }
+
+  void MakeOneInputRagged(Call& call) {
+    const std::optional<RoutedBy> by = RoutedByOf(call);
+    const bool has_ends = by && by->holds == RoutedBy::Holds::kEnds;
+    const int experts = has_ends ? static_cast<int>(call.Tensor(by->argument).size(0)) : 3;
+    std::vector<std::pair<int, int>> dims;
+    for (int slot = 0; slot < call.inputs().size(); ++slot) {
+      const Slot& input = call.inputs()[slot];
+      for (int dim = 0; input && dim < input->dims(); ++dim) {
+        if (!by || input->shape[dim] == by->rows) dims.emplace_back(slot, dim);
+      }
+    }
+    if (dims.empty()) return;
+    const auto [slot, dim] = random_.Pick(dims);
+    call.SetLayout(slot, DrawRagged(*call.inputs()[slot], dim, experts, mesh_, random_));
   }
 
   absl::Status Check(const Decision& decision, int trials, bool is_solved) {

@@ -31,13 +31,13 @@ void CacheKey::AddList(absl::Span<const Number> numbers) {
 }
 
 void CacheKey::AddTensor(const TensorSpec& tensor) {
-  const bool is_strided = tensor.layout.is_strided();
-  uint64_t* words = Extend(2 + is_strided);
+  const bool has_patterns = !tensor.layout.is_plain();
+  uint64_t* words = Extend(2 + has_patterns);
   words[0] = Head(Tag::kTensor, static_cast<uint64_t>(tensor.dtype) |
                                     uint64_t{static_cast<uint32_t>(tensor.id)} << 8 |
-                                    uint64_t{is_strided} << 40);
+                                    uint64_t{has_patterns} << 40);
   words[1] = tensor.layout.bits();
-  if (is_strided) words[2] = tensor.layout.group_bits();
+  if (has_patterns) words[2] = tensor.layout.group_bits();
   AddList<int64_t>(tensor.shape);
 }
 
@@ -71,13 +71,14 @@ void CacheKey::AddValue(const Value& value) {
 
 void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOptions& options) {
   size_ = 0;
-  uint64_t* counts = Extend(3);
+  uint64_t* counts = Extend(4);
+  counts[3] = std::bit_cast<uint64_t>(mesh.options().load_factor);
   counts[0] = request.args.size() | request.kwargs.size() << 32;
   counts[1] = request.outputs.size() | options.to.size() << 32;
   counts[2] = static_cast<uint64_t>(options.objective) |
               static_cast<uint64_t>(options.inplace) << 8 | uint64_t{options.strict} << 16 |
               uint64_t{options.no_rule} << 24 | uint64_t{options.features.collectives} << 25 |
-              uint64_t{options.features.strided} << 26;
+              uint64_t{options.features.strided} << 26 | uint64_t{options.features.ragged} << 27;
   AddText(request.op);
   AddText(request.schema);
   // A decision does not depend on the names of axes or the numbers of ranks.

@@ -58,9 +58,14 @@ bool Compose(const Rewrite* added, Strategy& strategy) {
   return all.end()[-2]->composes;
 }
 
-// Whether the rewrite of `row` minds a dim that is strided: one that any of its rows splits.
+// The axes whose pieces are not what `rewrite` may take them for, one stretch.
+AxisSet UnlikeStretches(const Rewrite& rewrite, Layout layout) {
+  return rewrite.takes_ragged ? layout.strided_axes() : layout.patterned_axes();
+}
+
+// Whether the rewrite of `row` minds a dim that has a pattern: one that any of its rows splits.
 bool MindsStridedDim(const Rows& rows, int row, int slot, Layout layout) {
-  for (const int axis : EachAxis(layout.strided_axes())) {
+  for (const int axis : EachAxis(UnlikeStretches(*rows.rewrite(row), layout))) {
     for (int other = 1; other < rows.size(); ++other) {
       if (rows.rewrite(other) == rows.rewrite(row) && rows[other][slot] == layout[axis] &&
           !rows.rewrites_any_piece(other)) {
@@ -78,7 +83,7 @@ bool KeepsDimsToItself(const Rows& rows, int row, absl::Span<const Choice> choic
   const Rewrite& rewrite = *rows.rewrite(row);
   for (int slot = 0; slot < strategy.layouts.size(); ++slot) {
     const Placement placement = rows[row][slot];
-    const AxisSet strided = strategy.layouts[slot].strided_axes();
+    const AxisSet strided = UnlikeStretches(rewrite, strategy.layouts[slot]);
     const AxisSet on_own_dim =
         placement.is_shard() ? strategy.layouts[slot].AxesWith(placement) : 0;
     if ((strided & ~on_own_dim) != 0 && !rewrite.composes) return false;
@@ -132,7 +137,7 @@ std::optional<Strategy> Combine(const Rows& rows, absl::Span<const Choice> choic
     if (layouts[slot].MixesReductions()) return std::nullopt;
   }
   const std::optional<AxisSet> settled =
-      rows.may_stride() ? rows.SetGroups(choices, mesh, absl::MakeSpan(layouts)) : 0;
+      rows.has_patterns() ? rows.SetGroups(choices, mesh, absl::MakeSpan(layouts)) : 0;
   if (!settled) return std::nullopt;
   for (const auto [axis, row] : choices) {
     const auto holds = [&](const Condition& c) { return c.Holds(layouts[c.slot], mesh); };

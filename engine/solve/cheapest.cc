@@ -117,7 +117,7 @@ class StrategySearch {
       ++child.depth;
       // A condition that fails on these axes fails with more of them too.
       std::optional<Strategy> so_far;
-      if (rows_.may_stride() || !rows_.conditions(row).empty()) {
+      if (rows_.has_patterns() || !rows_.conditions(row).empty()) {
         so_far = Combine(rows_, ChoicesOf(child), costs_.mesh());
         if (!so_far) continue;
       }

@@ -5,6 +5,7 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/op/ragged.h"
 #include "engine/solve/candidates.h"
 #include "engine/solve/cheapest.h"
 #include "engine/solve/slot_reshards.h"
@@ -15,8 +16,8 @@ namespace {
 absl::Status CheckSlot(const Call& call, int slot, Layout layout, const Mesh& mesh) {
   const Slot& tensor = call.slots()[slot];
   if (!tensor || layout == Layout()) return absl::OkStatus();
-  absl::Status status = layout.is_strided() ? CheckLayout(layout, tensor->shape, mesh)
-                                            : CheckLayout(layout, mesh.axes(), tensor->dims());
+  absl::Status status = layout.is_plain() ? CheckLayout(layout, mesh.axes(), tensor->dims())
+                                          : CheckLayout(layout, tensor->shape, mesh);
   if (status.ok()) return status;
   return Within(absl::StrCat(call.op().name, ": ", Quoted(call.SlotName(slot))), status);
 }
@@ -35,6 +36,21 @@ absl::Status CheckQuestion(const Call& call, const Mesh& mesh, const SolveOption
     RETURN_IF_ERROR(CheckSlot(call, inputs + i, options.to[i].value_or(Layout()), mesh));
   }
   return absl::OkStatus();
+}
+
+// `strategy` may be null.
+absl::Status CheckOneRouting(const Call& call, const Strategy* strategy, Wanted to) {
+  const int inputs = static_cast<int>(call.inputs().size());
+  RaggedRows ragged;
+  for (int slot = 0; slot < call.slots().size(); ++slot) {
+    const Slot& tensor = call.slots()[slot];
+    if (!tensor) continue;
+    if (slot < inputs) RETURN_IF_ERROR(ragged.Add(tensor->shape, tensor->layout));
+    if (strategy != nullptr) RETURN_IF_ERROR(ragged.Add(tensor->shape, strategy->layouts[slot]));
+    if (slot < inputs || to.empty()) continue;
+    RETURN_IF_ERROR(ragged.Add(tensor->shape, to[slot - inputs].value_or(Layout())));
+  }
+  return CheckRoutedBy(call, ragged);
 }
 
 bool FallsBack(const Call& call, const SolveOptions& options) {
@@ -121,6 +137,9 @@ absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mes
     return Invalid(call.op().name, " has no rule, and strict mode refuses to replicate it");
   }
   const Features features = FeaturesOf(call, options);
+  if (features.ragged) {
+    RETURN_IF_ERROR(Within(call.op().name, CheckOneRouting(call, strategy, options.to)));
+  }
   Decision decision = {.call = std::move(call), .fallback = falls_back, .features = features};
   const CostModel costs(mesh, options.objective, features);
   const bool leaves_out = features.collectives && (strategy == nullptr || strategy->allocates_out);
@@ -162,15 +181,20 @@ void LeaveOutInPlace(const Call& call, Strategy& strategy) {
 
 Features FeaturesOf(const Call& call, const SolveOptions& options) {
   Features features = options.features;
-  for (const Slot& input : call.inputs()) features.strided |= input && input->layout.is_strided();
-  for (const std::optional<Layout>& to : options.to) features.strided |= to && to->is_strided();
+  for (const Slot& input : call.inputs()) {
+    if (input && !input->layout.is_plain()) features = features | FeaturesOf(input->layout);
+  }
+  for (const std::optional<Layout>& to : options.to) {
+    if (to) features = features | FeaturesOf(*to);
+  }
   return features;
 }
 
 absl::StatusOr<Rows> RowsToSolve(const Call& call, Features features, Wanted to) {
   absl::StatusOr<Rows> rows = Rows::Of(call, features);
-  for (int i = 0; features.strided && rows.ok() && i < to.size(); ++i) {
-    if (to[i]) rows->AddStrided(call, static_cast<int>(call.inputs().size()) + i, *to[i]);
+  for (int i = 0; features.any() && rows.ok() && i < to.size(); ++i) {
+    if (to[i] && call.outputs()[i])
+      rows->AddPatterns(call, static_cast<int>(call.inputs().size()) + i, *to[i]);
   }
   return rows;
 }

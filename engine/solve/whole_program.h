@@ -9,6 +9,7 @@
 namespace shardwise {
 
 // Its inputs are the rank's pieces as they come, and its results lie in their final layouts.
+// Ragged pieces need a mesh with their routing; see routed.h.
 absl::StatusOr<Program> WholeProgramAt(const Registry& registry, const Decision& decision,
                                        const Mesh& mesh, const Coordinate& coordinate);
 

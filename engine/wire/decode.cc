@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "engine/base/text.h"
 #include "engine/interop/printed.h"
 #include "engine/layout/layout_text.h"
+#include "engine/layout/token_routing.h"
 #include "engine/wire/notation.h"
 
 namespace shardwise {
@@ -26,8 +28,9 @@ using TensorReader = absl::FunctionRef<absl::StatusOr<TensorSpec>(Json)>;
 template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
-constexpr Keys<7> kMeshKeys = {"shape", "names",     "bandwidth",  "latency",
-                               "ranks", "dim_names", "process_ids"};
+constexpr Keys<9> kMeshKeys = {"shape",     "names",       "bandwidth",   "latency", "ranks",
+                               "dim_names", "process_ids", "load_factor", "routing"};
+constexpr Keys<3> kRoutingKeys = {"tokens", "runs", "ends"};
 constexpr Keys<11> kTensorKeys = {"shape",     "dtype",        "placements",  "range",
                                   "value",     "dims_mapping", "partial",     "partition_spec",
                                   "unreduced", "reduced",      "split_factor"};
@@ -48,6 +51,25 @@ absl::Status ReadSizes(Json json, IntList& sizes) {
   if (!json.is(Kind::kString)) return ReadList(json, &Json::Int, sizes);
   ASSIGN_OR_RETURN(sizes, json.Locate(ParseSizes(json.node().text)));
   return absl::OkStatus();
+}
+
+absl::StatusOr<TokenRouting> ReadTokenRouting(Json json) {
+  ASSIGN_OR_RETURN(const auto members, json.Members(kRoutingKeys));
+  const auto [tokens, runs, ends] = members;
+  TokenRouting routing;
+  if (ends.is_given()) RETURN_IF_ERROR(ReadList(ends, &Json::Int, routing.ends));
+  if (!runs.is_given()) return routing;
+  if (!tokens.is_given()) return json.Missing("tokens");
+  if (!runs.is(Kind::kList)) return runs.Expected("a list");
+  ASSIGN_OR_RETURN(routing.tokens, tokens.Int());
+  routing.runs.emplace();
+  for (const Json run : runs) {
+    IntList pair;
+    RETURN_IF_ERROR(ReadList(run, &Json::Int, pair));
+    if (pair.size() != 2) return run.Expected("a count of rows and their token");
+    routing.runs->push_back({pair[0], pair[1]});
+  }
+  return routing;
 }
 
 // To a Mesh an empty list means the default, so one that is written must not be empty.
@@ -185,7 +207,9 @@ Json Culprit(const Registry& registry, const CallMembers& members, const Request
 }
 
 absl::StatusOr<const Rewrite*> FindRewrite(const Call& call, std::string_view name) {
-  ASSIGN_OR_RETURN(const Rows rows, Rows::Of(call, Features::All()));
+  ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, Features::All()));
+  // Some rows are offered only where the first input comes by token.
+  if (!call.inputs().empty() && call.inputs()[0]) rows.AddPattern(call, 0, 0, Pattern::ByToken());
   std::vector<std::string_view> names;
   for (int row = 0; row < rows.size(); ++row) {
     if (rows.rewrite(row) == nullptr) continue;
@@ -235,7 +259,8 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
   MeshOptions options;
   if (json.is(Kind::kObject)) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kMeshKeys));
-    const auto [shape, names, bandwidth, latency, ranks, dim_names, process_ids] = members;
+    const auto [shape, names, bandwidth, latency, ranks, dim_names, process_ids, load_factor,
+                routing] = members;
     if (!shape.exists()) return json.Missing("shape");
     for (const auto& [ours, paddles] : {std::pair(names, dim_names), {ranks, process_ids}}) {
       if (!ours.is_given() || !paddles.is_given()) continue;
@@ -250,6 +275,13 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
     RETURN_IF_ERROR(
         ReadMeshList(ranks.is_given() ? ranks : process_ids, &Json::Int, options.ranks));
     if (process_ids.is_given()) NameAxesAsPaddle(options);
+    if (load_factor.is_given()) {
+      ASSIGN_OR_RETURN(options.load_factor, load_factor.Float());
+    }
+    if (routing.is_given()) {
+      ASSIGN_OR_RETURN(TokenRouting read, ReadTokenRouting(routing));
+      options.routing = std::make_shared<const TokenRouting>(std::move(read));
+    }
   } else if (json.is(Kind::kList)) {
     RETURN_IF_ERROR(ReadList(json, &Json::Int, options.shape));
   } else if (json.is(Kind::kString) &&

@@ -1,8 +1,11 @@
 #include "engine/wire/encode.h"
 
+#include <array>
+
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "engine/layout/layout_text.h"
+#include "engine/op/ragged.h"
 
 namespace shardwise {
 namespace {
@@ -37,13 +40,9 @@ void WriteReference(const Call* call, int variable, JsonWriter& out) {
 }
 
 void WriteProgramStep(const Call& step, const Call* call, JsonWriter& out) {
-  const auto write_reference = [&](const TensorSpec& read) { WriteReference(call, read.id, out); };
-  out.BeginObject().Key("op").String(FullName(step.op())).Key("args").BeginObject();
-  for (int position = 0; position < step.schema().arguments.size(); ++position) {
-    out.Key(step.schema().arguments[position].name);
-    WriteAnyValue(step.Argument(position), write_reference, out);
-  }
-  WriteSlots(step.outputs(), out.EndObject().Key("outputs"), [&](const TensorSpec& output) {
+  WriteCallMembers(
+      step, [&](int variable) { return VariableName(call, variable); }, out.BeginObject());
+  WriteSlots(step.outputs(), out.Key("outputs"), [&](const TensorSpec& output) {
     WriteShapeAndDType(output, out.BeginObject().Key("name").String(VariableName(call, output.id)));
     out.EndObject();
   });
@@ -109,6 +108,14 @@ void WriteProgramStep(const CollectiveStep& step, const Call* call, JsonWriter& 
   out.Key("bytes").Int(step.bytes).EndObject();
 }
 
+void WriteRoutedBy(const RoutedBy& by, JsonWriter& out) {
+  constexpr std::array<std::string_view, 4> kHolds = {"experts", "rows", "visits", "ends"};
+  out.BeginObject().Key("argument").String(by.argument);
+  out.Key("holds").String(kHolds[static_cast<int>(by.holds)]).Key("rows").Int(by.rows);
+  if (by.holds != RoutedBy::Holds::kEnds) out.Key("tokens").Int(by.tokens);
+  out.EndObject();
+}
+
 }  // namespace
 
 void WriteMesh(const Mesh& mesh, JsonWriter& out) {
@@ -123,16 +130,17 @@ void WriteMesh(const Mesh& mesh, JsonWriter& out) {
   write_floats("bandwidth", options.bandwidth);
   write_floats("latency", options.latency);
   if (!options.ranks.empty()) out.Key("ranks").Ints(options.ranks);
+  if (options.load_factor != 1) out.Key("load_factor").Float(options.load_factor);
   out.EndObject();
 }
 
 void WriteLayout(Layout layout, int axes, JsonWriter& out) {
   if (axes == kFirstAxisOnly) {
-    out.String(layout.is_strided() ? ToString(layout, 0) : ToString(layout[0]));
+    out.String(layout.is_plain() ? ToString(layout[0]) : ToString(layout, 0));
     return;
   }
   out.BeginList();
-  const bool is_plain = layout.InDefaultOrder() && !layout.is_strided();
+  const bool is_plain = layout.InDefaultOrder() && layout.is_plain();
   for (int axis = 0; axis < axes; ++axis) {
     out.String(is_plain ? ToString(layout[axis]) : ToString(layout, axis));
   }
@@ -140,8 +148,9 @@ void WriteLayout(Layout layout, int axes, JsonWriter& out) {
 }
 
 void WriteLayout(Layout layout, int dims, Spelling spelling, JsonWriter& out) {
-  spelling.notation == Notation::kPaddle ? WriteDimsMapping(DimsMappingOf(layout, dims), out)
-                                         : WriteLayout(layout, spelling.axes, out);
+  spelling.notation == Notation::kPaddle && !layout.is_ragged()
+      ? WriteDimsMapping(DimsMappingOf(layout, dims), out)
+      : WriteLayout(layout, spelling.axes, out);
 }
 
 void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts, Spelling spelling,
@@ -213,6 +222,19 @@ void WriteMutated(const Decision& decision, Spelling spelling, JsonWriter& out) 
   out.EndObject();
 }
 
+void WriteCallMembers(const Call& call, absl::FunctionRef<std::string(int)> name_of,
+                      JsonWriter& out) {
+  const auto write_reference = [&](const TensorSpec& read) {
+    out.BeginObject().Key("ref").String(name_of(read.id)).EndObject();
+  };
+  out.Key("op").String(FullName(call.op())).Key("args").BeginObject();
+  for (int position = 0; position < call.schema().arguments.size(); ++position) {
+    out.Key(call.schema().arguments[position].name);
+    WriteAnyValue(call.Argument(position), write_reference, out);
+  }
+  out.EndObject();
+}
+
 void WriteDecisionMembers(const Decision& decision, Spelling spelling, JsonWriter& out,
                           absl::FunctionRef<void(size_t)> extend_reshard) {
   const Call& call = decision.call;
@@ -239,6 +261,9 @@ void WriteDecisionMembers(const Decision& decision, Spelling spelling, JsonWrite
           .Int(inner.cost.bytes)
           .EndObject();
     });
+  }
+  if (const auto by = decision.features.ragged ? RoutedByOf(call) : std::nullopt) {
+    WriteRoutedBy(*by, out.Key("routed_by"));
   }
   WriteCost(decision.cost, out.Key("cost"));
   if (!decision.exact) out.Key("exact").Bool(false);

@@ -21,7 +21,8 @@ inline constexpr int kFirstAxisOnly = 0;
 
 void WriteMesh(const Mesh& mesh, JsonWriter& out);
 void WriteLayout(Layout layout, int axes, JsonWriter& out);
-// That of a tensor with `dims` dims. In Paddle's notation it is an object, with a tensor's keys.
+// That of a tensor with `dims` dims. In Paddle's notation it is an object, with a tensor's keys,
+// unless it is ragged, which that cannot say.
 void WriteLayout(Layout layout, int dims, Spelling spelling, JsonWriter& out);
 // A list with the layout of each of `slots`, and null for each that is None.
 void WriteLayouts(absl::Span<const Slot> slots, absl::Span<const Layout> layouts, Spelling spelling,
@@ -41,6 +42,9 @@ void WriteUpdates(const Program& program, const Call* call, JsonWriter& out);
 
 // ---- These write members of an object that the caller has begun.
 
+// `op`, and `args` by name. A tensor is a reference to what `name_of` makes of its id.
+void WriteCallMembers(const Call& call, absl::FunctionRef<std::string(int)> name_of,
+                      JsonWriter& out);
 // `extend_reshard` adds members to the entry of `reshards` that has this index.
 void WriteDecisionMembers(
     const Decision& decision, Spelling spelling, JsonWriter& out,

@@ -39,6 +39,7 @@ absl::StatusOr<Mesh> Resized(const Mesh& original, const Mesh& wanted) {
   if (options.names.empty()) options.names = original.options().names;
   if (options.bandwidth.empty()) options.bandwidth = original.options().bandwidth;
   if (options.latency.empty()) options.latency = original.options().latency;
+  options.load_factor = original.options().load_factor;
   return Mesh::Create(std::move(options));
 }
 
@@ -201,6 +202,9 @@ absl::StatusOr<GraphDescription> ReadGraphDescription(const Registry& registry, 
   if (!mesh_json.exists()) return json.Missing("mesh");
   if (!nodes.exists()) return json.Missing("nodes");
   ASSIGN_OR_RETURN(Mesh its_mesh, ReadMesh(mesh_json));
+  if (its_mesh.routing() != nullptr) {
+    return mesh_json.Error("a graph's mesh takes no 'routing', for its ops give each layer's");
+  }
   if (mesh) {
     ASSIGN_OR_RETURN(its_mesh, mesh_json.Locate(Resized(its_mesh, *mesh)));
   }

@@ -124,7 +124,7 @@ absl::StatusOr<Layout> ReadAnySpelling(Json json, const TensorSpec& tensor, cons
 
 absl::StatusOr<Layout> ReadPlacements(Json json, const TensorSpec& tensor, const Mesh& mesh) {
   absl::StatusOr<Layout> layout = ReadAnySpelling(json, tensor, mesh);
-  if (!layout.ok() || !layout->is_strided()) return layout;
+  if (!layout.ok() || layout->is_plain()) return layout;
   RETURN_IF_ERROR(json.Locate(CheckLayout(*layout, tensor.shape, mesh)));
   return layout;
 }

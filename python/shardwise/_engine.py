@@ -35,6 +35,7 @@ class SearchOptions(TypedDict, total=False):
 
     memory_limit: float | str | None
     optimizer_state: float
+    load_factor: float
     device_flops: float
     device_bandwidth: float
     time_limit: float

@@ -31,12 +31,10 @@ def test_worked_example(rows, permuted, weighted, unweighted):
 
 
 def test_the_ops_equal_the_engines_kernels():
-    names = [
-        op["name"] for op in shardwise.ops() if op["name"].lstrip("_").startswith("moe_token_")
-    ]
-    assert len(names) == 7
+    names = [op["name"] for op in shardwise.ops() if hasattr(ops, op["name"])]
+    assert len(names) == 9
     samples = list(probe(*names))
-    assert len({sample["op"] for sample in samples}) == 7
+    assert len({sample["op"] for sample in samples}) == 9
     for sample in samples:
         op, name = getattr(ops, sample["op"]).default, f"shardwise.{sample['op']}"
         assert sample["runs"]

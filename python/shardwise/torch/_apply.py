@@ -14,7 +14,8 @@ from shardwise.torch._export import name_arguments
 from shardwise.torch._hooks.specs import piece_of, spec_of, wrap
 from shardwise.torch._layouts import layout_of, placed_as, spec_with
 from shardwise.torch._moves import Mover
-from shardwise.torch._planned_node import Pieces, PlannedMoves, PlannedNode, dtype_of
+from shardwise.torch._planned_node import Pieces, PlannedMoves, PlannedNode, Routings, dtype_of
+from shardwise.torch._routing import Routing
 from shardwise.torch._settings import check_settings, settings_in
 from shardwise.torch._strides import dense_strides
 from shardwise.torch._trace import state_of
@@ -106,6 +107,7 @@ class PlannedStep:
             moves(tensors[output["ref"]], output["steps"]) if output["steps"] else None
             for output in plan["outputs"]
         ]
+        self._last_routings = [output.get("routing") for output in plan["outputs"]]
         self._dead = _dead_after(self._nodes, {output["ref"] for output in self._outputs})
         self._constants = {e["name"]: _constant(e) for e in self._inputs if "value" in e}
         self._trained = [out["like"] for out in self._outputs if out.get("role") == "gradient"]
@@ -132,14 +134,16 @@ class PlannedStep:
             for name, layout in self._layouts.items()
         }
         pieces: Pieces = {name: piece_of(tensor) for name, tensor in inputs.items()}
+        routings: Routings = {}
         for node, dead in zip(self._nodes, self._dead, strict=True):
-            node(pieces)
+            node(pieces, routings)
             for name in dead:
                 del pieces[name]
         ends: dict[str, Pieces] = {"loss": {}, "gradient": {}, "buffer_update": {}}
-        for output, move in zip(self._outputs, self._last_moves, strict=True):
-            piece = pieces[output["ref"]]
-            ends[output["role"]][output.get("like", "")] = move(piece) if move else piece
+        lasts = zip(self._outputs, self._last_moves, self._last_routings, strict=True)
+        for output, move, number in lasts:
+            piece, routing = pieces[output["ref"]], routings.get(number, Routing())
+            ends[output["role"]][output.get("like", "")] = move(piece, routing) if move else piece
         # An update may be a view of another buffer, so all are read before any is written.
         for name, update in [(name, new.clone()) for name, new in ends["buffer_update"].items()]:
             piece_of(inputs[name]).copy_(update)

@@ -12,6 +12,7 @@ from shardwise.torch._hooks import dispatch
 from shardwise.torch._hooks.ops import Op, signature
 from shardwise.torch._hooks.specs import Spec, piece_of, spec_of
 from shardwise.torch._notes import NOTES
+from shardwise.torch._routing import Ragged, Routing
 from shardwise.torch._values import slots, with_slots
 
 Args = Sequence[Any]
@@ -63,10 +64,11 @@ def unwrap(values: Iterable[Any], key: list[Any], floats: list[float]) -> list[A
 
 
 class Call:
-    """`arguments` are by name, with a spec for each tensor; `inputs` are those specs by slot."""
+    """`arguments` are by name, with a spec for each tensor; `inputs` are those specs by slot.
+    With a `routing`, its decision may have ragged pieces."""
 
-    def __init__(self, op: Op, args: Args, kwargs: Kwargs) -> None:
-        self.op, self.signature = op, signature(op)
+    def __init__(self, op: Op, args: Args, kwargs: Kwargs, routing: Routing | None = None) -> None:
+        self.op, self.signature, self.routing = op, signature(op), routing
         self.mesh, given = dispatch.specs_in(op, args, kwargs)
         notes = {name: _notes.note_of(spec) for name, spec in slots(given, Spec)}
         self.inputs = {name: note.plain for name, note in notes.items()}
@@ -76,3 +78,6 @@ class Call:
         self.device = next(t.device for t in self.tensors.values() if isinstance(t, DTensor))
         self.is_member = self.mesh.get_coordinate() is not None
         self.written = [n for n in self.inputs if n.partition("[")[0] in self.signature.written]
+
+    def ragged_inputs(self) -> list[str]:
+        return [n for n, spec in self.inputs.items() if Ragged in map(type, spec.placements)]

@@ -31,9 +31,10 @@ from shardwise.torch._layouts import (
     spec_with,
     splits_evenly,
 )
-from shardwise.torch._moves import OPTIONS
+from shardwise.torch._moves import OPTIONS, ROUTED_OPTIONS
 from shardwise.torch._notes import Kept
 from shardwise.torch._random import draws
+from shardwise.torch._routing import Routing, is_ragged
 from shardwise.torch._strides import without_data
 from shardwise.torch._values import Inexpressible, Json, encode, name_of, slots, with_slots
 
@@ -53,12 +54,10 @@ class Choice(NamedTuple):
 
 def choose(call: Call) -> Choice:
     """It raises `Inexpressible` or `shardwise.Error` for a call that the engine cannot take."""
-    if any(spec.mesh != call.mesh for spec in call.inputs.values()):
-        raise Inexpressible("its tensors lie on several meshes")
-    described = {
-        name: None if name == "generator" else encode(value, describe, Spec)
-        for name, value in call.arguments.items()
-    }
+    described = _described(call)
+    if call.routing is not None:
+        answer = _choose_routed(call, _Question(call, described))
+        return Choice(described, answer, [()] * len(answer["outputs"]))
     if draws(call.op, call.arguments) and (answer := _draw_in_groups(call, described)):
         kept = next(iter(call.kept.values()))
         return Choice(described, answer, [kept] * len(answer["outputs"]))
@@ -71,6 +70,41 @@ def choose(call: Call) -> Choice:
     return Choice(described, *_follow_dtensor(call, question, own))
 
 
+def foresee_routed(call: Call) -> Json:
+    """The answer that a call will get once its routing is read, but for the rank's program."""
+    return _choose_routed(call, _Question(call, _described(call), with_program=False))
+
+
+def _described(call: Call) -> Json:
+    if any(spec.mesh != call.mesh for spec in call.inputs.values()):
+        raise Inexpressible("its tensors lie on several meshes")
+    return {
+        name: None if name == "generator" else encode(value, describe, Spec)
+        for name, value in call.arguments.items()
+    }
+
+
+def _choose_routed(call: Call, question: "_Question") -> Json:
+    """DTensor cannot be asked about ragged rows. It would have had them whole, so no reduction over
+    them stays pending, but for the gradient of the experts' weights."""
+    own = question.ask(None)
+    if call.signature.written:
+        return own
+    wanted: Layouts = [layout and list(layout) for layout in own["outputs"]]
+    _scalars.settle_numbers(call, wanted, own, copies(own))
+    multiplies = call.signature.stem == "_grouped_mm"
+    for name in call.ragged_inputs():
+        for axis, placement in enumerate(layout_of(call.inputs[name])):
+            for layout in filter(None, wanted):
+                if not is_ragged(placement) or not is_pending(layout[axis]):
+                    continue
+                if not multiplies:
+                    layout[axis] = "R"
+                elif "experts" in placement:  # Or each rank would have a term for every expert.
+                    layout[:] = _with_placement(layout, axis, "S(0)")
+    return own if wanted == own["outputs"] else question.ask(wanted)
+
+
 def copies(answer: Json) -> bool:
     """Whether the results of a view op are made from a copy. It is alike on all ranks."""
     moves = answer["reshards"] or answer.get("collectives")
@@ -78,11 +112,14 @@ def copies(answer: Json) -> bool:
 
 
 class _Question:
-    def __init__(self, call: Call, described: Json) -> None:
+    def __init__(self, call: Call, described: Json, with_program: bool = True) -> None:
         self._mesh, stem = call.mesh, call.signature.stem
+        self._options = OPTIONS if call.routing is None else ROUTED_OPTIONS
+        if with_program:
+            self._options = self._options | {"rank": position_in(call.mesh), "with_reshards": True}
         self._description: Json = {
             "op": call.signature.name,
-            "mesh": call.mesh.shape,
+            "mesh": call.mesh.shape if call.routing is None else call.routing.on(call.mesh.shape),
             "args": described,
         }
         if call.device.type != "cpu" and stem.startswith(_NORMS) and "backward" not in stem:
@@ -97,19 +134,19 @@ class _Question:
         for index, shape in enumerate(answer["output_shapes"]):
             try:
                 if shape is not None:
-                    spec_with(layouts[index], self._mesh, shape, shape, torch.float32)
+                    spec_with(layouts[index], self._mesh, shape, shape, torch.float32, Routing())
             except Inexpressible:
                 layouts[index] = [_plainly(placement) for placement in layouts[index]]
         return answer if layouts == answer["outputs"] else self._solve(layouts)
 
     def _solve(self, to: Layouts | None) -> Json:
         description = self._description | ({} if to is None else {"to": to})
-        rank = position_in(self._mesh)
-        return shardwise.solve(description, strict=True, rank=rank, with_reshards=True, **OPTIONS)
+        return shardwise.solve(description, strict=True, **self._options)
 
 
 def _plainly(placement: str) -> str:
-    return placement if (dim := dim_of(placement)) is None else f"S({dim})"
+    dim = dim_of(placement)
+    return placement if dim is None or is_ragged(placement) else f"S({dim})"
 
 
 def _draw_in_groups(call: Call, described: Json) -> Json | None:

@@ -110,7 +110,7 @@ def _results(call: Call, answer: Json, kept: list[_notes.Kept]) -> list[Any]:
             results[index] = aliased[index]
         elif layout is not None:
             dtype = getattr(torch, answer["output_dtypes"][index])
-            spec = spec_with(layout, call.mesh, shapes[index], results[index], dtype)
+            spec = spec_with(layout, call.mesh, shapes[index], results[index], dtype, call.routing)
             piece = answer["local"]["outputs"][index]["shape"]
             noted = _notes.noted(_notes.Note(spec, kept[index]))
             results[index] = Result(noted, piece, call.signature.name)
@@ -123,6 +123,7 @@ def _reshards(call: Call, answer: Json) -> list[tuple[Spec, Spec]]:
     for reshard in answer["reshards"]:
         if reshard["when"] == "before":
             spec, layout = call.inputs[reshard["tensor"]], reshard["steps"][-1]["to"]
-            pairs.append((spec, placed_as(spec, [p.partition("[")[0] for p in layout])))
+            plain = [placement.partition("[")[0] for placement in layout]
+            pairs.append((spec, placed_as(spec, plain, call.routing)))
             untold -= sum(step["bytes"] for step in reshard["steps"])
     return pairs + [(spec, replicated(spec)) for spec in call.inputs.values() if untold]

@@ -11,12 +11,13 @@ from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 
 from shardwise.torch._hooks import specs
 from shardwise.torch._hooks.specs import Placements, Spec, StridedShard
+from shardwise.torch._routing import Ragged, Routing, is_ragged
 from shardwise.torch._values import Inexpressible, Json, name_of
 
 Layout = list[str]
 
 _REDUCTIONS = ("sum", "avg", "max", "min", "product")
-_SPLIT = re.compile(r"S\((\d+)(?:/(\d+))?\)(?:\[(\d+)\])?")
+_SPLIT = re.compile(r"S\((\d+)(?:/(\d+)|/tokens|/experts=\d+)?\)(?:\[(\d+)\])?")
 
 
 def encode_placement(placement: Placement) -> str:
@@ -29,6 +30,8 @@ def encode_placement(placement: Placement) -> str:
         return f"S({placement.dim}/{placement.split_factor})"
     if type(placement) is Partial and placement.reduce_op in _REDUCTIONS:
         return f"P({placement.reduce_op})"
+    if type(placement) is Ragged:
+        return placement.text
     raise Inexpressible(f"the engine has no placement {placement!r}")
 
 
@@ -87,13 +90,19 @@ def spec_with(
     shape: Sequence[int],
     stride: Sequence[int],
     dtype: torch.dtype,
+    routing: Routing | None = None,
 ) -> Spec:
-    placements, as_turns = _decode(tuple(layout), tuple(mesh.shape), tuple(shape))
+    """A ragged layout needs its `routing`."""
+    others = layout if routing is None else ["R" if is_ragged(text) else text for text in layout]
+    placements, as_turns = _decode(tuple(others), tuple(mesh.shape), tuple(shape))
+    if routing is not None:
+        pairs = zip(layout, placements, strict=True)
+        placements = tuple(Ragged(text, routing) if is_ragged(text) else p for text, p in pairs)
     return specs.make_spec(mesh, placements, shape, stride, dtype, as_turns)
 
 
-def placed_as(spec: Spec, layout: Sequence[str]) -> Spec:
-    return spec_with(layout, spec.mesh, spec.shape, spec.stride, specs.dtype_of(spec))
+def placed_as(spec: Spec, layout: Sequence[str], routing: Routing | None = None) -> Spec:
+    return spec_with(layout, spec.mesh, spec.shape, spec.stride, specs.dtype_of(spec), routing)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -105,6 +114,8 @@ def _decode(
     DTensor writes a late turn as a strided shard, with a group for each rank of the axes to its
     right that split first. Groups of both kinds mix only where the two readings are one.
     """
+    if any(map(is_ragged, layout)):
+        raise Inexpressible(f"DTensor has no placements {', '.join(layout)}")
     splits = {axis: _split(text) for axis, text in enumerate(layout) if text[0] not in "RP"}
     has_groups = any(groups > 1 for _, groups, _ in splits.values())
     placements: list[Placement] = [Partial(t[2:-1]) if t[0] == "P" else Replicate() for t in layout]

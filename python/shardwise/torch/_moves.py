@@ -14,13 +14,16 @@ from shardwise.torch._hooks.specs import Placements, Spec
 from shardwise.torch._hooks.tracing import without_modes
 from shardwise.torch._layouts import describe, layout_of, position_in
 from shardwise.torch._program import Program
+from shardwise.torch._routing import Ragged, Routing, joined
 from shardwise.torch._strides import in_order_of
 from shardwise.torch._values import Inexpressible, Json
 
 Move = Callable[[Tensor], Tensor]
 
-# DTensor is held to bytes, and the default objective would trade some for fewer steps.
-OPTIONS: Json = {"features": "all", "objective": "bytes"}
+# DTensor is held to bytes, and the default objective would trade some for fewer steps. Ragged pieces
+# are for a call whose routing can be read.
+OPTIONS: Json = {"features": ["collectives", "strided"], "objective": "bytes"}
+ROUTED_OPTIONS: Json = OPTIONS | {"features": "all"}
 
 
 def move_of(answer: Json, mesh: DeviceMesh) -> Move:
@@ -34,8 +37,11 @@ def move_of(answer: Json, mesh: DeviceMesh) -> Move:
     return move
 
 
-def ask_reshard(tensor: Json, to: Sequence[str], mesh: DeviceMesh) -> Json:
-    description = {"mesh": mesh.shape, "tensor": tensor, "to": to}
+def ask_reshard(
+    tensor: Json, to: Sequence[str], mesh: DeviceMesh, routing: Routing | None = None
+) -> Json:
+    described = mesh.shape if routing is None else routing.on(mesh.shape)
+    description = {"mesh": described, "tensor": tensor, "to": to}
     return shardwise.reshard(description, rank=position_in(mesh), **OPTIONS)
 
 
@@ -85,6 +91,8 @@ class Mover:
             return None
         except KeyError:
             with without_modes():
+                if _is_ragged(source, target):  # It serves one routing, and so is not kept.
+                    return _plan_ragged(source, target)
                 self._moves[source, target] = move = _plan(source, target)
             return move
 
@@ -103,8 +111,24 @@ def _plan(source: Spec, target: Spec) -> Move | None:
         return None
 
 
+def _is_ragged(source: Spec, target: Spec) -> bool:
+    return Ragged in map(type, (*source.placements, *target.placements))
+
+
+def _plan_ragged(source: Spec, target: Spec) -> Move:
+    """Rows that two routings cut have only the whole in common."""
+    mesh = source.mesh
+    if (routing := joined((*source.placements, *target.placements), mesh.size())) is None:
+        whole = replicated(source)
+        gather, cut = _plan_ragged(source, whole), _plan_ragged(whole, target)
+        return lambda piece: cut(gather(piece))
+    return move_of(ask_reshard(describe(source), layout_of(target), mesh, routing), mesh)
+
+
 def _suits_dtensor(source: Spec, target: Spec) -> bool:
     """Whether DTensor's own way is as cheap and as right. It can also overlap with compute."""
+    if _is_ragged(source, target):
+        return False
     changes = [(a, b) for a, b in zip(source.placements, target.placements, strict=False) if a != b]
     # It divides a value among the ranks to make it a pending sum, and `to_local` shows that.
     if source.tensor_meta is None or any(new.is_partial() for _, new in changes):

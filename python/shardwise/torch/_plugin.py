@@ -14,11 +14,14 @@ import shardwise
 from shardwise.torch import _detours, _gradients, _scalars, _views
 from shardwise.torch._call import Args, Call, Kwargs, Runner, unwrap
 from shardwise.torch._decision import Decision
+from shardwise.torch._experts import Router, begins_routing
 from shardwise.torch._fallback import Fallback
 from shardwise.torch._hooks import dispatch
 from shardwise.torch._hooks.ops import Op, signature
+from shardwise.torch._hooks.specs import Spec
 from shardwise.torch._hooks.tracing import without_modes
 from shardwise.torch._moves import Mover
+from shardwise.torch._routing import Ragged
 from shardwise.torch._stock import StockDecision, Unsafe
 from shardwise.torch._values import Inexpressible, slots
 
@@ -34,6 +37,7 @@ class Plugin:
         self.counts: dict[str, Counter[str]] = {who: Counter() for who in _COUNTS}
         self._runners: dict[Hashable, Runner] = {}
         self._mover = Mover()
+        self._router = Router(self._mover, lambda call: self._decide_call(call)[0])
         self._warned: set[str] = set()
 
     def start(self) -> None:
@@ -62,6 +66,8 @@ class Plugin:
             if (runner := self._runners.get(exact)) is None:
                 with without_modes():
                     runner, serves_any_float = self.decide(op, args, kwargs)
+                if any(type(p) is Spec and Ragged in map(type, p.placements) for p in parts):
+                    return runner(args, kwargs, pieces, named)  # It serves one routing.
                 if len(self._runners) >= _MOST_DECISIONS:
                     self._runners.clear()
                     self._mover.clear()
@@ -75,6 +81,12 @@ class Plugin:
             if _detours.changes_shape(op):
                 self.counts["engine"][call.signature.name] += 1
             return detour, True
+        if call.ragged_inputs() or begins_routing(call):
+            return lambda args, kwargs, *_: self._router.run(op, args, kwargs), False
+        return self._decide_call(call)
+
+    def _decide_call(self, call: Call) -> tuple[Runner, bool]:
+        op = call.op
         try:
             if _depends_on_data(call):
                 raise Inexpressible("the shape of its result depends on the data")
@@ -91,7 +103,7 @@ class Plugin:
         handler = self._takeover.displaced.get(op)
         runner: Runner
         try:
-            if handler is not None and _suits_handler(call):
+            if handler is not None and _suits_handler(call) and not call.ragged_inputs():
                 who, runner = "dtensor", lambda args, kwargs, *_: handler(op, args, kwargs)
             else:
                 who, runner = "dtensor", self._watching(op, StockDecision(call, self._mover))

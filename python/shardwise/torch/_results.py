@@ -10,6 +10,7 @@ import shardwise
 from shardwise.torch._hooks import specs
 from shardwise.torch._hooks.specs import Spec
 from shardwise.torch._layouts import dim_of, layout_of, spec_with
+from shardwise.torch._routing import joined
 from shardwise.torch._strides import dense_strides, in_order, order_of
 
 
@@ -42,7 +43,8 @@ class Result:
                 )
             shape[dim] = self.spec.shape[dim]
         strides = dense_strides(shape, order_of(piece.stride()))
-        return spec_with(layout, self.spec.mesh, shape, strides, piece.dtype)
+        routing = joined(self.spec.placements, self.spec.mesh.size())
+        return spec_with(layout, self.spec.mesh, shape, strides, piece.dtype, routing)
 
 
 def outsiders_piece(spec: Spec) -> Tensor:

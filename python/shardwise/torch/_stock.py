@@ -24,6 +24,8 @@ class StockDecision:
     def __init__(self, call: Call, mover: Mover) -> None:
         self._op, self._signature, self._mesh = call.op, call.signature, call.mesh
         self._mover = mover
+        if call.ragged_inputs():
+            raise Unsafe("DTensor does not know ragged rows")
         if any(versions.rule_may_misread(call.op, s.placements) for s in call.inputs.values()):
             raise Unsafe("this version of DTensor does not know strided shards")
         try:

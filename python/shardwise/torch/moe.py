@@ -193,6 +193,19 @@ def _unpermute_grad(
     return _unpermute_grad_v2(grad, sorted_indices, rows, permuted.dtype, *options, permuted)
 
 
+@_op("moe_gather_rows(Tensor tokens, Tensor order) -> Tensor")
+def _gather_rows(tokens: Tensor, order: Tensor) -> Tensor:
+    return tokens.index_select(0, order // max(order.size(0) // max(tokens.size(0), 1), 1))
+
+
+@_op("moe_sum_rows(Tensor rows, Tensor order, int token_count) -> Tensor")
+def _sum_rows(rows: Tensor, order: Tensor, token_count: int) -> Tensor:
+    by_visit = rows.index_select(0, order.argsort())
+    if order.size(0) == token_count:
+        return by_visit
+    return _wide(by_visit).unflatten(0, (token_count, -1)).sum(1).to(rows.dtype)
+
+
 def _save_for_permute(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     tokens, indices = inputs[:2]
     ctx.sizes = (tokens.size(0), tokens.dtype, _experts(indices))

@@ -84,6 +84,11 @@ def piece_of(tensor: DTensor) -> Tensor:
     return tensor._local_tensor
 
 
+def version_of(piece: Tensor) -> int:
+    """It rises with each write that autograd can see. An inference tensor has none."""
+    return 0 if piece.is_inference() else piece._version
+
+
 def wrap(piece: Tensor, spec: Spec) -> DTensor:
     return _new(DTensor, piece, spec, requires_grad=piece.requires_grad)
 

@@ -137,7 +137,7 @@ def bare_spec(mesh: DeviceMesh, placements: Placements, as_turns: bool) -> DTens
     return _bare_spec(placements, as_turns, tuple(mesh.shape) if needs_sizes else ())
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)  # A ragged placement is new for each routing.
 def _bare_spec(placements: Placements, as_turns: bool, sizes: tuple[int, ...]) -> DTensorSpec:
     mesh = cast(DeviceMesh, SimpleNamespace(size=sizes.__getitem__))
     if MARKS_TURNS:
