@@ -5,6 +5,8 @@ another seed. The exit status is 1 if a rule is wrong.
 """
 
 import argparse
+import gc
+import importlib
 import itertools
 import json
 import multiprocessing
@@ -32,6 +34,7 @@ from shardwise.torch.auditing.case import AuditCase
 from shardwise.torch.checking import internals
 from shardwise.torch.emitting.explore import Explorer
 from shardwise.torch.emitting.form import Form
+from shardwise.torch.emitting.probes import LOCAL_COUNTS
 
 RANKS = (2, 3)
 
@@ -70,7 +73,10 @@ def listed(function: Any, form: Form, arguments: Json, ranks: int) -> set[tuple[
     values = {a: given(arguments[a.key], a.kind) for a in form.arguments}
     args = [value for a, value in values.items() if not a.is_keyword_only]
     rows = function(*args, **{a.key: value for a, value in values.items() if a.is_keyword_only})
-    return {tuple(str(p) for p in (*inputs, *results) if p is not None) for results, inputs in rows}
+    return {
+        (*(str(p) for p in (*inputs, *results) if p is not None), *[LOCAL_COUNTS] * bool(counts))
+        for (results, inputs), counts in zip(rows, rows.counts, strict=True)
+    }
 
 
 def offered(form: Form, arguments: Json, ranks: int) -> set[tuple[str, ...]]:
@@ -81,8 +87,8 @@ def offered(form: Form, arguments: Json, ranks: int) -> set[tuple[str, ...]]:
         results = list(filter(None, row["outputs"]))
         if any(result.is_list for result in form.results) and len(set(results)) == 1:
             results = results[:1]
-        if "rewrite" not in row:
-            rows.add((*filter(None, row["inputs"]), *results))
+        if row.get("rewrite") in (None, LOCAL_COUNTS):
+            rows.add(tuple(filter(None, [*row["inputs"], *results, row.get("rewrite")])))
     return rows
 
 
@@ -107,9 +113,9 @@ def unplaced(value: Json) -> Json:
     return {"shape": value["shape"], "dtype": value.get("dtype", "float32")} if is_tensor else value
 
 
-def compare(result: Result, function: Any, count: int) -> None:
+def compare(result: Result, function: Any, count: int, seed: int = 0) -> None:
     form = Form(Reference(result.op))
-    explorer = Explorer(form, seed=1)
+    explorer = Explorer(form, seed + 1)
     samples = [call.arguments for call in explorer.samples]
     others = [call.arguments for call in explorer.walk(count)]
     probed = [*samples, *others]
@@ -134,24 +140,28 @@ def compare(result: Result, function: Any, count: int) -> None:
             result.splits.update("emitted" if row in ours else "left" for row in splits)
 
 
-def judge(op: str, count: int, checks: bool, ranks: list[tuple[int, ...]] | None = None) -> Result:
+def judge(op: str, options: argparse.Namespace) -> Result:
     result = Result(op)
     try:
-        function = load(shardwise.torch.emit(op).source)
+        function = load(shardwise.torch.emit(op, seed=options.seed).source)
     except shardwise.Error as error:
         return Result(op, "refused", str(error))
     try:
-        compare(result, function, count)
+        compare(result, function, options.calls, options.seed)
     except Exception as error:
         result.status, result.detail = "wrong", f"it raises {error!r}"
-    if checks and result.status != "wrong":
+    if not options.no_check and result.status != "wrong":
         own = internals.registrations(find_op(op))[:1]
-        verdict = AuditCase(find_op(op), own, [], ranks, seed=0).judge()
+        verdict = AuditCase(find_op(op), own, [], options.ranks, options.seed).judge()
         result.status, result.detail = verdict.status, verdict.summary
     return result
 
 
-def _judge(job: tuple[Any, ...]) -> Result:
+def _mesh(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split("x")))
+
+
+def _judge(job: tuple[str, argparse.Namespace]) -> Result:
     result = judge(*job)
     result.seconds = time.process_time()
     return result
@@ -163,16 +173,19 @@ def main() -> int:
     parser.add_argument("--sample", type=int, help="keep to so many ops, drawn by chance")
     parser.add_argument("--calls", type=int, default=1000, help="new calls for each op")
     parser.add_argument("--no-check", action="store_true", help="only compare with the engine")
-    parser.add_argument("--ranks", type=int, nargs="+", help="keep `check` to these meshes")
+    parser.add_argument("--ranks", type=_mesh, nargs="+", help="keep `check` to these meshes")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0, help="of the sample, the rules and the data")
     options = parser.parse_args()
-    names = [alias for op in shardwise.ops() for alias in op["aliases"] if alias[:5] == "aten."]
-    names = [name for name in names if re.search(options.pattern, name)]
-    names = random.Random(0).sample(names, min(options.sample or len(names), len(names)))
-    ranks = options.ranks and [(count,) for count in options.ranks]
-    jobs = [(name, options.calls, not options.no_check, ranks) for name in names]
+    sys.path.append(str(ROOT / "tests/python"))
+    importlib.import_module("npu_ops")  # The stand-ins for torch_npu's kernels.
+    names = [alias for op in shardwise.ops() for alias in op["aliases"]]
+    names = [n for n in names if n.startswith(("aten.", "npu.")) and re.search(options.pattern, n)]
+    random.Random(options.seed).shuffle(names)
+    jobs = [(name, options) for name in names[: options.sample]]
     torch.set_num_threads(1)
     torch.ops.aten.add.Tensor(*[torch.empty(1, device="meta")] * 2)  # Loads PyTorch's meta kernels.
+    gc.freeze()  # Or each process would copy and search all of PyTorch's objects.
     results = []
     with multiprocessing.get_context("fork").Pool(options.jobs, maxtasksperchild=1) as pool:
         for result in pool.imap_unordered(_judge, jobs):

@@ -13,6 +13,7 @@ from typing import Any
 import shardwise
 from shardwise.torch import audit, emit
 from shardwise.torch.auditing.verdict import NOT_CHECKED
+from shardwise.torch.emitting.remarks import label_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,7 +98,7 @@ def _emit(options: argparse.Namespace) -> int:
     options.output.write_text(emitted.source)
     for op, remarks in emitted.inexpressible.items():
         for reason, rows in remarks.items():
-            print(f"{op}: not expressed: {'; '.join(rows)}\n  {reason}")
+            print(f"{op}: {label_of(reason)}: {'; '.join(rows)}\n  {reason}")
     return 0
 
 

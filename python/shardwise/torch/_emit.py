@@ -7,12 +7,11 @@ import torch
 
 from shardwise._native import Error
 from shardwise._reference import Reference
-from shardwise.torch._hooks import library
 from shardwise.torch._hooks.ops import signature
 from shardwise.torch.checking import internals
 from shardwise.torch.emitting.form import Form
 from shardwise.torch.emitting.regression import cases_of
-from shardwise.torch.emitting.remarks import remarks_on
+from shardwise.torch.emitting.remarks import label_of, remarks_on
 from shardwise.torch.emitting.rule import Rule, derive
 from shardwise.torch.emitting.writing import file_of, function_of, why_a_handler
 
@@ -66,18 +65,18 @@ def _notes(rule: Rule) -> list[str]:
     notes = [f"It was held to shardwise's rule on {rule.tried:,} calls."] * bool(rule.statements)
     if reason := why_a_handler(rule):
         notes.append(f"A handler runs it, since {reason}.")
-    if (op := rule.form.op) and internals.decomposes(op) and not library.has_kernel(op, "CPU"):
+    if rule.form.is_taken_apart:
         notes.append(
             "PyTorch takes the op apart, so it runs only on a device with a kernel for it."
         )
-    if op and torch.Tag.nondeterministic_seeded in op.tags:
+    if (op := rule.form.op) and torch.Tag.nondeterministic_seeded in op.tags:
         notes.append("Where the op draws numbers, each rank draws from its own generator.")
     return notes
 
 
 def _listed(remarks: dict[str, list[str]]) -> list[str]:
     return [
-        f"Not expressed: {'; '.join(rows[:_EXAMPLES])}"
+        f"{label_of(reason).capitalize()}: {'; '.join(rows[:_EXAMPLES])}"
         + f" and {len(rows) - _EXAMPLES} more" * (len(rows) > _EXAMPLES)
         + f": {reason}."
         for reason, rows in remarks.items()

@@ -21,7 +21,7 @@ from shardwise.torch.checking.runner import Case, Fault, Kind, Runner
 from shardwise.torch.checking.search import Search
 from shardwise.torch.checking.simulation import LOCK, Simulation
 from shardwise.torch.checking.smallest import Shrinker, check_source, least, replay_source
-from shardwise.torch.checking.stand_in import lend_for
+from shardwise.torch.checking.stand_in import arrives_whole, lend_for
 
 __all__ = ["Report", "RuleFailure", "check", "replay"]
 
@@ -185,6 +185,10 @@ def prove(runner: Runner, search: Search) -> Report:
         report.wrong[key] = finding.reason
         report.calls[key] = replay_source(Shrinker(runner, finding).smallest(), runner.seed)
     report.unchecked, report.notes = search.findings.unchecked, list(search.findings.notes)
+    if runner.has_own_numbers:
+        report.notes.append("the integer results are each rank's own, and were not compared")
+    if arrives_whole(sample.op):
+        report.notes.append("the CPU takes the op apart, so it ran as on a device that does not")
     return report
 
 

@@ -24,7 +24,7 @@ from shardwise.torch.checking.stand_in import StandIn, lend
 Sample = Sequence[Any] | Mapping[str, Any]  # A call's arguments, by position or by name.
 
 # The notes of `check` that a reader of "proven" must see.
-_NARROWING = "`ranks` was given|two runs differ|took no drawn data"
+_NARROWING = "`ranks` was given|two runs differ|took no drawn data|were not compared"
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,10 +14,11 @@ from shardwise.torch.checking import internals
 from shardwise.torch.checking.call import Call
 from shardwise.torch.checking.compare import Comparison, Held, hold
 from shardwise.torch.checking.constants import Constants
-from shardwise.torch.checking.pieces import split
+from shardwise.torch.checking.pieces import assemble, split
 from shardwise.torch.checking.ranks import Stuck, Unsimulated
-from shardwise.torch.checking.rows import Mesh, Placements, Start
+from shardwise.torch.checking.rows import Mesh, Placements, Start, is_plain
 from shardwise.torch.checking.simulation import Decision, Simulation
+from shardwise.torch.checking.stand_in import has_own_numbers
 from shardwise.torch.checking.trials import Trial, Trials, are_identical, make_trial
 
 _MASKED_OUT = 7  # What a masked term holds, and must not add.
@@ -65,6 +66,7 @@ class Runner:
         self.constants.watch(lambda: sample.run_on_copies(sample.tensors))
         # What `empty_like` and its kin return means nothing.
         self.ignores_values = sample.op.namespace == "aten" and "empty" in sample.op.name()
+        self.has_own_numbers = has_own_numbers(sample.op)
         self._trials: dict[tuple[Call, bool], Trials] = {}
         self._steps = 0
 
@@ -176,7 +178,10 @@ class Runner:
         for index, name in enumerate(names):
             ranks = [held[index] for held in values]
             if index >= count and not trial.writes[index - count]:
-                flaw = None if all(ranks) else "is changed, though the op does not write it"
+                is_kept = _is_kept(case, trial, index - count, ranks)
+                flaw = None if is_kept else "is changed, though the op does not write it"
+            elif index < count and self._is_ranks_own(trial.expected.results[index]):
+                flaw = None
             else:
                 flaw = comparison.difference(index, ranks)
             if flaw and not (self.ignores_values or trial.is_repeatable):
@@ -184,6 +189,9 @@ class Runner:
             if flaw:
                 return Fault(Kind.WRONG, f"{name} {flaw}", name)
         return None
+
+    def _is_ranks_own(self, result: object) -> bool:
+        return self.has_own_numbers and type(result) is int
 
     def _raised(self, case: Case, who: str, error: BaseException) -> Fault:
         if "Sharding propagation failed" in str(error) and error.__cause__:
@@ -200,6 +208,16 @@ class Runner:
         is_placed = any(not p.is_replicate() for placements in case.start for p in placements)
         kind = Kind.REFUSED if aliased and is_dtensors and is_placed else Kind.RAISES
         return Fault(kind, f"{who} raises {type(error).__name__}: {message}", origin)
+
+
+def _is_kept(case: Case, trial: Trial, slot: int, pieces: Sequence[Any]) -> bool:
+    """Whether an input has its value yet. A pending reduction may have it in other terms."""
+    if all(are_identical(before, after) for before, after in pieces):
+        return True
+    if not all(map(is_plain, case.start[slot])) or any(a.shape != b.shape for a, b in pieces):
+        return False
+    wholes = assemble([after for _, after in pieces], case.start[slot], case.mesh)
+    return all(are_identical(whole, trial.tensors[slot]) for whole in wholes)
 
 
 class _Inputs:
@@ -232,11 +250,12 @@ class _Inputs:
         return tensors
 
     def left_on_rank(self, rank: int, tensors: list[Any]) -> list[Any]:
-        """Each input that the op writes, and for any other whether it is as it was."""
-        return [
-            hold(tensor, len(self._case.mesh))
-            if self._trial.writes[slot]
-            else self._masked[slot]
-            or are_identical(internals.piece_of(tensor), self._pieces[slot][rank])
-            for slot, tensor in enumerate(tensors)
-        ]
+        """Each input that the op writes, and of any other its piece before and after."""
+        left: list[Any] = []
+        for slot, tensor in enumerate(tensors):
+            before = self._pieces[slot][rank]
+            if self._trial.writes[slot]:
+                left.append(hold(tensor, len(self._case.mesh)))
+            else:
+                left.append((before, before if self._masked[slot] else internals.piece_of(tensor)))
+        return left

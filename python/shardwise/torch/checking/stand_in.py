@@ -132,6 +132,13 @@ class StandIn:
         return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
+def has_own_numbers(op: Op) -> bool:
+    """Whether the op is the registry's, and returns integers beside its tensors. Those describe a
+    rank's own call, as the length of attention's dropout mask does."""
+    kinds = {_kind(str(result.real_type)) for result in library.schema_of(op).returns}
+    return kinds >= {"Tensor", "int"} and StandIn.of(op) is not None
+
+
 def _kind(declared: str) -> str:
     return declared.removeprefix("Optional[").rstrip("]").replace("SymInt", "int")
 
@@ -213,6 +220,13 @@ def lend(op: Op, calls: Sequence[Call], keeps_whole: bool) -> Iterator[list[Disa
         yield disagreements
 
 
+def arrives_whole(op: Op) -> bool:
+    """Whether its rule is for a device that has a kernel for an op that the CPU takes apart."""
+    is_meant = any(getattr(r.function, "is_for_whole_op", 0) for r in internals.registrations(op))
+    is_taken_apart = internals.decomposes(op) and not library.has_kernel(op, "CPU")
+    return is_taken_apart and (is_meant or library.has_accelerator_kernel(op))
+
+
 def lend_for(
     function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], keeps_whole: bool = False
 ) -> contextlib.AbstractContextManager[object]:
@@ -220,6 +234,7 @@ def lend_for(
     ops = internals.overloads(function)
     if len(ops) != 1 or not internals.registrations(op := ops[0]):
         return contextlib.nullcontext()
+    keeps_whole = keeps_whole or arrives_whole(op)
     if not (StandIn.of(op) or (keeps_whole and internals.decomposes(op))):
         return contextlib.nullcontext()
     return lend(op, [Call(op, map_leaves(cpu_copy, signature(op).bind(args, kwargs)))], keeps_whole)

@@ -1,12 +1,11 @@
 """A random walk over an op's calls, from its samples. It looks for calls with other rows."""
 
-import copy
 import functools
 import json
 import math
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shardwise._native import Error
@@ -17,6 +16,9 @@ from shardwise.torch.emitting.probes import Arguments, Probe, probe
 
 MOST_DIMS = 8
 
+_MENDS_IN_A_WALK = 1  # Tries to make a refused call one that the engine takes.
+_MENDS = 6
+_NESTED = (dict, list)
 _MOST_TO_RUN = 2**15  # Elements.
 _DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64"),
@@ -33,7 +35,7 @@ class Explorer:
         self._seen: set[str] = set()
         self._alike: dict[object, list[Probe]] = {}  # By their ranks and rows.
         self._groups: list[list[Probe]] = []
-        self._is_entrywise = False
+        self._refusal = ""  # What the engine said to the last call that was tried.
         samples = form.reference.samples()
         constants = Constants()
         for sample in samples:
@@ -41,39 +43,58 @@ class Explorer:
         self.hints = _hints(form, constants)
         # An op in Python may have its kernel run for its results' shapes.
         self._most_elements = _MOST_TO_RUN if constants.has_read_code else math.inf
-        calls = list(filter(None, (probe(form, sample) for sample in samples)))
-        if calls and calls[0].answer["is_entrywise"]:
-            self._is_entrywise = True
+        self._is_entrywise = any(form.reference.rows(s)["is_entrywise"] for s in samples[:1])
+        if self._is_entrywise:
             samples = [_one_entry(sample) for sample in samples]
         self.samples = list(filter(None, map(self._try, samples)))
         self._given = {a.key: [s[a.key] for s in samples] for a in form.arguments}
         self._words = {a.key: self._words_for(a) for a in form.arguments if a.kind == "str"}
         # A word that no sample has may lead to rows of its own.
-        worded = self.vary(self.samples, self._words)
+        worded = [
+            call
+            for key, words in self._words.items()
+            for word in dict.fromkeys(words)
+            for start in self._random.sample(self.samples, min(4, len(self.samples)))
+            if (call := self._try({**start.arguments, key: word}))
+        ]
         self._roots = [*self.samples, *{frozenset(call.rows): call for call in worded}.values()]
 
     def walk(self, count: int, starts: Sequence[Probe] = ()) -> list[Probe]:
         """Up to `count` new calls that the engine takes, each near one of `starts` or of any."""
         found: list[Probe] = []
         for _ in range(6 * count * bool(self.samples)):
-            arguments = copy_of(self._random.choice(starts or self._group()).arguments)
+            arguments = _copied(self._random.choice(starts or self._group()).arguments)
             for _ in range(self._random.choice((1, 1, 1, 2, 2, 3))):
                 self._change(arguments)
-            if call := self._try(arguments):
+            if call := self._mended(arguments, _MENDS_IN_A_WALK):
                 found.append(call)
             if len(found) == count:
                 break
         return found
 
-    def vary(self, starts: Sequence[Probe], values: Mapping[str, Sequence[Any]]) -> list[Probe]:
-        """A few of `starts`, with each of these values for each of these arguments."""
-        changed = (
-            {**start.arguments, key: value}
-            for key, own in values.items()
-            for value in own
-            for start in self._random.sample(starts, min(4, len(starts)))
-        )
-        return list(filter(None, map(self._try, changed)))
+    def cross(
+        self, starts: Sequence[Probe], donors: Sequence[Probe], key: str, count: int
+    ) -> list[Probe]:
+        """Up to `count` of `starts`, each with that argument as one of the donors has it."""
+        found = []
+        for _ in range(count * bool(starts)):
+            donor = self._random.choice(donors).arguments
+            arguments = _copied({**self._random.choice(starts).arguments, key: donor[key]})
+            found.append(self._mended(arguments, _MENDS, kept=key))
+        return list(filter(None, found))
+
+    def _mended(self, arguments: Arguments, tries: int, kept: str = "") -> Probe | None:
+        """A refusal names the argument that does not fit the others, so that one is changed."""
+        call, blamed = self._try(arguments), []
+        for _ in range(tries):
+            words = re.findall(r"'(\w+)'", self._refusal)
+            blamed = [a for a in self._form.arguments if a.key in words and a.key != kept] or blamed
+            if call or not blamed:
+                break
+            arguments = _copied(arguments)
+            self._set(self._random.choice(blamed), arguments)
+            call = self._try(arguments)
+        return call
 
     def _group(self) -> list[Probe]:
         """Mostly one with rows: the calls that tell where they end are a step away from those."""
@@ -81,6 +102,7 @@ class Explorer:
         return self._roots if self._chance(0.25) else max(drawn, key=lambda g: bool(g[0].rows))
 
     def _try(self, arguments: Arguments) -> Probe | None:
+        self._refusal = ""
         lists = [v for v in arguments.values() if isinstance(v, list) and _tensors_in(v)]
         if any(len({len(t["shape"]) for t in _tensors_in(own)}) > 1 for own in lists):
             return None  # A rule has one placement for all of a list.
@@ -91,9 +113,12 @@ class Explorer:
         sizes = [math.prod(tensor["shape"]) for tensor in tensors]
         if self._groups and max(sizes) > self._most_elements:
             return None
-        call = probe(self._form, arguments)
-        shapes = _tensors_in([tensors, call.answer["outputs"]]) if call else []
-        if call is None or any(len(tensor["shape"]) > MOST_DIMS for tensor in shapes):
+        try:
+            call = probe(self._form, arguments)
+        except Error as error:
+            self._refusal = str(error)
+            return None
+        if any(len(t["shape"]) > MOST_DIMS for t in _tensors_in([tensors, call.answer["outputs"]])):
             return None
         outline = (*(len(t["shape"]) for t in tensors[:4]), call.absent, frozenset(call.rows))
         if outline not in self._alike:
@@ -116,14 +141,12 @@ class Explorer:
     # ---- Changes, in place.
 
     def _change(self, arguments: Arguments) -> None:
-        changes = (self._resize, self._reshape, self._retype, self._set_size, self._set_argument)
+        changes = (self._resize, self._reshape, self._retype, self._set_size, self._set_any)
         weights = (3, 2, 1, 1, max(5, len(self._form.arguments) // 2))
         self._random.choices(changes, weights)[0](arguments)
         for argument in self._form.arguments:  # Or a long walk would end with every option set.
             if argument.has_default and self._chance(0.04):
-                arguments[argument.key] = copy.deepcopy(
-                    self._random.choice(self._given[argument.key])
-                )
+                arguments[argument.key] = _copied(self._random.choice(self._given[argument.key]))
 
     def _chance(self, odds: float) -> bool:
         return self._random.random() < odds
@@ -205,14 +228,16 @@ class Explorer:
         for tensor in tensors:
             tensor["dtype"] = new if tensor["dtype"] == old else tensor["dtype"]
 
-    def _set_argument(self, arguments: Arguments) -> None:
-        argument = self._random.choice(self._form.arguments)
+    def _set_any(self, arguments: Arguments) -> None:
+        self._set(self._random.choice(self._form.arguments), arguments)
+
+    def _set(self, argument: Argument, arguments: Arguments) -> None:
         value = arguments[argument.key]
         may_lack = argument.is_optional or (argument.is_tensor and not argument.is_list)
         if may_lack and value is not None and self._chance(0.25):
             value = None
         elif self._chance(0.15):
-            value = copy.deepcopy(self._random.choice(self._given[argument.key]))
+            value = _copied(self._random.choice(self._given[argument.key]))
         elif argument.is_list:
             value = self._list(argument, list(value or []), arguments)
         else:
@@ -224,7 +249,7 @@ class Explorer:
         may_be_number = self._form.takes_numbers and argument is not self._form.tensors[0]
         if kind == "Tensor" and not (may_be_number and self._chance(0.6)):
             known = _tensors_in([self._given[argument.key], *arguments.values()])
-            return copy.deepcopy(choice(known)) if known else None
+            return _copied(choice(known)) if known else None
         if kind == "number" or kind == "Tensor":
             kind = choice(("int", "float", "float"))
         if kind == "int":
@@ -248,8 +273,8 @@ class Explorer:
             count = self._random.choice((1, 2, 3, 4, len(entries) + 1, 20))
             for key, own in arguments.items():
                 if isinstance(own, list) and len(own) == len(entries) and _tensors_in(own):
-                    arguments[key] = copy_of({"": (own * count)[:count]})[""]
-            entries = copy_of({"": (entries * count)[:count]})[""]
+                    arguments[key] = _copied((own * count)[:count])
+            entries = _copied((entries * count)[:count])
         elif way == 3 and argument.kind == "int":
             entries = _regrouped(self._random.choice([*_shapes(arguments), entries]), self._random)
         elif way == 4:
@@ -266,14 +291,23 @@ class Explorer:
         return entries
 
 
-def copy_of(arguments: Arguments) -> Arguments:
-    return dict(json.loads(json.dumps(arguments)))
-
-
-def _tensors_in(value: Any) -> list[dict[str, Any]]:
+def _copied(value: Any) -> Any:
+    """Unlike a deep copy, it is quick, and parts what stands in it twice."""
+    if isinstance(value, dict):
+        return {k: _copied(v) if isinstance(v, _NESTED) else v for k, v in value.items()}
     if isinstance(value, list):
-        return [tensor for entry in value for tensor in _tensors_in(entry)]
-    return [value] if isinstance(value, dict) else []
+        return [_copied(v) if isinstance(v, _NESTED) else v for v in value]
+    return value
+
+
+def _tensors_in(values: list[Any]) -> list[dict[str, Any]]:
+    tensors = []
+    for value in values:
+        if isinstance(value, dict):
+            tensors.append(value)
+        elif isinstance(value, list):
+            tensors += _tensors_in(value)
+    return tensors
 
 
 def _shapes(arguments: Arguments) -> list[list[int]]:

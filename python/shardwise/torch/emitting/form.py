@@ -9,10 +9,11 @@ import torch
 from shardwise._reference import Reference
 from shardwise.torch._hooks import library
 from shardwise.torch._hooks.ops import NAMESPACE, Op, find_op
+from shardwise.torch.checking import internals
 from shardwise.torch.emitting import prelude
 
 # Names that the body of a rule uses itself.
-_TAKEN = {"d", "rows", "result", "pending", "named", "range", "len", "all", "any", "abs", "set"}
+_TAKEN = {"d", "rows", "result", "pending", "named", "local", "range", "len", "all", "any"}
 _KINDS = {"SymInt": "int", "SymBool": "bool", "SymFloat": "float", "ScalarType": "dtype"}
 
 
@@ -53,6 +54,7 @@ class Form:
         own = f"{space or NAMESPACE}.{stem}.{schema.overload_name or 'default'}"
         self.op_name = reference.name if reference.name.count(".") == 2 else own
         self.stem = self.op_name.split(".")[1]
+        self.local_counts: dict[object, tuple[str, ...]] = {}  # What probes.py has asked the engine.
 
     @property
     def op(self) -> Op | None:
@@ -66,6 +68,12 @@ class Form:
     def has_meta_kernel(self) -> bool:
         """It is taken to, unless its results' shapes are known to hang on values."""
         return self.op is None or torch.Tag.dynamic_output_shape not in self.op.tags
+
+    @property
+    def is_taken_apart(self) -> bool:
+        """Whether the CPU runs it as other ops. Of ATen's, a device may have it whole."""
+        op = self.op
+        return op is not None and internals.decomposes(op) and not library.has_kernel(op, "CPU")
 
     def _is_free(self, name: str) -> bool:
         is_used = any(name == argument.name for argument in self.arguments)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardwise.torch.emitting.explore import MOST_DIMS
@@ -22,6 +22,8 @@ _LEAST_ROWS = 10  # That a statement adds. With fewer, it may fit them by chance
 _MOST_FAILURES = 5  # For one pattern of a row.
 _MOST_STATEMENTS = 6  # For one pattern too.
 _BEAM = 3
+_NOTHING = Needs()
+_WHOLE = frozenset(("R", None))
 
 Target = tuple[int, Placements]  # A call's index, and a row of it.
 
@@ -35,6 +37,7 @@ class Statement:
     tests: tuple[str, ...] = ()
     even: tuple[str, ...] = ()  # Sizes that must split evenly.
     least: tuple[tuple[str, int], ...] = ()  # Sizes, each with its least piece.
+    local: tuple[str, ...] = ()  # The counts that it makes local, by the schema's names.
     has_one_size: bool = False  # The row is only for inputs whose split dims are of one size.
 
 
@@ -47,22 +50,35 @@ class Outcome:
     wrong: int  # Where it gives a row that the engine lacks, or asks too little.
 
 
+Listed = list[tuple[int, int, Placements]]  # Places, each with its number first and its row last.
+
+
 def outcome_of(table: Table, statement: Statement) -> Outcome:
-    loop = statement.loop
-    columns = zip(*(table.values(text, loop) for text in statement.placements), strict=True)
-    rows, right, wrong = {}, [], []
-    for place, given, needs in zip(
-        table.places(loop), columns, _needs(table, statement), strict=False
-    ):
-        call = table.calls[place // MOST_DIMS]
-        row = _blanked(given, call) if call.absent else given
-        options = call.rows.get(row, ())
-        if is_right := needs in options:
+    listed, whole = _listed(table, statement)
+    needs_at = _needs(table, statement)
+    rows, safe = {}, whole
+    for number, place, row in listed:
+        options, needs = table.calls[place // MOST_DIMS].rows[row], needs_at(number)
+        if needs in options:
             rows[place] = place // MOST_DIMS, row
-        right.append(is_right)
-        is_safe = is_right or any(map(needs.implies, options)) or set(row) <= {"R", None}
-        wrong.append(not is_safe)
-    return Outcome(rows, table.mask(loop, right), table.mask(loop, wrong))
+        elif any(map(needs.implies, options)):
+            safe.append(place)
+    right = table.mask_of(rows)
+    return Outcome(rows, right, table.where("True", statement.loop) & ~right & ~table.mask_of(safe))
+
+
+def _listed(table: Table, statement: Statement) -> tuple[Listed, list[int]]:
+    """The places where its placements are a row of the engine's, and those where all are R."""
+    loop, calls = statement.loop, table.calls
+    columns = [table.placed(index, text, loop) for index, text in enumerate(statement.placements)]
+    rows = zip(*columns, strict=True)
+    listed, whole = [], []
+    for number, (place, row) in enumerate(zip(table.places(loop), rows, strict=True)):
+        if row in calls[place // MOST_DIMS].rows:
+            listed.append((number, place, row))
+        elif _WHOLE.issuperset(row):
+            whole.append(place)
+    return listed, whole
 
 
 def passing(table: Table, statement: Statement) -> int:
@@ -71,18 +87,16 @@ def passing(table: Table, statement: Statement) -> int:
     return functools.reduce(int.__and__, masks)
 
 
-def _blanked(row: Placements, call: Probe) -> Placements:
-    return tuple(None if index in call.absent else own for index, own in enumerate(row))
-
-
-def _needs(table: Table, statement: Statement) -> Iterator[Needs]:
-    if not statement.even and not statement.least:
-        return itertools.repeat(Needs())
-    texts = [*statement.even, *(text for text, _ in statement.least)]
-    count, pieces = len(statement.even), [piece for _, piece in statement.least]
-    return (
-        Needs(math.gcd(*sizes[:count]), frozenset(zip(sizes[count:], pieces, strict=True)))
-        for sizes in zip(*(table.values(text, statement.loop) for text in texts), strict=True)
+def _needs(table: Table, statement: Statement) -> Callable[[int], Needs]:
+    """What it asks of the mesh, by the number of a place."""
+    even = [table.values(text, statement.loop) for text in statement.even]
+    least = [(table.values(text, statement.loop), piece) for text, piece in statement.least]
+    if not even and not least:
+        return lambda _: _NOTHING
+    return lambda number: Needs(
+        math.gcd(*[sizes[number] for sizes in even]),
+        frozenset([(sizes[number], piece) for sizes, piece in least]),
+        statement.local,
     )
 
 
@@ -162,7 +176,7 @@ class Learner:
             for placements in self._placements(seed, loop, place):
                 draft = Statement(loop, placements)
                 needs = self._table.calls[index].rows[row][0]
-                if conditioned := self._with_needs(draft, place, needs) if needs else draft:
+                if conditioned := self._with_needs(draft, place, needs) if any(needs) else draft:
                     yield conditioned, place
 
     def _targets_of(self, loop: Loop) -> list[tuple[int, Target]]:
@@ -198,7 +212,8 @@ class Learner:
 
     def _with_needs(self, draft: Statement, place: int, needs: Needs) -> Statement | None:
         """With the expressions for the sizes in `needs` that fit the most other rows."""
-        sizes = {t: self._table.at(t, place) for t in self._vocabulary.sizes(draft.loop)}
+        texts = self._vocabulary.sizes(draft.loop, draft.placements)
+        sizes = {text: self._table.at(text, place) for text in texts}
         multiples = [text for text, size in sizes.items() if needs.even and size % needs.even == 0]
         evens: list[tuple[str, ...]] = [(text,) for text in multiples if sizes[text] == needs.even]
         evens[6:] = [
@@ -211,11 +226,18 @@ class Learner:
             for size, piece in sorted(needs.least)
         ]
         options = [
-            replace(draft, even=even, least=least)
+            replace(draft, even=even, least=least, local=needs.local)
             for even in (evens if needs.even else [()])
             for least in itertools.islice(itertools.product(*leasts), 8)
         ]
-        return max(options, key=lambda option: len(self._outcome(option).rows), default=None)
+        listed, calls = _listed(self._table, draft)[0], self._table.calls
+        wanted = [(number, calls[place // MOST_DIMS].rows[row]) for number, place, row in listed]
+
+        def fits(option: Statement) -> int:
+            needs_at = _needs(self._table, option)
+            return sum(needs_at(number) in own for number, own in wanted[:: 1 + len(wanted) // 300])
+
+        return max(options, key=fits, default=None)
 
     # ---- A statement's tests.
 
@@ -231,7 +253,9 @@ class Learner:
     def _guarded(self, draft: Statement, place: int) -> tuple[float, Statement] | None:
         """With a score: how many new rows it gives, and how plainly."""
         outcome = self._outcome(draft)
-        wanted = sum(1 << own for own, target in outcome.rows.items() if target in self._open)
+        wanted = self._table.mask_of(p for p, row in outcome.rows.items() if row in self._open)
+        if not wanted >> place & 1:
+            return None
         usable = [(test, mask) for test, mask in self._tests(draft.loop) if mask >> place & 1]
         # First the plain tests that cost no row, lest one that fits by chance stand in for several.
         free = {
@@ -240,8 +264,9 @@ class Learner:
         chosen = dict(free)
         right, wrong = wanted, functools.reduce(int.__and__, free.values(), outcome.wrong)
         while wrong and len(chosen) - len(free) <= _MOST_TESTS + 1:
-            test, mask = max(usable, key=lambda own: _gain(right, wrong, *own), default=(None, 0))
-            if test is None or wrong & mask == wrong:
+            usable = [(test, mask) for test, mask in usable if wrong & mask != wrong]
+            test, mask = max(usable, key=_gains(right, wrong), default=(None, 0))
+            if test is None:
                 return None
             chosen[test], right, wrong = mask, right & mask, wrong & mask
         for test in sorted(chosen, key=lambda test: (-test.cost, -chosen[test].bit_count())):
@@ -280,11 +305,15 @@ def _mask(flags: Sequence[bool]) -> int:
     return int("0" + "".join("01"[flag] for flag in reversed(flags)), 2)
 
 
-def _gain(right: int, wrong: int, test: Test, mask: int) -> float:
-    """How much surer the test makes the rows that it keeps. It is the gain of Quinlan's FOIL."""
-    kept, before = (right & mask).bit_count(), right.bit_count()
-    if not kept:
-        return -math.inf
-    sureness = math.log(kept / (kept + (wrong & mask).bit_count()))
-    gain = kept * (sureness - math.log(before / (before + wrong.bit_count())))
-    return gain * (kept / before) ** 2 / (1 + test.cost / 8)
+def _gains(right: int, wrong: int) -> Callable[[tuple[Test, int]], float]:
+    """How much surer a test makes the rows that it keeps. It is the gain of Quinlan's FOIL."""
+    before = right.bit_count()
+    sureness_before = math.log(before / (before + wrong.bit_count()))
+
+    def gain(option: tuple[Test, int]) -> float:
+        test, mask = option
+        kept = (right & mask).bit_count()  # The seed is among them.
+        sureness = math.log(kept / (kept + (wrong & mask).bit_count()))
+        return kept * (sureness - sureness_before) * (kept / before) ** 2 / (1 + test.cost / 8)
+
+    return gain

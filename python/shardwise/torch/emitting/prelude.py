@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._op_schema import RuntimeSchemaInfo
 
 R = Replicate()
+META_RESULTS: dict[str, Any] = {}  # Those of recent calls.
 
 
 def is_tensor(value: Any) -> bool:
@@ -46,15 +47,18 @@ def is_float(*values: Any) -> bool:
 
 def ndim_of(value: Any) -> int:
     """0 if there is no tensor, and -1 if a list's differ."""
+    if is_tensor(value):
+        return len(value.shape)
     counts = {len(tensor.shape) for tensor in tensors_in(value)} or {0}
     return counts.pop() if len(counts) == 1 else -1
 
 
 def size_of(value: Any, dim: int) -> int:
     """1 if there is no such dim, and -1 if a list's sizes differ."""
-    shapes = [tensor.shape for tensor in tensors_in(value)]
-    sizes = [shape[dim] if -len(shape) <= dim < len(shape) else 1 for shape in shapes] or [1]
-    return sizes[0] if all(size == sizes[0] for size in sizes) else -1
+    if is_tensor(value):
+        return int(value.shape[dim]) if -len(value.shape) <= dim < len(value.shape) else 1
+    sizes = {size_of(tensor, dim) for tensor in tensors_in(value)} or {1}
+    return sizes.pop() if len(sizes) == 1 else -1
 
 
 def is_empty(value: Any) -> bool:
@@ -74,6 +78,16 @@ def dims_in(dims: Any, ndim: int) -> list[int]:
     """A dim or a list of dims, counted from the front."""
     listed = dims if isinstance(dims, list | tuple) else [] if dims is None else [dims]
     return [dim % max(ndim, 1) for dim in listed]
+
+
+def dim_named(layout: str | None, letters: str) -> int:
+    """The dim that has one of these letters in a layout such as "BSND", or else -1."""
+    return next((dim for dim, letter in enumerate(layout or "") if letter in letters), -1)
+
+
+def count_in(tensor: Any, dim: int, count: int | None, counted: Any) -> int:
+    """How many parts the tensor has on a dim, if `counted` has `count` of the same size."""
+    return (count or 0) * size_of(tensor, dim) // max(size_of(counted, dim), 1)
 
 
 def without(dim: int, removed: Iterable[int]) -> int:
@@ -104,16 +118,33 @@ def unless_repeated(value: Any, dim: int) -> Any:
 
 
 def results_of(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """The op's results as meta tensors."""
+    """The op's results as meta tensors. They are kept, since a meta kernel may take long."""
 
-    def on_meta(value: Any) -> Any:
+    def outline(value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return list(map(on_meta, value))
+            return list(map(outline, value))
         if is_tensor(value):
-            return torch.empty(value.shape, dtype=dtype_of(value), device="meta")
+            stride = list(map(int, value.stride())) if isinstance(value, torch.Tensor) else None
+            return list(map(int, value.shape)), stride, dtype_of(value)
         return torch.device("meta") if isinstance(value, torch.device) else value
 
-    return op(*on_meta(args), **{name: on_meta(value) for name, value in kwargs.items()})
+    def on_meta(value: Any) -> Any:
+        if not isinstance(value, tuple):
+            return list(map(on_meta, value)) if isinstance(value, list) else value
+        shape, stride, dtype = value
+        if stride is None:
+            return torch.empty(shape, dtype=dtype, device="meta")
+        return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+
+    call = outline([args, list(kwargs.values())])
+    key = repr([op, call, list(kwargs), torch.get_default_dtype()])
+    if (results := META_RESULTS.get(key)) is None:
+        if len(META_RESULTS) > 1000:
+            META_RESULTS.clear()
+        by_position, by_keyword = on_meta(call)
+        results = op(*by_position, **dict(zip(kwargs, by_keyword, strict=True)))
+        META_RESULTS[key] = results
+    return results
 
 
 class Rows(list[tuple[list[Any], list[Any]]]):
@@ -126,15 +157,17 @@ class Rows(list[tuple[list[Any], list[Any]]]):
         first = tensors_in(list(inputs.values()))[0]
         self.mesh = first.device_mesh
         self.pending: dict[str, str] = {}
+        self.counts: list[dict[str, int]] = []  # For each row, the arguments that it makes local.
         self.add()
 
-    def add(self, /, **placements: Any) -> None:
-        """What is not named is replicated. The inputs' split dims must be of one size."""
+    def add(self, /, local: Any = None, **placements: Any) -> None:
+        """What is not named is replicated. The inputs' split dims must be of one size. `local` has
+        the arguments of which each rank is to pass its share."""
         split = [(self.inputs.get(name), p.dim) for name, p in placements.items() if p.is_shard()]
-        if len({tensor.shape[dim] for value, dim in split for tensor in tensors_in(value)}) < 2:
-            self.add_at_any_sizes(**placements)
+        if len({size_of(tensor, dim) for value, dim in split for tensor in tensors_in(value)}) < 2:
+            self.add_at_any_sizes(local, **placements)
 
-    def add_at_any_sizes(self, /, **placements: Any) -> None:
+    def add_at_any_sizes(self, /, local: Any = None, **placements: Any) -> None:
         pending = {
             name: placement.reduce_op.replace("avg", "sum")
             for name, placement in placements.items()
@@ -157,6 +190,7 @@ class Rows(list[tuple[list[Any], list[Any]]]):
         ]
         if (results, inputs) not in self:
             self.append((results, inputs))
+            self.counts.append(local or {})
 
     def are_even(self, *sizes: int) -> bool:
         """Whether these split evenly, even if all the mesh's axes split them."""
@@ -192,30 +226,43 @@ def make_size_local(op: Any, position: int) -> None:
     DTensor._op_dispatcher.sharding_propagator.op_to_shape_and_stride_idx[op] = position
 
 
+def for_whole_op(rule: Any) -> Any:
+    """Says that the rule is meant for a device on which PyTorch does not take the op apart."""
+    rule.is_for_whole_op = True
+    return rule
+
+
 def piece_under(tensor: Any, placements: Sequence[Any]) -> torch.Tensor:
-    """This rank's piece. Of a pending sum that has to be made, the first rank has it all."""
+    """This rank's piece. Of a pending sum or product that is made, the first rank has it all."""
     moves = enumerate(zip(tensor.placements, placements, strict=True))
     made = [axis for axis, (old, new) in moves if new.is_partial() and new != old]
     whole = [R if axis in made else placement for axis, placement in enumerate(placements)]
     piece: torch.Tensor = tensor.redistribute(placements=whole).to_local()
     piece = piece.wait() if hasattr(piece, "wait") else piece
-    rank_on = tensor.device_mesh.get_local_rank
-    is_zero = any(placements[axis] == Partial() and rank_on(axis) for axis in made)
-    return torch.zeros_like(piece) if is_zero else piece
+    neutral = {"sum": 0, "bxor": 0, "product": 1}
+    for axis in made:
+        if placements[axis].reduce_op in neutral and tensor.device_mesh.get_local_rank(axis):
+            return torch.full_like(piece, neutral[placements[axis].reduce_op])
+    return piece
 
 
-def choose_rows(rows: Rows, tensors: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def choose_rows(rows: Rows, tensors: Sequence[Any]) -> tuple[list[Any], list[Any], dict[str, int]]:
     """For each axis, the row that moves the fewest elements. It returns the placements of each
-    result and of each tensor."""
+    result and of each tensor, and the counts that are made local."""
     listed = [(results, [p for p in inputs if p is not None]) for results, inputs in rows]
 
-    def moved(axis: int, row: Any) -> int:
-        pairs = zip(tensors, row[1], strict=True)
+    def moved(axis: int, index: int) -> int:
+        pairs = zip(tensors, listed[index][1], strict=True)
         return sum(t.numel() for t, wanted in pairs if t.placements[axis] not in (R, wanted))
 
-    axes = [min(listed, key=functools.partial(moved, axis)) for axis in range(rows.mesh.ndim)]
+    axes = []
+    counts: dict[str, int] = {}
+    for axis, ranks in enumerate(rows.mesh.shape):
+        index = min(range(len(listed)), key=functools.partial(moved, axis))
+        axes.append(listed[index])
+        counts |= {name: counts.get(name, n) // ranks for name, n in rows.counts[index].items()}
     results, inputs = (list(zip(*(row[side] for row in axes), strict=True)) for side in (0, 1))
-    return results, inputs
+    return results, inputs, counts
 
 
 def with_tensors(value: Any, supply: Any) -> Any:
@@ -226,8 +273,7 @@ def with_tensors(value: Any, supply: Any) -> Any:
 
 
 def joined(piece: Any, mesh: Any, placements: Sequence[Any], whole: Any) -> Any:
-    stride = torch.empty(whole.shape, device="meta").stride()
-    return DTensor.from_local(piece, mesh, placements, shape=whole.shape, stride=stride)
+    return DTensor.from_local(piece, mesh, placements, shape=whole.shape, stride=whole.stride())
 
 
 def local_shape(shape: Sequence[int], mesh: Any, placements: Sequence[Any]) -> list[int]:
@@ -248,30 +294,30 @@ def write_back(tensor: Any, piece: Any, placements: Sequence[Any]) -> None:
     tensor.to_local().copy_(piece_under(moved, tensor.placements))
 
 
-def run_by_rows(op: Any, rule: Any, args: Any, kwargs: Any, size_argument: int | None) -> Any:
+def run_by_rows(op: Any, rule: Any, args: Any, kwargs: Any, size_argument: str | None) -> Any:
     given = tensors_in([args, *kwargs.values()])
     mesh = next(tensor.device_mesh for tensor in given if isinstance(tensor, DTensor))
     if any(tensor.numel() != 1 for tensor in given if not isinstance(tensor, DTensor)):
         raise RuntimeError(f"{op}: got both DTensors and plain tensors")
     tensors = [t if isinstance(t, DTensor) else joined(t, mesh, [R] * mesh.ndim, t) for t in given]
 
-    def call(function: Any, supply: Iterable[Any], args: Any = args) -> Any:
-        by_position, by_keyword = with_tensors([args, list(kwargs.values())], iter(supply))
-        return function(*by_position, **dict(zip(kwargs, by_keyword, strict=True)))
-
     def each_result(returned: Any) -> list[Any]:
         return [returned] if len(of_results) == 1 else list(returned or ())
 
-    rows = call(rule, tensors)
-    of_results, of_tensors = choose_rows(rows, tensors)
+    values = with_tensors([*args, *kwargs.values()], iter(tensors))
+    args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+    rows = rule(*args, **kwargs)
+    of_results, of_tensors, counts = choose_rows(rows, tensors)
     pieces = list(map(piece_under, tensors, of_tensors))
-    shapes, local_args = [piece.shape for piece in pieces], list(args)
+    shapes = [piece.shape for piece in pieces]
+    names = [*(argument.name for argument in op._schema.arguments[: len(args)]), *kwargs]
+    local = dict(zip(names, with_tensors(values, iter(pieces)), strict=True)) | counts
     are_split = [any(p.is_shard() for p in placements) for placements in of_results]
     if any(are_split):
-        wholes = each_result(call(functools.partial(results_of, op), tensors))
+        wholes = each_result(results_of(op, *args, **kwargs))
     if size_argument is not None and are_split[0]:
-        local_args[size_argument] = local_shape(wholes[0].shape, mesh, of_results[0])
-    made = call(op, pieces, local_args)
+        local[size_argument] = local_shape(wholes[0].shape, mesh, of_results[0])
+    made = op(**local)
     if shapes != [piece.shape for piece in pieces]:
         raise RuntimeError(f"{op}: a DTensor cannot be resized in place")
 
@@ -291,22 +337,30 @@ def run_by_rows(op: Any, rule: Any, args: Any, kwargs: Any, size_argument: int |
     return tuple(packed) if isinstance(made, tuple) else packed
 
 
+def run_by_entries(op: Any, rule: Any, args: Any, kwargs: Any) -> Any:
+    lengths = {len(value) for value in args if isinstance(value, list | tuple)} - {0}
+    if len(lengths) != 1:
+        raise RuntimeError(f"{op}: expected lists of one length, found {sorted(lengths)}")
+    results: list[Any] = []
+    for i in range(lengths.pop()):
+        own = [value[i : i + 1] if isinstance(value, list | tuple) else value for value in args]
+        results += run_by_rows(op, rule, own, kwargs, None) or []
+    return results or None
+
+
 def register_handler(
-    op: Any, size_argument: int | None = None, entrywise: bool = False
+    op: Any, size_argument: str | None = None, entrywise: bool = False
 ) -> Callable[[Any], Any]:
     """`register_sharding`, for an op that DTensor cannot run by rows. With `entrywise`, the rule is
     asked about one entry of the op's lists at a time."""
 
     def register(rule: Any) -> Any:
-        @torch.no_grad()
+        @functools.wraps(rule)
         def handler(op: Any, args: Any, kwargs: Any) -> Any:
-            if not entrywise:
+            with torch.no_grad():
+                if entrywise:
+                    return run_by_entries(op, rule, args, kwargs)
                 return run_by_rows(op, rule, args, kwargs, size_argument)
-            results: list[Any] = []
-            for i in range(len(args[0])):
-                own = [a[i : i + 1] if isinstance(a, list | tuple) else a for a in args]
-                results += run_by_rows(op, rule, own, kwargs, size_argument) or []
-            return results or None
 
         dispatcher: Any = DTensor._op_dispatcher
         dispatcher._custom_op_handlers[op] = handler

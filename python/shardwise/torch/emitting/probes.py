@@ -1,17 +1,20 @@
 """Calls of an op, each with the rows of the engine's rule that DTensor can run."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from shardwise._native import Error
 from shardwise.torch.emitting.form import Argument, Form
 
 Arguments = dict[str, Any]  # By the schema's names, as a description has them.
 Placements = tuple[str | None, ...]  # For each operand. None where it is absent.
+
+LOCAL_COUNTS = "local_counts"  # The one rewrite that a handler runs.
+_MOST_RANKS = 64
 
 
 class Spec:
@@ -24,17 +27,16 @@ class Spec:
         self.ndim, self.dtype = len(self.shape), getattr(torch, described["dtype"])
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(NamedTuple):
     """What a row asks of the whole mesh, in a form that is safe whichever axes take it."""
 
     even: int = 0  # The count of ranks divides it.
     least: frozenset[tuple[int, int]] = frozenset()  # Sizes, each with its least piece.
-
-    def __bool__(self) -> bool:
-        return bool(self.even or self.least)
+    local: tuple[str, ...] = ()  # The counts of which a rank passes its share.
 
     def implies(self, other: "Needs") -> bool:
+        if self.even == 1 or self.local != other.local:
+            return self.even == 1  # No mesh meets that.
         is_even = other.even == 0 or (self.even != 0 and other.even % self.even == 0)
         return is_even and all(
             any(size == own and piece <= most for own, most in self.least)
@@ -52,12 +54,9 @@ class Probe:
     answer: dict[str, Any]
 
 
-def probe(form: Form, arguments: Arguments) -> Probe | None:
-    """None if the engine refuses the call."""
-    try:
-        answer = form.reference.rows(arguments)
-    except Error:
-        return None
+def probe(form: Form, arguments: Arguments) -> Probe:
+    """Raises if the engine refuses the call."""
+    answer = form.reference.rows(arguments)
     values = [_decode(arguments[a.key], a) for a in form.arguments]
     values += [_decode(v, r) for v, r in zip(_results(form, answer), form.results, strict=True)]
     named = zip([*form.arguments, *form.results], values, strict=True)
@@ -66,7 +65,8 @@ def probe(form: Form, arguments: Arguments) -> Probe | None:
     for row in answer["rows"]:
         placements = by_operand(tensors, row["placements"])
         if placements and not obstacle(form, tensors, placements, row):
-            rows.setdefault(placements, []).append(_needs_of(row["conditions"]))
+            if (needs := _needs_of(form, arguments, row)) is not None:
+                rows.setdefault(placements, []).append(needs)
     # An entry that is None has a slot too, so the written slots are counted among the others.
     slots = [a.name for a in form.tensors for _ in _slots_of(arguments[a.key], a)]
     absent = tuple(index for index, own in enumerate(tensors) if not own)
@@ -75,6 +75,8 @@ def probe(form: Form, arguments: Arguments) -> Probe | None:
 
 def is_corner(form: Form, call: Probe, row: Placements) -> bool:
     """Whether the row splits next to nothing, or only lets an input that is not read be pending."""
+    if all(needs.even == 1 for needs in call.rows[row]):
+        return True
     specs = operand_specs(form, call)
     for index, tensor in enumerate(form.tensors):
         own = str(row[index])
@@ -112,16 +114,20 @@ def operand_specs(form: Form, call: Probe) -> list[list[Spec]]:
 
 
 def specs_in(value: Any) -> list[Spec]:
-    return [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, Spec)]
+    if isinstance(value, list):
+        return [entry for entry in value if isinstance(entry, Spec)]
+    return [value] if isinstance(value, Spec) else []
 
 
 def by_operand(tensors: Sequence[Sequence[Spec]], slots: Sequence[str | None]) -> Placements | None:
     """None if the entries of a list are not placed alike."""
     supply = filter(None, slots)
-    groups = [{next(supply) for _ in own} for own in tensors]
-    if any(len(group) > 1 for group in groups):
-        return None
-    return tuple(group.pop() if group else None for group in groups)
+    placements = []
+    for own in tensors:
+        placements.append(first := next(supply) if own else None)
+        if len(own) > 1 and {next(supply) for _ in own[1:]} != {first}:
+            return None
+    return tuple(placements)
 
 
 def obstacle(
@@ -129,35 +135,67 @@ def obstacle(
 ) -> str | None:
     """Why DTensor cannot be given the row."""
     rewrite = row.get("rewrite", {})
-    if rewrite.get("always"):
+    if rewrite.get("always") and rewrite["name"] != LOCAL_COUNTS:
         does = "runs collectives inside the op" if rewrite["communicates"] else "changes the call"
         return f"its rewrite {rewrite['name']} {does}"
-    inputs = list(zip(tensors, placements, strict=True))[: len(form.tensors)]
-    if all(placement in ("R", None) for _, placement in inputs):
+    count = len(form.tensors)
+    inputs = set(placements[:count])
+    if inputs <= {"R", None}:
         return "for replicated inputs DTensor always takes the first row"
-    for specs, placement in inputs:
-        if placement == "P(product)":
-            return "DTensor cannot make an input a pending product"
-        if str(placement)[0] == "P" and not all(spec.dtype.is_floating_point for spec in specs):
+    if "P(product)" in inputs:
+        return "DTensor cannot make an input a pending product"
+    for index, placement in enumerate(placements):
+        if placement is None or placement[0] != "P":
+            continue
+        exact = {spec.dtype for spec in tensors[index] if not spec.dtype.is_floating_point}
+        if exact and index < count:
             return "DTensor makes a pending sum by division, so only floats are left pending"
-    for specs, placement in list(zip(tensors, placements, strict=True))[len(form.tensors) :]:
-        is_integer = any(not s.dtype.is_floating_point and s.dtype != torch.bool for s in specs)
-        is_passed_on = any(own == placement for _, own in inputs)
-        if is_integer and is_passed_on and placement in ("P(max)", "P(min)"):
+        if exact - {torch.bool} and placement in inputs & {"P(max)", "P(min)"}:
             return "a term that is too large for the integer result would wrap around"
     return None
 
 
-def _needs_of(conditions: Sequence[Sequence[Any]]) -> Needs:
+def _needs_of(form: Form, arguments: Arguments, row: dict[str, Any]) -> Needs | None:
+    """None if the engine does not tell which counts the row makes local."""
+    is_local = row.get("rewrite", {}).get("name") == LOCAL_COUNTS
     even, least = 0, set()
-    for kind, size, other in conditions:
+    for kind, size, other in row["conditions"]:
         if kind == "at_least":
             least.add((size, other))
         elif kind == "even":
             even = math.gcd(even, size)
-        elif size != other:  # Two sizes are cut at the same fractions if both are cut evenly.
+        elif size != other or is_local:  # Two sizes are cut alike if both are cut evenly.
             even = math.gcd(even, size, other) if size and other else 1
-    return Needs(even, frozenset(least))
+    if even:  # An even piece is not empty.
+        least -= {(size, 1) for size, _ in least if size and size % even == 0}
+    local = _local_counts(form, arguments, row, even) if is_local and even > 1 else ()
+    return None if local is None else Needs(even, frozenset(least), local)
+
+
+def _local_counts(
+    form: Form, arguments: Arguments, row: dict[str, Any], even: int
+) -> tuple[str, ...] | None:
+    """The arguments that differ in a rank's program for the row."""
+    aligned = {other for kind, _, other in row["conditions"] if kind == "aligned"}
+    keys = [key for key, value in arguments.items() if type(value) is int and value in aligned]
+    if (question := (*row["placements"], *keys)) in form.local_counts:
+        return form.local_counts[question]
+    ranks = next((n for n in range(2, _MOST_RANKS) if even % n == 0), None)
+    if ranks is None:
+        return None
+    placed = copy.deepcopy(arguments)
+    slots = [slot for a in form.tensors for slot in _slots_of(placed[a.key], a)]
+    wanted = [own and [own] for own in row["placements"]]
+    for slot, own in zip(slots, wanted, strict=False):
+        if slot:
+            slot["placements"] = own
+    call = {"op": form.reference.name, "mesh": [ranks], "args": placed, "to": wanted[len(slots) :]}
+    answer = form.reference.engine.solve(call, rank=0, objective="bytes")
+    if answer["reshards"] or answer.get("rewrite") != LOCAL_COUNTS:
+        return None
+    own = answer["local"]["program"][-1]["args"]
+    changed = (key for key, value in arguments.items() if type(value) is int and own[key] != value)
+    return form.local_counts.setdefault(question, tuple(changed))
 
 
 def _slots_of(value: Any, argument: Argument) -> Iterator[Any]:

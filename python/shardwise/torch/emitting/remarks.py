@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from shardwise.torch.emitting.learn import outcome_of, passing
 from shardwise.torch.emitting.probes import (
+    LOCAL_COUNTS,
     Placements,
     Probe,
     by_operand,
@@ -26,6 +27,14 @@ _CORNER = (
     "it is left out, since it hangs on a size of 1, a factor of 0 or an input that is not read"
 )
 _UNSURE = "no test was found that tells for which other calls it holds"
+_NARROWED = (
+    "DTensor cannot ask that of the axes that take the row, so it is offered only where it would "
+    "hold on any of them"
+)
+
+
+def label_of(reason: str) -> str:
+    return "narrowed" if reason.endswith(_NARROWED) else "not expressed"
 
 
 def remarks_on(rule: Rule) -> dict[str, list[str]]:
@@ -63,19 +72,18 @@ def _remarks(rule: Rule, sample: Probe, given: set[Placements]) -> Iterator[tupl
         elif reason := obstacle(form, tensors, placements, row):
             yield reason, text
         elif placements not in given:
-            is_rare = is_corner(form, sample, placements) or is_coincidence(
-                form, sample, placements, True
+            is_rare = placements in sample.rows and (
+                is_corner(form, sample, placements)
+                or is_coincidence(form, sample, placements, is_sample=True)
             )
             yield _CORNER if is_rare else _UNSURE, text
         elif row["conditions"]:
             needs = " and ".join(dict.fromkeys(_CONDITIONS[own[0]] for own in row["conditions"]))
-            mends = (
-                f", and the rewrite {row['rewrite']['name']} mends others"
-                if "rewrite" in row
-                else ""
-            )
+            rewrite = row.get("rewrite", {}).get("name")
+            if rewrite == LOCAL_COUNTS:
+                counts = " and ".join(sample.rows[placements][0].local)
+                needs += f", and a handler for the rewrite {rewrite}, which makes {counts} local"
+            elif rewrite:
+                needs += f", and the rewrite {rewrite} mends others"
             yield (
-                f"it needs {needs}{mends}. DTensor cannot ask that of the axes that take the row, "
-                f"so it is offered only where it would hold on any of them",
-                text,
-            )
+                f"it needs {needs}. {_NARROWED}", text)

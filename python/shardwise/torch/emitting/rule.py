@@ -1,17 +1,16 @@
 """An op's rule as statements: learnt from some calls, and then held to the engine on new ones."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from shardwise._native import Error
 from shardwise.torch.emitting.explore import MOST_DIMS, Explorer
 from shardwise.torch.emitting.form import Form
 from shardwise.torch.emitting.learn import Learner, Statement, outcome_of, passing
 from shardwise.torch.emitting.probes import Probe, operand_specs
-from shardwise.torch.emitting.table import Table, places_in
-from shardwise.torch.emitting.vocabulary import PENDING, Vocabulary, among, distinct
+from shardwise.torch.emitting.settings import Settings
+from shardwise.torch.emitting.table import Table, calls_at, places_in
+from shardwise.torch.emitting.vocabulary import PENDING, Vocabulary
 
 _TO_LEARN = 700  # Calls.
 _TO_TEST = 2500
@@ -48,46 +47,27 @@ def derive(form: Form, seed: int) -> Rule:
         kept = [s for s in sure if not outcome_of(narrow, s).wrong & passing(narrow, s)]
         statements = Learner(narrow, vocabulary, explorer.samples).learn(kept)
         tested += explorer.walk(_TO_TEST // (3 if tested else 1)) if statements else []
-        for statement in _with_unlike_tests([s for s in statements if s not in kept]):
+        new = _with_unlike_tests([s for s in statements if s not in kept])
+        for statement in new:
             starts = _calls_at(narrow, passing(narrow, statement))
             tested += explorer.walk(_NEAR_EACH * scale, starts)
-            tested += explorer.vary(starts, _choices(vocabulary, table))
+        every = Table(form, _parted(form, [*calls, *tested], [*known, *needed])[0], narrow)
+        settings = Settings(vocabulary, every)
+        tested += [call for statement in new for call in settings.try_unmet(statement, explorer)]
         inside, outside = _parted(form, tested, [*known, *needed])
         outside = [call for call in outside if call.rows]
-        sure, lessons = _test(Table(form, inside), statements)
+        every = Table(form, [*narrow.calls, *inside], every)
+        sure, lessons = _test(every, len(narrow.calls), statements)
         if not lessons and not outside:
             break
         lessons += outside[:: 1 + len(outside) // _LESSONS]
         learnt = dict.fromkeys(lessons)
         calls, tested = [*calls, *learnt], [call for call in tested if call not in learnt]
-    every = Table(form, _parted(form, [*calls, *tested], [*known, *needed])[0])
-    sure = [_kept_to_settings_met(statement, vocabulary, every) for statement in sure]
+    settings = Settings(vocabulary, every)
     sure = [replace(s, has_one_size=_splits_one_size(s, every)) for s in sure]
-    count = len(calls) + len(tested)
-    return Rule(form, vocabulary, table, explorer.samples, [*known, *needed], sure, count)
-
-
-def _choices(vocabulary: Vocabulary, table: Table) -> dict[str, list[Any]]:
-    """The arguments that have a few values, with those as a description has them."""
-    keys = [a.key for a in table.form.arguments if a.name in vocabulary.settings]
-    return {key: distinct(call.arguments[key] for call in table.calls) for key in keys}
-
-
-def _kept_to_settings_met(statement: Statement, vocabulary: Vocabulary, table: Table) -> Statement:
-    """A setting that never met the statement's tests may be one that the engine lacks."""
-    places = passing(table, statement)
-    indices = sorted({place // MOST_DIMS for place in places_in(places)})
-    tests = list(statement.tests)
-    for text in vocabulary.settings:
-        values = table.each(text)
-        met, known = distinct(values[index] for index in indices), distinct(values)
-        own = [test for test in tests if re.match(rf"{re.escape(text)} [=!<>]", test)]
-        allowed = replace(statement, loop=None, tests=tuple(own))
-        if len(met) < len(known):
-            passed = distinct(values[p // MOST_DIMS] for p in places_in(passing(table, allowed)))
-            if len(met) < len(passed):
-                tests = [*(test for test in tests if test not in own), among(text, met)]
-    return replace(statement, tests=tuple(dict.fromkeys(tests)))
+    sure = list(map(settings.kept_to_those_met, sure))
+    tests = [*known, *needed, *settings.known()]
+    return Rule(form, vocabulary, table, explorer.samples, tests, sure, len(calls) + len(tested))
 
 
 def _splits_one_size(statement: Statement, table: Table) -> bool:
@@ -121,7 +101,7 @@ def _refuse_if_no_row_is_right(form: Form, samples: Sequence[Probe]) -> None:
 
 
 def _calls_at(table: Table, places: int) -> list[Probe]:
-    return [table.calls[i] for i in sorted({place // MOST_DIMS for place in places_in(places)})]
+    return [table.calls[index] for index in calls_at(places)]
 
 
 def _with_unlike_tests(statements: Sequence[Statement]) -> list[Statement]:
@@ -135,14 +115,16 @@ def _parted(form: Form, calls: list[Probe], tests: list[str]) -> tuple[list[Prob
     return [call for call, flag in pairs if flag], [call for call, flag in pairs if not flag]
 
 
-def _test(table: Table, statements: list[Statement]) -> tuple[list[Statement], list[Probe]]:
-    """The statements that hold for these calls, and the calls that refute the others."""
+def _test(
+    table: Table, learnt_from: int, statements: list[Statement]
+) -> tuple[list[Statement], list[Probe]]:
+    """The statements that hold, and the calls that refute the others. So many calls are not new."""
     sure: list[Statement] = []
     lessons: list[Probe] = []
     for statement in statements:
         outcome, places = outcome_of(table, statement), passing(table, statement)
         if refuting := _calls_at(table, outcome.wrong & places):
             lessons += refuting[:_LESSONS]
-        elif len(_calls_at(table, outcome.right & places)) >= _LEAST_TRIES:
+        elif sum(i >= learnt_from for i in calls_at(outcome.right & places)) >= _LEAST_TRIES:
             sure.append(statement)
     return sure, lessons

@@ -5,7 +5,9 @@ places is the bits of an int: each call has a place for each value of the loop's
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -28,6 +30,7 @@ def _namespace() -> dict[str, Any]:
 
 
 _ALL_DIMS = (1 << MOST_DIMS) - 1
+_ONE = ord("1")
 _NAMESPACE = _namespace()
 
 
@@ -48,6 +51,8 @@ class Table:
         self.names = tuple(a.name for a in (*form.arguments, *form.results))
         self.where = functools.cache(self._where)
         self.places = functools.cache(self._places)
+        self.placed = functools.cache(self._placed)
+        self._given = functools.cache(self._given_at_places)
         self._columns: dict[tuple[str, Loop], list[Any]] = {}
         if earlier and earlier.calls == self.calls[: len(earlier.calls)]:
             self._columns = dict(earlier._columns)
@@ -76,10 +81,21 @@ class Table:
             each = self.each(text)
             more = [each[place // MOST_DIMS] for place in places[len(column) :]]
         else:
-            rest = (divmod(place, MOST_DIMS) for place in places[len(column) :])
-            more = [function(d, *map(self.calls[i].values.__getitem__, used)) for i, d in rest]
+            given = (self._given(own, loop)[len(column) :] for own in (None, *used))
+            more = list(map(function, *given))
         self._columns[text, loop] = column = column + more
         return column
+
+    def _given_at_places(self, name: int | None, loop: Loop) -> list[Any]:
+        """The values of a name by its index, or those of `d`."""
+        if name is None:
+            return [place % MOST_DIMS for place in self.places(loop)]
+        return [self.calls[place // MOST_DIMS].values[name] for place in self.places(loop)]
+
+    def _placed(self, operand: int, text: str, loop: Loop) -> list[str | None]:
+        """The values of an operand's placement, with None where the operand is absent."""
+        pairs = zip(self.places(loop), self.values(text, loop), strict=True)
+        return [None if operand in self.calls[p // MOST_DIMS].absent else own for p, own in pairs]
 
     def _where(self, text: str, loop: Loop) -> int:
         if loop and not compiled(self.names, text)[2]:
@@ -87,12 +103,19 @@ class Table:
         return self.mask(loop, self.values(text, loop))
 
     def mask(self, loop: Loop, flags: Sequence[object]) -> int:
+        return self.mask_of(itertools.compress(self.places(loop), flags))
+
+    def mask_of(self, places: Iterable[int]) -> int:
         bits = bytearray(b"0" * (len(self.calls) * MOST_DIMS + 1))
-        for place, flag in zip(self.places(loop), flags, strict=True):
-            if flag:
-                bits[-1 - place] = ord("1")
+        for place in places:
+            bits[-1 - place] = _ONE
         return int(bits, 2)
 
 
+def calls_at(mask: int) -> list[int]:
+    """The indices of the calls that have these places."""
+    return list(dict.fromkeys(place // MOST_DIMS for place in places_in(mask)))
+
+
 def places_in(mask: int) -> Iterator[int]:
-    return (place for place, bit in enumerate(bin(mask)[:1:-1]) if bit == "1")
+    return (found.start() for found in re.finditer("1", bin(mask)[:1:-1]))

@@ -52,6 +52,9 @@ class Vocabulary:
         self._dims = [a for a in self._others if a.kind == "int" and self._are_dims(a)]
         self._lists = [a for a in self._form.arguments if a.is_list and a not in self._dims]
         self.settings = dict(self._settings())
+        self._letters = {a.name: own for a in self._others if (own := self._letters_of(a))}
+        local = {k for c in table.calls for own in c.rows.values() for n in own for k in n.local}
+        self._counts = [a for a in self._others if a.key in local]
 
     def ndim(self, tensor: Argument) -> str:
         return f"{tensor.name}.ndim" if tensor in self._plain else f"ndim_of({tensor.name})"
@@ -74,6 +77,24 @@ class Vocabulary:
         numbers = {n for v in seen for n in (v if isinstance(v, list) else [v]) if n is not None}
         is_bounded = bool(numbers) and -9 <= min(numbers) < -1 and max(numbers) <= 8
         return names_a_dim(argument.key) or is_bounded
+
+    def _letters_of(self, argument: Argument) -> list[str]:
+        """Of a layout such as "BSND": each letter, and each two that never stand together."""
+        words = list(filter(None, self._seen(argument.name))) if argument.kind == "str" else []
+        if len(words) < 2 or not all(re.fullmatch("[A-Z]{2,8}", str(word)) for word in words):
+            return []
+        letters = sorted(set("".join(words)))
+        pairs = itertools.combinations(letters, 2)
+        return letters + [a + b for a, b in pairs if not any(a in w and b in w for w in words)]
+
+    def _named_dims(self) -> list[str]:
+        return [f'dim_named({n}, "{own}")' for n, named in self._letters.items() for own in named]
+
+    def _other_counts(self) -> Iterator[str]:
+        """As the key has fewer heads than the query's `head_num`."""
+        for count, other in itertools.product(self._counts, self.tensors[1:3]):
+            for dim in self._named_dims() or range(4):
+                yield f"count_in({other.name}, {dim}, {count.name}, {self.tensors[0].name})"
 
     # ---- The calls that a rule knows.
 
@@ -175,6 +196,7 @@ class Vocabulary:
             if tensor in self._plain and loop in self._plain and is_seen:
                 yield f"same_start({loop.name}, d, {tensor.name})"
         yield from map(str, range(5))
+        yield from () if loop else self._named_dims()
         is_result = tensor in self._form.results  # To know its dims takes a run on meta tensors.
         for own in self.tensors[:1] * is_result + [tensor] * is_seen:
             yield from (f"{self.ndim(own)} - {count}" for count in range(1, 5))
@@ -188,8 +210,13 @@ class Vocabulary:
     def _pairs_of_dims(self) -> list[str]:
         return [f"[{a.name}, {b.name}]" for a, b in itertools.combinations(self._single_dims(), 2)]
 
-    def sizes(self, loop: Loop) -> Iterator[str]:
-        """Those that may have to split evenly."""
+    def sizes(self, loop: Loop, placements: Sequence[str]) -> Iterator[str]:
+        """Those that may have to split evenly. The dims that the placements split come first."""
+        for tensor, text in zip(self._form.operands, placements, strict=True):
+            if tensor in self._form.tensors and (dim := re.fullmatch(r"Shard\((.*)\)", text)):
+                yield self.size(tensor, int(dim[1]) if dim[1].isdigit() else dim[1], loop)
+        yield from (f"({a.name} or 0)" if a.is_optional else a.name for a in self._counts)
+        yield from self._other_counts()
         for tensor in self.tensors:
             dims = [*(["d", self._from_end(loop)] if loop else []), 0, 1, 2, 3, -1, -2]
             yield from (self.size(tensor, dim, loop) for dim in dims)
@@ -278,6 +305,9 @@ class Vocabulary:
                 if argument.kind != "int":
                     yield Test(f"math.isfinite({own})")
                     yield from (Test(f"{own} == {sign}math.inf") for sign in ("", "-"))
+        for name, named in self._letters.items():
+            has_word = None not in self._seen(name)
+            yield from (Test(f'"{own}" in {name}', 0.9) for own in named if has_word and not own[1:])
         for dims, tensor in itertools.product(self._dims, self.tensors[:1]):
             own = self._dims_in(dims.name, tensor)
             yield from (
@@ -287,6 +317,9 @@ class Vocabulary:
             )
 
     def _of_tensors(self) -> Iterator[Test]:
+        yield from (Test(f"{count} == 1", 2) for count in self._other_counts())
+        for tensor, dim in itertools.product(self.tensors[:3], self._named_dims()):
+            yield Test(f"{self.size(tensor, dim, None)} == 1", 2)
         for tensor in self.tensors:
             name, ndim = tensor.name, self.ndim(tensor)
             cost = 1 + (tensor in self._form.results)

@@ -3,8 +3,11 @@
 import ast
 import inspect
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from shardwise.torch.checking.smallest import source
 from shardwise.torch.emitting import prelude
@@ -36,9 +39,9 @@ def file_of(rules: Sequence[str]) -> str:
     text = inspect.getsource(prelude)
     parts = {}
     for node in ast.parse(text).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
-            name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-            parts[name] = ast.get_source_segment(text, node) or ""
+        if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr):
+            part = "\n".join(text.splitlines()[node.lineno - 1 : node.end_lineno])
+            parts[re.findall(r"^(?:def |class )?(\w+)", part)[0]] = part
     used = _names_in("\n".join(rules))
     while more := {n for name in used & parts.keys() for n in _names_in(parts[name])} - used:
         used |= more
@@ -69,6 +72,7 @@ def why_a_handler(rule: Rule) -> str | None:
         "passes on a list with gaps": any(a.has_optional_entries for a in form.tensors),
         "makes a size local in such a call": _size_position(rule) is not None
         and (len(form.results) > 1 or _takes_lists(form)),
+        "makes a count local": any(statement.local for statement in rule.statements),
         "runs an op whose shapes hang on its data": not form.has_meta_kernel,
     }
     return next((f"DTensor never {why}" for why, holds in reasons.items() if holds), None)
@@ -89,7 +93,7 @@ def function_of(rule: Rule, remarks: Sequence[str]) -> str:
     form, size = rule.form, _size_position(rule)
     op = _op_source(form)
     if why_a_handler(rule):
-        options = [f"size_argument={size}"] * (size is not None)
+        options = [] if size is None else [f'size_argument="{form.arguments[size].key}"']
         options += ["entrywise=True"] * rule.table.calls[0].answer["is_entrywise"]
         decorator, after = f"@register_handler({', '.join([op, *options])})", []
     else:
@@ -100,7 +104,7 @@ def function_of(rule: Rule, remarks: Sequence[str]) -> str:
         after += [f"make_size_local({op}, {size})"] * (size is not None)
         after = ["", "", *after, f"give_way_to_rule({op})"]
     name = "_".join([*form.op_name.removesuffix(".default").split(".")[1:], "rule"]).lower()
-    lines = [decorator, *_call(f"def {name}", list(_parameters(form)), 0, ":")]
+    lines = [decorator, *["@for_whole_op"] * form.is_taken_apart, *_call(f"def {name}", list(_parameters(form)), 0, ":")]
     return "\n".join([*lines, _docstring(form, remarks), *_body(rule), *after])
 
 
@@ -134,7 +138,8 @@ def _body(rule: Rule) -> Iterator[str]:
     for a in form.arguments:
         if a.is_keyword_only and a.name != a.key:
             yield f'    {a.name} = named.get("{a.key}", {source(a.default)})'
-    statements = list(_statements(rule))
+    named, rule = _with_dims_named(rule)
+    statements = [*named, *_statements(rule)]
     names = [result.name for result in form.results]
     may_lack = not why_a_handler(rule) and any(
         None in call.values[len(form.arguments) :] for call in rule.table.calls
@@ -156,6 +161,26 @@ def _body(rule: Rule) -> Iterator[str]:
     yield from [*statements, "    return rows"]
 
 
+def _with_dims_named(rule: Rule) -> tuple[list[str], Rule]:
+    """Lines that give each dim of a layout a variable, and the rule that uses those."""
+    variables: dict[str, str] = {}
+
+    def variable(found: re.Match[str]) -> str:
+        name = f"dim_{found[2]}"
+        while name in (*rule.table.names, *variables.values()):
+            name += "_"
+        return variables.setdefault(found[0], name)
+
+    def shortened(value: Any) -> Any:
+        if isinstance(value, str):
+            return re.sub(r'dim_named\((\w+), "(\w+)"\)', variable, value)
+        return tuple(map(shortened, value)) if isinstance(value, tuple) else value
+
+    statements = [Statement(*map(shortened, vars(own).values())) for own in rule.statements]
+    lines = [f"    {name} = {text}" for text, name in variables.items()]
+    return lines, replace(rule, statements=statements)
+
+
 def _given(argument: Argument) -> str:
     if not argument.is_keyword_only:
         return argument.name
@@ -170,7 +195,11 @@ def _written(rule: Rule) -> list[str]:
     for name in (argument.name for argument in rule.form.tensors):
         present = rule.table.each(f"tensors_in({name})")
         writes = {i: name in c.written for i, c in enumerate(rule.table.calls) if present[i]}
-        deciding = [f for f in flags if all(rule.table.each(f)[i] == w for i, w in writes.items())]
+        deciding = [
+            flag
+            for flag in flags
+            if all(bool(rule.table.each(flag)[i]) == own for i, own in writes.items())
+        ]
         if any(writes.values()):
             is_always = all(writes.values()) or not deciding
             written.append(name if is_always else f"{name} if {deciding[0]} else None")
@@ -214,14 +243,16 @@ def _additions(form: Form, statements: Sequence[Statement], depth: int) -> Itera
         shared = placed.pop() if len(placed) == 1 and placed <= set(PENDING) else ""
         row = tuple("pending" if text == shared else text for text in statement.placements)
         method = "add" if statement.has_one_size else "add_at_any_sizes"
-        alike.setdefault((method, *row), []).append(shared)
+        counts = ", ".join(f'"{a.key}": {a.name}' for a in form.arguments if a.key in statement.local)
+        alike.setdefault((method, counts, *row), []).append(shared)
     by_loop = itertools.groupby(sorted(alike, key=lambda row: -len(alike[row])), alike.__getitem__)
     for pending, rows in by_loop:
         is_loop = len(pending) > 1
         yield from [f"{'    ' * depth}for pending in ({', '.join(pending)}):"] * is_loop
-        for method, *own in rows:
+        for method, counts, *own in rows:
             texts = [pending[0] if text == "pending" and not is_loop else text for text in own]
             named = [f"{a.name}={t}" for a, t in zip(form.operands, texts, strict=True) if t != "R"]
+            named += [f"local={{{counts}}}"] * bool(counts)
             yield from _call(f"rows.{method}", named, depth + is_loop)
 
 
