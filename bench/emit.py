@@ -153,8 +153,18 @@ def judge(op: str, options: argparse.Namespace) -> Result:
     if not options.no_check and result.status != "wrong":
         own = internals.registrations(find_op(op))[:1]
         verdict = AuditCase(find_op(op), own, [], options.ranks, options.seed).judge()
-        result.status, result.detail = verdict.status, verdict.summary
+        result.status, result.detail = verdict.status, verdict.summary.partition("; since `")[0]
     return result
+
+
+def _define_npu_ops(names: list[str]) -> None:
+    """Most have a stand-in for their kernel in the tests. The others borrow the registry's."""
+    sys.path.append(str(ROOT / "tests/python"))
+    defined = importlib.import_module("npu_ops").SCHEMAS
+    for name in names:
+        if name.startswith("npu.") and name not in defined:
+            signature = "".join(Reference(name).schema.partition("(")[1:])
+            torch.library.define(f"npu::{name.split('.')[1]}", signature)
 
 
 def _mesh(text: str) -> tuple[int, ...]:
@@ -162,7 +172,10 @@ def _mesh(text: str) -> tuple[int, ...]:
 
 
 def _judge(job: tuple[str, argparse.Namespace]) -> Result:
-    result = judge(*job)
+    try:
+        result = judge(*job)
+    except Exception as error:
+        result = Result(job[0], "wrong", f"it raises {error!r}")
     result.seconds = time.process_time()
     return result
 
@@ -177,10 +190,9 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0, help="of the sample, the rules and the data")
     options = parser.parse_args()
-    sys.path.append(str(ROOT / "tests/python"))
-    importlib.import_module("npu_ops")  # The stand-ins for torch_npu's kernels.
     names = [alias for op in shardwise.ops() for alias in op["aliases"]]
     names = [n for n in names if n.startswith(("aten.", "npu.")) and re.search(options.pattern, n)]
+    _define_npu_ops(names)
     random.Random(options.seed).shuffle(names)
     jobs = [(name, options) for name in names[: options.sample]]
     torch.set_num_threads(1)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from shardwise._native import Error
 from shardwise._reference import Reference
 from shardwise.torch._hooks import library
-from shardwise.torch._hooks.ops import NAMESPACE, Op, find_op
+from shardwise.torch._hooks.ops import NAMESPACE, Op, find_op, signature
 from shardwise.torch.checking import internals
 from shardwise.torch.emitting import prelude
 
@@ -54,6 +55,7 @@ class Form:
         own = f"{space or NAMESPACE}.{stem}.{schema.overload_name or 'default'}"
         self.op_name = reference.name if reference.name.count(".") == 2 else own
         self.stem = self.op_name.split(".")[1]
+        self.taken = self._arguments_taken()
         self.local_counts: dict[object, tuple[str, ...]] = {}  # What probes.py has asked the engine.
 
     @property
@@ -74,6 +76,22 @@ class Form:
         """Whether the CPU runs it as other ops. Of ATen's, a device may have it whole."""
         op = self.op
         return op is not None and internals.decomposes(op) and not library.has_kernel(op, "CPU")
+
+    def _arguments_taken(self) -> list[Argument]:
+        """Those that PyTorch's op has. In an older release it may lack some of the last."""
+        if self.op is None:
+            return self.arguments
+        own = internals.parameters(self.op).values()
+        positional = [a for a in self.arguments if not a.is_keyword_only]
+        keywords = {p.name for p in own if p.is_keyword_only}
+        taken = positional[: len(own) - len(keywords)]
+        taken += [a for a in self.arguments if a.is_keyword_only and a.key in keywords]
+        if len(taken) < len(own) or not all(a in taken or a.has_default for a in self.arguments):
+            raise Error(
+                f"{self.op_name}: expected the arguments of the registry's {self.reference.schema}, "
+                f"found {signature(self.op).schema}"
+            )
+        return taken
 
     def _is_free(self, name: str) -> bool:
         is_used = any(name == argument.name for argument in self.arguments)

@@ -61,8 +61,8 @@ def size_of(value: Any, dim: int) -> int:
     return sizes.pop() if len(sizes) == 1 else -1
 
 
-def is_empty(value: Any) -> bool:
-    return any(0 in tensor.shape for tensor in tensors_in(value))
+def is_empty(*values: Any) -> bool:
+    return any(0 in tensor.shape for tensor in tensors_in(values))
 
 
 def number_in(value: Any) -> Any:
@@ -176,8 +176,8 @@ class Rows(list[tuple[list[Any], list[Any]]]):
         # DTensor takes a row for each axis, and a tensor can have one kind of reduction pending.
         if self.mesh.ndim > 1 and any(self.pending.get(n, k) != k for n, k in pending.items()):
             return
-        # Some versions of DTensor would take one kind for another.
-        for name in pending:
+        # That is the kind that it starts with. An old DTensor would take one kind for another.
+        for name in pending if self.mesh.ndim > 1 or torch.__version__ < "2.12" else ():
             starts = [p for tensor in tensors_in(self.inputs.get(name)) for p in tensor.placements]
             if any(start.is_partial() and start != placements[name] for start in starts):
                 return
@@ -237,7 +237,8 @@ def piece_under(tensor: Any, placements: Sequence[Any]) -> torch.Tensor:
     moves = enumerate(zip(tensor.placements, placements, strict=True))
     made = [axis for axis, (old, new) in moves if new.is_partial() and new != old]
     whole = [R if axis in made else placement for axis, placement in enumerate(placements)]
-    piece: torch.Tensor = tensor.redistribute(placements=whole).to_local()
+    is_moved = whole != list(tensor.placements)
+    piece: torch.Tensor = (tensor.redistribute(placements=whole) if is_moved else tensor).to_local()
     piece = piece.wait() if hasattr(piece, "wait") else piece
     neutral = {"sum": 0, "bxor": 0, "product": 1}
     for axis in made:
@@ -290,6 +291,8 @@ def write_back(tensor: Any, piece: Any, placements: Sequence[Any]) -> None:
     """`piece` is what the op made of the tensor's piece under `placements`."""
     if any(type(p) is not Partial for p in tensor.placements if p.is_partial()):
         raise RuntimeError(f"no valid sharding strategy writes to {tensor.placements}")
+    if piece is tensor.to_local() and tuple(placements) == tuple(tensor.placements):
+        return
     moved = joined(piece, tensor.device_mesh, placements, tensor)
     tensor.to_local().copy_(piece_under(moved, tensor.placements))
 

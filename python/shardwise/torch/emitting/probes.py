@@ -34,6 +34,10 @@ class Needs(NamedTuple):
     least: frozenset[tuple[int, int]] = frozenset()  # Sizes, each with its least piece.
     local: tuple[str, ...] = ()  # The counts of which a rank passes its share.
 
+    @property
+    def can_be_met(self) -> bool:
+        return self.even != 1 and all(size >= 2 * piece for size, piece in self.least)
+
     def implies(self, other: "Needs") -> bool:
         if self.even == 1 or self.local != other.local:
             return self.even == 1  # No mesh meets that.

@@ -13,6 +13,7 @@ from shardwise.torch.emitting.table import Table, calls_at, places_in
 from shardwise.torch.emitting.vocabulary import PENDING, Vocabulary
 
 _TO_LEARN = 700  # Calls.
+_NEAR_SAMPLE = 40  # More, so that the rows of an unusual sample are learnt too.
 _TO_TEST = 2500
 _NEAR_EACH = 200  # More calls, near those for which one statement gives a row.
 _LEAST_TRIES = 25  # New calls for which a statement must have given a right row.
@@ -35,7 +36,8 @@ def derive(form: Form, seed: int) -> Rule:
     explorer = Explorer(form, seed)
     _refuse_if_no_row_is_right(form, explorer.samples)
     scale = 1 + len(form.arguments) // 10
-    calls = [*explorer.samples, *explorer.walk(_TO_LEARN * scale)]
+    near = [call for sample in explorer.samples for call in explorer.walk(_NEAR_SAMPLE, [sample])]
+    calls = [*explorer.samples, *near, *explorer.walk(_TO_LEARN * scale)]
     sure: list[Statement] = []
     tested: list[Probe] = []
     table = narrow = Table(form, [])
@@ -65,9 +67,24 @@ def derive(form: Form, seed: int) -> Rule:
         calls, tested = [*calls, *learnt], [call for call in tested if call not in learnt]
     settings = Settings(vocabulary, every)
     sure = [replace(s, has_one_size=_splits_one_size(s, every)) for s in sure]
-    sure = list(map(settings.kept_to_those_met, sure))
+    sure = [_kept_from_empty(settings.kept_to_those_met(own), every) for own in sure]
     tests = [*known, *needed, *settings.known()]
     return Rule(form, vocabulary, table, explorer.samples, tests, sure, len(calls) + len(tested))
+
+
+def _kept_from_empty(statement: Statement, table: Table) -> Statement:
+    """It splits an empty input only if it was seen to do so rightly, on a mesh that can take it."""
+    rows = outcome_of(table, statement).rows
+    targets = (rows[place] for place in places_in(passing(table, statement)) if place in rows)
+    met = {i for i, row in targets if any(n.can_be_met for n in table.calls[i].rows[row])}
+    unmet = [
+        tensor.name
+        for tensor, text in zip(table.form.tensors, statement.placements, strict=False)
+        if text not in ("R", *PENDING)
+        if met.isdisjoint(calls_at(table.where(f"is_empty({tensor.name})", None)))
+    ]
+    tests = [f"not is_empty({', '.join(unmet)})"] * bool(unmet)
+    return replace(statement, tests=tuple(dict.fromkeys([*statement.tests, *tests])))
 
 
 def _splits_one_size(statement: Statement, table: Table) -> bool:

@@ -144,7 +144,7 @@ def _body(rule: Rule) -> Iterator[str]:
     may_lack = not why_a_handler(rule) and any(
         None in call.values[len(form.arguments) :] for call in rule.table.calls
     )
-    given = [_given(argument) for argument in form.arguments]
+    given = [_given(argument) for argument in form.taken]
     results = _call(f"{', '.join(names)} = results_of", [_op_source(form), *given], 1)
     yield from results * may_lack
     inputs = ", ".join(f'"{a.name}": {a.name}' for a in form.tensors)
