@@ -93,7 +93,18 @@ class Call:
         return sum(tensor.numel() for tensor in self.tensors)
 
     def changed(self, values: Mapping[str, Any]) -> "Call":
-        return Call(self.op, {**self.given, **values})
+        """An `out` takes the shape that the result then has."""
+        call = Call(self.op, {**self.given, **values})
+        if not any(call._are_outs):
+            return call
+        pairs = zip(call.tensors, call._are_outs, strict=True)
+        emptied = call.with_tensors(t.new_empty(0) if is_out else t for t, is_out in pairs)
+        if isinstance(outcome := emptied.outcome, Exception):
+            return call
+        return call.with_tensors(
+            old if old.shape == new.shape or not is_out else old.new_ones(new.shape)
+            for old, new, is_out in zip(call.tensors, outcome.inputs, call._are_outs, strict=True)
+        )
 
     def with_tensors(self, tensors: Iterable[Any]) -> "Call":
         return Call(self.op, self._filled(tensors))
@@ -120,9 +131,13 @@ class Call:
     def outcome(self) -> Outcome | Exception:
         """What the op makes of the call's own tensors."""
         try:
-            return self.run_on_copies(self.tensors)
+            outcome = self.run_on_copies(self.tensors)
         except Exception as error:
             return error
+        for old, new, is_out in zip(self.tensors, outcome.inputs, self._are_outs, strict=True):
+            if is_out and old.numel() and old.shape != new.shape:
+                return Error(f"expected an out of shape {list(new.shape)}, found {list(old.shape)}")
+        return outcome
 
     @property
     def is_accepted(self) -> bool:
@@ -133,6 +148,12 @@ class Call:
         if isinstance(self.outcome, Exception):
             raise self.outcome
         return self.outcome.results
+
+    @property
+    def _are_outs(self) -> list[bool]:
+        """For each tensor. PyTorch resizes such a one to fit, which no DTensor can follow."""
+        is_atens = self.op.namespace == "aten"
+        return [is_atens and own.is_written and own.is_keyword_only for _, own, _ in self.slots]
 
     def _filled(self, tensors: Iterable[Any]) -> dict[str, Any]:
         supply = iter(tensors)

@@ -47,6 +47,7 @@ class Comparison:
     mesh: Mesh
     is_handled: bool  # A handler may compute in any precision.
     ignores_values: bool
+    has_summed: bool  # Whether a handler has summed pending terms on the way.
 
     def difference(self, index: int, ranks: Sequence[Any]) -> str | None:
         """How `trial.values[index]`, as each rank has it, is wrong. It follows the value's name."""
@@ -101,7 +102,7 @@ class Comparison:
         is_wrong = (whole != expected) & ~(whole.isnan() & expected.isnan())
         if expected.is_floating_point() or expected.is_complex():
             pending = {p.reduce_op for p in ranks[0].placements if isinstance(p, Partial)}
-            if pending - {"max", "min"}:  # Infinite terms of either sign give a NaN.
+            if self.has_summed or pending - {"max", "min"}:  # Infinite terms may give a NaN.
                 is_wrong &= whole.isfinite() | expected.isfinite()
             if "product" in pending and not all(map(_can_multiply, (held.piece for held in ranks))):
                 return None

@@ -142,13 +142,14 @@ class Runner:
         each = 2 + 2 * len(case.start) + 4 * self.is_handled + 8 * len(collectives)
         self._steps += ranks * (4 + len(steps) * (each + case.call.elements // 4000))
         run = Run(collectives=collectives)
+        has_summed = self.is_handled and any(n.endswith(("(sum)", "(avg)")) for n in collectives)
         for (_, trial), ends in list(zip(steps, ended, strict=True))[len(earlier) :]:
             if len(ends) < ranks or run.fault:
                 break
             values = [held for _, held in sorted(ends, key=lambda end: end[0])]
             results = values[0][: -len(case.start)]
             run.outputs = tuple(r.placements if isinstance(r, Held) else None for r in results)
-            run.fault = self._judge(case, trial, values)
+            run.fault = self._judge(case, trial, values, has_summed)
         if failure and not run.fault:
             run.fault = self._raised(case, f"rank {failure[0]}", failure[1])
         return run
@@ -167,10 +168,12 @@ class Runner:
             ):
                 yield changed
 
-    def _judge(self, case: Case, trial: Trial, values: list[list[Any]]) -> Fault | None:
+    def _judge(
+        self, case: Case, trial: Trial, values: list[list[Any]], has_summed: bool
+    ) -> Fault | None:
         count = len(trial.expected.results)
         names = [f"result {index}" for index in range(count)] + case.call.names
-        comparison = Comparison(trial, case.mesh, self.is_handled, self.ignores_values)
+        comparison = Comparison(trial, case.mesh, self.is_handled, self.ignores_values, has_summed)
         for rank, held in enumerate(values):
             if len(held) != len(names):
                 text = f"rank {rank} has {len(held) - len(case.start)} results, and not {count}"
