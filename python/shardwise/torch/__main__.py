@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import importlib
 import json
 import os
@@ -103,4 +104,5 @@ def _emit(options: argparse.Namespace) -> int:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # To search PyTorch's own objects would take a quarter of the time.
     sys.exit(main())

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardwise.torch._hooks import library
 from shardwise.torch._hooks.ops import signature
 from shardwise.torch.auditing.savings import savings
 from shardwise.torch.auditing.verdict import NOT_CHECKED, WRONG, Verdict, WrongRow, call_text
@@ -19,7 +18,7 @@ from shardwise.torch.checking.rows import Mesh
 from shardwise.torch.checking.runner import Runner
 from shardwise.torch.checking.search import Search
 from shardwise.torch.checking.simulation import Simulation
-from shardwise.torch.checking.stand_in import StandIn, lend
+from shardwise.torch.checking.stand_in import StandIn, lend, never_arrives
 
 Sample = Sequence[Any] | Mapping[str, Any]  # A call's arguments, by position or by name.
 
@@ -72,9 +71,7 @@ class AuditCase:
     def _never_run(self) -> list[WrongRow]:
         """What needs no sample to be seen. Whether a handler asks the rule, only a run shows."""
         op, first = self.op, internals.registrations(self.op)[0]
-        # A back end may have a kernel for one of ATen's, and need not be loaded here.
-        has_kernel = library.has_accelerator_kernel(op) or library.has_kernel(op, "CPU")
-        if internals.decomposes(op) and op.namespace != "aten" and not has_kernel:
+        if never_arrives(op):
             return [WrongRow(str(first), "it never runs: PyTorch takes the op apart", None)]
         rules = [r for r in internals.registrations(op) if r.kind != internals.HANDLER]
         return [

@@ -201,10 +201,9 @@ def lend(op: Op, calls: Sequence[Call], keeps_whole: bool) -> Iterator[list[Disa
     to DTensor as it does on a device that has a kernel for it, though the CPU would take it apart.
     """
     stand_in, disagreements = StandIn.of(op), []
-    has_own = library.has_kernel(op, "CPU")
-    runs = has_own or any(_results(call, "cpu") is not None for call in calls)
+    runs = library.has_kernel(op, "CPU") or any(_results(call, "cpu") is not None for call in calls)
     with contextlib.ExitStack() as stack:
-        if runs and keeps_whole and internals.decomposes(op) and not has_own:
+        if runs and keeps_whole and is_taken_apart(op):
             stack.enter_context(library.lent_kernel(op, "cpu", library.composite_kernel(op)))
         if stand_in and not stand_in.communicates and not (runs and op.namespace == "aten"):
             on_meta = [_results(call, "meta") for call in calls]
@@ -220,11 +219,21 @@ def lend(op: Op, calls: Sequence[Call], keeps_whole: bool) -> Iterator[list[Disa
         yield disagreements
 
 
+def is_taken_apart(op: Op) -> bool:
+    """Whether the CPU runs it as other ops, so that DTensor sees only those."""
+    return internals.decomposes(op) and not library.has_kernel(op, "CPU")
+
+
+def never_arrives(op: Op) -> bool:
+    """On any device. A back end may have a kernel for one of ATen's, and need not be loaded."""
+    return is_taken_apart(op) and op.namespace != "aten" and not library.has_accelerator_kernel(op)
+
+
 def arrives_whole(op: Op) -> bool:
     """Whether its rule is for a device that has a kernel for an op that the CPU takes apart."""
-    is_meant = any(getattr(r.function, "is_for_whole_op", 0) for r in internals.registrations(op))
-    is_taken_apart = internals.decomposes(op) and not library.has_kernel(op, "CPU")
-    return is_taken_apart and (is_meant or library.has_accelerator_kernel(op))
+    marks = (getattr(own.function, "is_for_whole_op", False) for own in internals.registrations(op))
+    is_meant = op.namespace == "aten" and any(marks)
+    return is_taken_apart(op) and (is_meant or library.has_accelerator_kernel(op))
 
 
 def lend_for(

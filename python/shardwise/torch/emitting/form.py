@@ -11,6 +11,7 @@ from shardwise._reference import Reference
 from shardwise.torch._hooks import library
 from shardwise.torch._hooks.ops import NAMESPACE, Op, find_op, signature
 from shardwise.torch.checking import internals
+from shardwise.torch.checking.stand_in import is_taken_apart
 from shardwise.torch.emitting import prelude
 
 # Names that the body of a rule uses itself.
@@ -73,9 +74,7 @@ class Form:
 
     @property
     def is_taken_apart(self) -> bool:
-        """Whether the CPU runs it as other ops. Of ATen's, a device may have it whole."""
-        op = self.op
-        return op is not None and internals.decomposes(op) and not library.has_kernel(op, "CPU")
+        return self.op is not None and is_taken_apart(self.op)
 
     def _arguments_taken(self) -> list[Argument]:
         """Those that PyTorch's op has. In an older release it may lack some of the last."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shardwise._native import Error
+from shardwise.torch.checking.stand_in import never_arrives
 from shardwise.torch.emitting.explore import MOST_DIMS, Explorer
 from shardwise.torch.emitting.form import Form
 from shardwise.torch.emitting.learn import Learner, Statement, outcome_of, passing
@@ -107,6 +108,8 @@ def _refuse_if_no_row_is_right(form: Form, samples: Sequence[Probe]) -> None:
             f"{form.op_name}: expected an op with samples, since its rule is read from calls like "
             f"those, and found none that has a tensor"
         )
+    if form.op and never_arrives(form.op):
+        raise Error(f"{form.op_name}: a rule would never run, since PyTorch takes the op apart")
     none = f"{form.op_name}: DTensor can express none of its rows, not even all-replicate"
     whole = {"op": form.reference.name, "mesh": [2], "args": samples[0].arguments}
     if rewrite := form.reference.engine.strategies(whole)["strategies"][0].get("rewrite"):
