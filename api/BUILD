@@ -69,6 +69,7 @@ cc_library(
         "//engine/interop",
         "//engine/json:unicode",
         "//engine/plan",
+        "//engine/transfer",
         "@deps//:abseil",
     ],
 )
@@ -82,6 +83,7 @@ cc_library(
         ":questions",
         "//engine/plan:simulate",
         "//engine/sim",
+        "//engine/transfer:simulate",
         "@deps//:abseil",
     ],
 )

@@ -8,6 +8,7 @@
 #include "engine/solve/candidates.h"
 #include "engine/solve/routed.h"
 #include "engine/solve/whole_program.h"
+#include "engine/transfer/program.h"
 
 namespace shardwise {
 namespace {
@@ -54,8 +55,26 @@ absl::StatusOr<LocalAnswer> ShareOf(const Engine& engine, const Decision& decisi
   return local;
 }
 
+absl::StatusOr<LocalAnswer> ShareOf(const ReshardAnswer& answer, const Mesh& to_mesh,
+                                    int64_t rank) {
+  const ReshardDescription& reshard = answer.description;
+  const TensorSpec moved = {reshard.tensor.shape, reshard.tensor.dtype, reshard.to};
+  std::optional<Coordinate> at;
+  std::optional<Coordinate> to_at;
+  ASSIGN_OR_RETURN(LocalAnswer local, PiecesOfRank({reshard.tensor}, reshard.mesh, rank, at));
+  ASSIGN_OR_RETURN(LocalAnswer after, PiecesOfRank({moved}, to_mesh, rank, to_at));
+  local.pieces.push_back(std::move(after.pieces[0]));
+  local.stretches.push_back(std::move(after.stretches[0]));
+  local.has_to_mesh = true;
+  local.to_coordinate = std::move(after.coordinate);
+  ASSIGN_OR_RETURN(local.program, TransferProgramOf(reshard.tensor, {answer.plan, answer.crossing},
+                                                    reshard.mesh, to_mesh, rank));
+  return local;
+}
+
 absl::StatusOr<LocalAnswer> ShareOf(const ReshardAnswer& answer, int64_t rank) {
   const ReshardDescription& reshard = answer.description;
+  if (reshard.to_mesh) return ShareOf(answer, *reshard.to_mesh, rank);
   const TensorSpec moved = {reshard.tensor.shape, reshard.tensor.dtype, reshard.to};
   ASSIGN_OR_RETURN(const Mesh mesh, Routed(reshard.mesh, reshard.tensor, answer.plan));
   std::optional<Coordinate> at;
@@ -116,12 +135,19 @@ absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, CallDescription de
 
 absl::StatusOr<ReshardAnswer> AnswerReshard(ReshardDescription description,
                                             const ReshardSettings& settings) {
-  ASSIGN_OR_RETURN(ReshardPlan plan,
-                   PlanReshard(description.tensor, description.to, description.mesh,
-                               settings.objective, description.features | settings.features));
+  const Features features = description.features | settings.features;
+  TransferPlan planned;
+  if (description.to_mesh) {
+    ASSIGN_OR_RETURN(planned, PlanTransfer(description.tensor, description.mesh, description.to,
+                                           *description.to_mesh, settings.objective, features));
+  } else {
+    ASSIGN_OR_RETURN(planned.plan, PlanReshard(description.tensor, description.to, description.mesh,
+                                               settings.objective, features));
+  }
   ReshardAnswer answer = {.description = std::move(description),
-                          .plan = std::move(plan),
-                          .notation = settings.notation};
+                          .plan = std::move(planned.plan),
+                          .notation = settings.notation,
+                          .crossing = planned.crossing};
   if (settings.rank) {
     ASSIGN_OR_RETURN(answer.local, ShareOf(answer, *settings.rank));
   }

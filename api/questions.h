@@ -25,6 +25,7 @@
 #include "engine/interop/interop.h"
 #include "engine/layout/pieces.h"
 #include "engine/plan/plan.h"
+#include "engine/transfer/transfer.h"
 
 namespace shardwise {
 
@@ -82,6 +83,9 @@ struct LocalAnswer {
   // For each slot whose piece is strided or ragged, the stretches that it has of each dim.
   std::vector<std::vector<Intervals>> stretches;
   bool has_reshards = false;
+  // For a reshard with a `to_mesh`: where the rank is in that, as `coordinate` is for the first.
+  bool has_to_mesh = false;
+  std::optional<IntList> to_coordinate;
   // The mesh had no routing, so ragged pieces are those of a balanced one, and fit no other data.
   bool assumes_routing = false;
 };
@@ -111,9 +115,16 @@ struct ReshardAnswer {
   ReshardPlan plan;
   std::optional<LocalAnswer> local;  // Its two slots are the tensor before and after.
   Notation notation = Notation::kPlacements;
+  std::optional<Crossing> crossing;  // If the last step goes to the description's `to_mesh`.
+
+  // These two are for a step of `plan` itself, and not a copy.
+  bool Crosses(const Step& step) const { return crossing && &step == &plan.steps.back(); }
+  const Mesh& MeshAfter(const Step& step) const {
+    return Crosses(step) && description.to_mesh ? *description.to_mesh : description.mesh;
+  }
 };
 
-// The cheapest collectives between two layouts.
+// The cheapest collectives between two layouts, on one mesh or on two.
 absl::StatusOr<ReshardAnswer> AnswerReshard(ReshardDescription description,
                                             const ReshardSettings& settings = {});
 

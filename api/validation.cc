@@ -7,6 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/plan/simulate.h"
 #include "engine/sim/limits.h"
+#include "engine/transfer/simulate.h"
 
 namespace shardwise {
 namespace {
@@ -35,11 +36,17 @@ absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, CallDescription& d
 
 absl::StatusOr<ValidateAnswer> Validate(const Prover& /*prover*/, ReshardDescription& described,
                                         const ValidateSettings& settings) {
-  ASSIGN_OR_RETURN(Report report, ValidateReshard(described.tensor, described.to, described.mesh,
-                                                  settings.objective,
-                                                  {.seed = settings.seed, .hints = described.hints},
-                                                  described.features | settings.features));
-  return ValidateAnswer{std::move(described.mesh), std::nullopt, std::move(report)};
+  const SimOptions sim = {.seed = settings.seed, .hints = described.hints};
+  const Features features = described.features | settings.features;
+  ASSIGN_OR_RETURN(Report report,
+                   described.to_mesh
+                       ? ValidateTransfer(described.tensor, described.mesh, described.to,
+                                          *described.to_mesh, settings.objective, sim, features)
+                       : ValidateReshard(described.tensor, described.to, described.mesh,
+                                         settings.objective, sim, features));
+  return ValidateAnswer{.mesh = std::move(described.mesh),
+                        .report = std::move(report),
+                        .to_mesh = std::move(described.to_mesh)};
 }
 
 absl::StatusOr<Report> PlanAndValidate(Runtime runtime, const GraphDescription& described,

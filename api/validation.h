@@ -33,6 +33,7 @@ struct ValidateAnswer {
   std::optional<Call> call;  // Nothing for a reshard or a graph.
   Report report;
   bool is_of_graph = false;
+  std::optional<Mesh> to_mesh;  // A reshard's.
 
   // What was proven: the op's name, "reshard" or "graph".
   std::string subject() const { return call ? call->op().name : is_of_graph ? "graph" : "reshard"; }

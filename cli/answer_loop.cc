@@ -71,6 +71,9 @@ absl::Status CheckOperands(const Arguments& arguments, const Registry& registry)
     return Invalid("--mesh is for asking without a file; ", Quoted(first), " states its own mesh");
   }
   if (arguments.Has(kTo)) return Invalid("--to needs --mesh; a file has the key 'to' for it");
+  if (arguments.Has(kToMesh)) {
+    return Invalid("--to-mesh needs --mesh; a file has the key 'to_mesh' for it");
+  }
   if (first == "-" || access(first.c_str(), F_OK) == 0 || !registry.Find(first).ok()) {
     return absl::OkStatus();
   }

@@ -25,7 +25,7 @@ Command ExplainCommand() {
           .summary = "Say why a strategy won, or walk through a reshard",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT...",
                      "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS"},
-          .flags = WithFlagsOf<ExplainSettings>({kJson, kMesh, kTo}),
+          .flags = WithFlagsOf<ExplainSettings>({kJson, kMesh, kTo, kToMesh}),
           .examples = {"view --mesh tp=4 'f32[8,24]@S(1)' '[8,6,4]'",
                        "--mesh dp=2,tp=4 'bf16[4096,1024]@P,S(1)' --to 'S(0),R'"},
           .run = Run};

@@ -12,6 +12,8 @@ inline constexpr Flag kMesh = {"--mesh", "MESH",
 inline constexpr Flag kTo = {"--to", "PLACEMENTS",
                              "With --mesh: where a result must end up; once for each result",
                              /*may_repeat=*/true};
+inline constexpr Flag kToMesh = {"--to-mesh", "MESH",
+                                 "With --mesh: the mesh that a tensor is to move to"};
 inline constexpr Flag kRules = {"--rules", "FILE", "Add or override the ops of a rule file",
                                 /*may_repeat=*/true, Access::kReads};
 

@@ -28,10 +28,14 @@ absl::Status WriteReshard(const Arguments& arguments, const Mesh& mesh, JsonWrit
   }
   WriteValue(request.args[0], mesh.axes(), out.Key("tensor"));
   out.Key("to").String(arguments.Value(kTo));
+  if (!arguments.Has(kToMesh)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Mesh to_mesh, Within(kToMesh.name, ParseMesh(arguments.Value(kToMesh))));
+  WriteMesh(to_mesh, out.Key("to_mesh"));
   return absl::OkStatus();
 }
 
 absl::Status WriteCall(const Arguments& arguments, const Mesh& mesh, JsonWriter& out) {
+  if (arguments.Has(kToMesh)) return Invalid("--to-mesh is for a tensor to reshard, not an op");
   const absl::Span<const std::string> operands = arguments.operands;
   ASSIGN_OR_RETURN(const Request request, ParseOperands(operands.subspan(1), mesh));
   out.Key("op").String(operands[0]);

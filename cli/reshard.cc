@@ -1,4 +1,6 @@
 // shardwise reshard
+#include "api/render/reshard.h"
+
 #include "api/render/decision.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
@@ -9,11 +11,10 @@ namespace shardwise::cli {
 namespace {
 
 void Print(Json description, const ReshardAnswer& answer, Objective objective, Printer& out) {
-  const Mesh& mesh = answer.description.mesh;
-  PrintTitle(description, ToString(answer.description.tensor), mesh, out);
-  Table steps = render::StepsTable();
-  AddSteps(answer.plan, answer.description.tensor.dims(), mesh, answer.notation, steps);
-  if (!answer.plan.steps.empty()) steps.Print(out.Line());
+  const ReshardDescription& reshard = answer.description;
+  render::PrintTitle(ToString(reshard.tensor), reshard.mesh, reshard.to_mesh,
+                     PrintId(description, out));
+  if (!answer.plan.steps.empty()) render::StepsTable(answer).Print(out.Line());
   PrintCost(answer.plan.cost, answer.plan.exact, out.Line());
   if (const auto other = AnswerReshard(answer.description, {objective, Features::All()});
       other.ok()) {
@@ -38,7 +39,10 @@ Command ReshardCommand() {
           .summary = "Find the cheapest collectives between two placements of a tensor",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS"},
           .flags = WithFlagsOf<ReshardSettings>(
-              {kJson, kMesh, {kTo.name, kTo.value, "With --mesh: where the tensor must end up"}}),
+              {kJson,
+               kMesh,
+               {kTo.name, kTo.value, "With --mesh: where the tensor must end up"},
+               kToMesh}),
           .examples = {"reshard.json", "--mesh dp=2,tp=4 'bf16[4096,1024]@P,S(1)' --to 'S(0),R'"},
           .run = Run};
 }

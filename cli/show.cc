@@ -17,7 +17,8 @@ void Print(Json description, const ShowAnswer& answer, Printer& out) {
 
 // A lone tensor with no --to stays where it is. Faults are left for the reading proper.
 Arguments WithDefaultTarget(Arguments arguments) {
-  if (!arguments.Has(kMesh) || arguments.Has(kTo) || arguments.operands.size() != 1)
+  if (!arguments.Has(kMesh) || arguments.Has(kTo) || arguments.Has(kToMesh) ||
+      arguments.operands.size() != 1)
     return arguments;
   const absl::StatusOr<Mesh> mesh = ParseMesh(arguments.Value(kMesh));
   Request request;
@@ -44,7 +45,7 @@ Command ShowCommand() {
           .summary = "Draw which rank holds which piece, before and after",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT...",
                      "[OPTIONS] --mesh MESH TENSOR [--to PLACEMENTS]"},
-          .flags = WithFlagsOf<ShowSettings>({kJson, kMesh, kTo}),
+          .flags = WithFlagsOf<ShowSettings>({kJson, kMesh, kTo, kToMesh}),
           .examples = {"--mesh dp=2,tp=4 'bf16[4096,1024]@S(0),S(1)'",
                        "mm --mesh 4 'f32[8,6]@S(1)' 'f32[6,8]@S(0)' --to R"},
           .run = Run};

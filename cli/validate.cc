@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "api/render/reshard.h"
 #include "cli/answer_loop.h"
 #include "cli/commands.h"
 #include "cli/display.h"
@@ -45,7 +46,7 @@ void PrintReport(const Report& report, Printer& out) {
 }
 
 void Print(Json description, const ValidateAnswer& answer, Printer& out) {
-  PrintTitle(description, answer.subject(), answer.mesh, out);
+  render::PrintTitle(answer.subject(), answer.mesh, answer.to_mesh, PrintId(description, out));
   PrintReport(answer.report, out);
 }
 
@@ -119,7 +120,7 @@ Command ValidateCommand() {
               "Prove a call's strategies, a claim, a reshard or a graph's plan on a simulated mesh",
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --mesh MESH OP ARGUMENT...",
                      "[OPTIONS] --mesh MESH TENSOR --to PLACEMENTS", "[OPTIONS] --all [OP...]"},
-          .flags = WithFlagsOf<ValidateSettings>({kJson, kMesh, kTo, kAll}),
+          .flags = WithFlagsOf<ValidateSettings>({kJson, kMesh, kTo, kToMesh, kAll}),
           .examples = {"call.json --seed 7", "sum --mesh 2,3 'f32[5,6]@S(0),S(1)' '[-1]'",
                        "graph.json --memory-limit 2MB", "--all mm add"},
           .run = Run};

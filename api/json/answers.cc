@@ -32,6 +32,10 @@ void WritePieces(const LocalAnswer& local, size_t first, size_t end, JsonWriter&
 void WriteShare(const LocalAnswer& local, const Call* call, JsonWriter& out) {
   out.BeginObject().Key("rank").Int(local.rank).Key("coordinate");
   local.coordinate ? out.Ints(*local.coordinate) : out.Null();
+  if (local.has_to_mesh) {
+    out.Key("to_coordinate");
+    local.to_coordinate ? out.Ints(*local.to_coordinate) : out.Null();
+  }
   if (local.assumes_routing) out.Key("assumes_routing").Bool(true);
   const size_t inputs = call != nullptr ? call->inputs().size() : 1;
   WritePieces(local, 0, inputs, out.Key("inputs"));
@@ -67,7 +71,8 @@ void WriteMembers(const SolveAnswer& answer, JsonWriter& out) {
 
 void WriteMembers(const ReshardAnswer& answer, JsonWriter& out) {
   WriteSteps(answer.plan, answer.description.tensor.dims(),
-             {answer.description.mesh.axes(), answer.notation}, out.Key("steps"));
+             {answer.description.mesh.axes(), answer.notation}, out.Key("steps"),
+             answer.crossing ? &answer.MeshAfter(answer.plan.steps.back()) : nullptr);
   WriteCost(answer.plan.cost, out.Key("cost"));
   if (!answer.plan.exact) out.Key("exact").Bool(false);
   if (answer.local) WriteShare(*answer.local, nullptr, out.Key("local"));

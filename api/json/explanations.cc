@@ -2,6 +2,7 @@
 #include <string>
 
 #include "api/json/answers.h"
+#include "api/render/reshard.h"
 #include "engine/wire/encode.h"
 
 namespace shardwise {
@@ -48,9 +49,9 @@ void WriteWalk(const ReshardAnswer& answer, JsonWriter& out) {
   const Mesh& mesh = answer.description.mesh;
   const Shape& shape = answer.description.tensor.shape;
   out.List(answer.plan.steps, [&](const Step& step) {
-    out.BeginObject().Key("action").String(Narrate(step, mesh));
+    out.BeginObject().Key("action").String(render::Narrate(answer, step));
     out.Key("before").Ints(LargestPiece(shape, step.from, mesh));
-    out.Key("after").Ints(LargestPiece(shape, step.to, mesh));
+    out.Key("after").Ints(LargestPiece(shape, step.to, answer.MeshAfter(step)));
     WriteCost(step.cost, out.Key("cost"));
     out.EndObject();
   });

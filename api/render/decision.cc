@@ -82,6 +82,10 @@ std::string StepText(const CollectiveStep& step, const Call* call) {
   return IsLocal(kind) ? text : absl::StrCat(text, ", among ranks ", RanksText(step.group));
 }
 
+std::string PlaceText(const std::optional<IntList>& coordinate) {
+  return coordinate ? absl::StrCat(" at ", ToString(*coordinate)) : " not";
+}
+
 void PrintProgram(const Program& program, const Call* call, Printer& out) {
   for (size_t i = 0; i <= program.collectives.size(); ++i) {
     for (const Call& step : program.StepsBefore(i)) out.Text("  ").Line(StepText(step, call));
@@ -145,11 +149,16 @@ void PrintDecision(const Decision& decision, const Mesh& mesh, Notation notation
 
 void PrintLocal(const LocalAnswer& local, const Call* call, Printer& out) {
   out.Text(absl::StrCat("rank ", local.rank), Style::kStrong);
-  if (!local.coordinate) {
-    out.Line(" is outside the mesh: it holds empty tensors and runs nothing.");
+  if (!local.coordinate && !local.to_coordinate) {
+    out.Text(local.has_to_mesh ? " is outside both meshes" : " is outside the mesh");
+    out.Line(": it holds empty tensors and runs nothing.");
     return;
   }
-  out.Text(" at ").Line(ToString(*local.coordinate)).Line();
+  out.Text(PlaceText(local.coordinate));
+  if (local.has_to_mesh) {
+    out.Text(" in the first mesh, and").Text(PlaceText(local.to_coordinate)).Text(" in the second");
+  }
+  out.Line().Line();
   if (local.assumes_routing) {
     out.Line("  Ragged pieces depend on the routing. These are of a balanced one.",
              Style::kWarning);

@@ -8,6 +8,7 @@
 #include "api/render/decision.h"
 #include "api/render/display.h"
 #include "api/render/picture.h"
+#include "api/render/reshard.h"
 
 namespace shardwise::render {
 namespace {
@@ -67,7 +68,12 @@ void DrawCall(const SolveAnswer& answer, Printer& out) {
 
 void DrawReshard(const ReshardAnswer& answer, Printer& out) {
   const ReshardDescription& reshard = answer.description;
-  PrintTitle(ToString(reshard.tensor), reshard.mesh, out);
+  PrintTitle(ToString(reshard.tensor), reshard.mesh, reshard.to_mesh, out);
+  if (reshard.to_mesh) {
+    DrawStages("", reshard.tensor, {{"before", reshard.tensor.layout}}, reshard.mesh, out);
+    DrawStages("", reshard.tensor, {{"after", reshard.to}}, *reshard.to_mesh, out);
+    return PrintCost(answer.plan.cost, answer.plan.exact, out.Line());
+  }
   if (reshard.to == reshard.tensor.layout) {
     return DrawStages("", reshard.tensor, {{"placements", reshard.to}}, reshard.mesh, out);
   }

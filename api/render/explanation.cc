@@ -10,6 +10,7 @@
 #include "api/render/answers.h"
 #include "api/render/decision.h"
 #include "api/render/display.h"
+#include "api/render/reshard.h"
 #include "engine/base/text.h"
 #include "engine/layout/layout_text.h"
 
@@ -161,19 +162,21 @@ void PrintCall(const ExplainedCall& answer, Printer& out) {
 void PrintReshard(const ReshardAnswer& answer, Printer& out) {
   const Mesh& mesh = answer.description.mesh;
   const TensorSpec& tensor = answer.description.tensor;
-  PrintTitle(ToString(tensor), mesh, out);
+  PrintTitle(ToString(tensor), mesh, answer.description.to_mesh, out);
   int number = 0;
   for (const Step& step : answer.plan.steps) {
     out.Line().Text(absl::StrCat(++number, ". ", ToString(step.collective)), Style::kStrong);
-    out.Text(" along ").Line(AxesText(step.axes, mesh));
-    out.Text("   ").Line(Narrate(step, mesh)).Line();
+    out.Line(answer.Crosses(step) ? " between the meshes" : " along " + AxesText(step.axes, mesh));
+    out.Text("   ").Line(Narrate(answer, step)).Line();
     const bool is_ragged = step.from.is_ragged() || step.to.is_ragged();
     Table table({"", "placements", is_ragged ? "a rank is priced at" : "a rank holds at most"});
-    for (const auto& [when, layout] : {std::pair("before", step.from), {"after", step.to}}) {
+    const auto add = [&](const char* when, Layout layout, const Mesh& on) {
       table.Add({{when},
-                 LayoutCell(layout, tensor.dims(), {mesh.axes(), answer.notation}),
-                 {PieceText(tensor, layout, mesh)}});
-    }
+                 LayoutCell(layout, tensor.dims(), {on.axes(), answer.notation}),
+                 {PieceText(tensor, layout, on)}});
+    };
+    add("before", step.from, mesh);
+    add("after", step.to, answer.MeshAfter(step));
     table.Print(out, 3);
     if (step.cost.seconds == 0) continue;
     out.Line().Line(absl::StrCat("   It sends ", BytesText(step.cost.bytes), " in ",

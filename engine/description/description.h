@@ -32,6 +32,7 @@ struct ReshardDescription {
   Layout to;
   std::vector<Domain> hints;
   Features features;
+  std::optional<Mesh> to_mesh;  // If there is one, `to` is a layout on it.
 };
 
 struct GraphDescription {

@@ -31,12 +31,18 @@ __int128_t RingBytes(__int128_t bytes, int64_t ranks) {
   return busiest;
 }
 
-Tensor RunLocally(const CollectiveStep& step, const Tensor& input) {
+// The output before any box has arrived.
+Tensor Blank(const CollectiveStep& step) {
   Tensor output(step.output.shape, step.output.dtype);
-  if (step.receives.empty() && step.reduce == Reduce::kProduct) {
+  if (step.reduce == Reduce::kProduct) {
     const absl::Span<double> parts = output.parts();
     for (size_t i = 0; i < parts.size(); i += PartCount(output.dtype())) parts[i] = 1;
   }
+  return output;
+}
+
+Tensor RunLocally(const CollectiveStep& step, const Tensor& input) {
+  Tensor output = Blank(step);
   for (size_t i = 0; i < step.sends.size(); ++i) {
     CopyBox(input, step.sends[i].box, output, step.receives[i].box);
   }
@@ -197,7 +203,7 @@ absl::Status Lockstep::RunTogether(const Round& round, std::vector<SlotData>& va
     const CollectiveStep& own = *round[position];
     const int64_t leader = PositionOf(own.group[0]);
     if (collective != Collective::kAllReduce) {
-      outputs.emplace_back(own.output.shape, own.output.dtype);
+      outputs.push_back(Blank(own));
     } else if (position != leader) {
       outputs.push_back(outputs[leader].Clone());
     } else {

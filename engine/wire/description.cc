@@ -18,8 +18,8 @@ using Kind = Json::Kind;
 constexpr std::array<std::string_view, 14> kCallKeys = {
     "op",      "mesh",     "args",   "kwargs", "schema", "outputs", "to",
     "inplace", "strategy", "expect", "id",     "note",   "source",  "features"};
-constexpr std::array<std::string_view, 8> kReshardKeys = {"mesh", "tensor", "to",     "expect",
-                                                          "id",   "note",   "source", "features"};
+constexpr std::array<std::string_view, 9> kReshardKeys = {
+    "mesh", "tensor", "to", "expect", "id", "note", "source", "features", "to_mesh"};
 constexpr std::array<std::string_view, 2> kResultKeys = {"shape", "dtype"};
 
 absl::StatusOr<std::vector<Slot>> ReadResults(Json json) {
@@ -89,14 +89,19 @@ absl::StatusOr<ReshardDescription> ReadReshardDescription(Json json, WithoutTarg
   if (json.Find("op").exists())
     return json.Error("expected a reshard's description, found an op's");
   ASSIGN_OR_RETURN(const auto members, json.Members(kReshardKeys));
-  const auto [mesh, tensor, to, expect, id, note, source, features] = members;
+  const auto [mesh, tensor, to, expect, id, note, source, features, to_mesh] = members;
   if (!mesh.exists()) return json.Missing("mesh");
   if (!tensor.exists()) return json.Missing("tensor");
-  if (!to.exists() && without_target == WithoutTarget::kRefuse) return json.Missing("to");
+  const bool may_stay = without_target == WithoutTarget::kStay && !to_mesh.is_given();
+  if (!to.exists() && !may_stay) return json.Missing("to");
   ReshardDescription reshard;
   ASSIGN_OR_RETURN(reshard.mesh, ReadMesh(mesh));
   ASSIGN_OR_RETURN(reshard.tensor, ReadTensor(tensor, reshard.mesh, reshard.hints));
-  ASSIGN_OR_RETURN(reshard.to, to.exists() ? ReadPlacements(to, reshard.tensor, reshard.mesh)
+  if (to_mesh.is_given()) {
+    ASSIGN_OR_RETURN(reshard.to_mesh, ReadMesh(to_mesh));
+  }
+  const Mesh& last_mesh = reshard.to_mesh ? *reshard.to_mesh : reshard.mesh;
+  ASSIGN_OR_RETURN(reshard.to, to.exists() ? ReadPlacements(to, reshard.tensor, last_mesh)
                                            : reshard.tensor.layout);
   ASSIGN_OR_RETURN(reshard.features, ReadFeatures(features));
   return reshard;

@@ -98,7 +98,8 @@ void WriteProgramStep(const CollectiveStep& step, const Call* call, JsonWriter& 
   out.Key("output").BeginObject().Key("name").String(VariableName(call, step.output.id));
   WriteShapeAndDType(step.output, out);
   out.EndObject();
-  if (kind == kAllReduce || kind == kReduceScatter || kind == kPartition) {
+  if (kind == kAllReduce || kind == kReduceScatter || kind == kPartition ||
+      step.reduce != Reduce::kSum) {
     out.Key("reduce").String(ToString(step.reduce)).Key("divisor").Int(step.divisor);
   }
   if (kind == kAllGather || kind == kReduceScatter || kind == kAllToAll)
@@ -187,11 +188,15 @@ void WriteStrategy(const Strategy& strategy, const Call& call, Spelling spelling
   out.EndObject();
 }
 
-void WriteSteps(const ReshardPlan& plan, int dims, Spelling spelling, JsonWriter& out) {
+void WriteSteps(const ReshardPlan& plan, int dims, Spelling spelling, JsonWriter& out,
+                const Mesh* to_mesh) {
   out.List(plan.steps, [&](const Step& step) {
     WriteLayout(step.from, dims, spelling,
                 BeginCollective(step.collective, step.axes, out).Key("from"));
-    WriteLayout(step.to, dims, spelling, out.Key("to"));
+    const bool crosses = to_mesh != nullptr && &step == &plan.steps.back();
+    WriteLayout(step.to, dims, {crosses ? to_mesh->axes() : spelling.axes, spelling.notation},
+                out.Key("to"));
+    if (crosses) out.Key("between_meshes").Bool(true);
     out.Key("bytes").Int(step.cost.bytes).EndObject();
   });
 }

@@ -32,7 +32,9 @@ void WriteValue(const Value& value, int axes, JsonWriter& out);
 // The same, but a tensor has only its shape and dtype.
 void WriteUnplacedValue(const Value& value, JsonWriter& out);
 void WriteStrategy(const Strategy& strategy, const Call& call, Spelling spelling, JsonWriter& out);
-void WriteSteps(const ReshardPlan& plan, int dims, Spelling spelling, JsonWriter& out);
+// With a `to_mesh`, the last step ends on that.
+void WriteSteps(const ReshardPlan& plan, int dims, Spelling spelling, JsonWriter& out,
+                const Mesh* to_mesh = nullptr);
 void WriteCost(const Cost& cost, JsonWriter& out);
 // A decision's `inputs`, `outputs` and `mutated`.
 void WriteInputs(const Decision& decision, Spelling spelling, JsonWriter& out);

@@ -48,6 +48,7 @@ def test_keywords_are_the_programs_flags(run, mm):
 def test_no_option_of_the_program_is_missing(run, command):
     flags = set(re.findall(r"^ +--([\w-]+)", run(command, "--help").out, re.MULTILINE))
     of_files = {"json", "mesh", "to", "rules", "all", "as-rules", "html", "iopddl", "write-iopddl"}
+    of_files.add("to-mesh")
     keywords = set(list(inspect.signature(getattr(shardwise, command)).parameters)[1:])
     if "search" in keywords:
         keywords |= set(SearchOptions.__annotations__)

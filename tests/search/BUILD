@@ -28,6 +28,17 @@ cc_test(
 )
 
 cc_test(
+    name = "transfer_test",
+    srcs = ["transfer_test.cc"],
+    deps = [
+        "//engine/sim",
+        "//engine/transfer",
+        "//engine/transfer:simulate",
+        "@deps//:catch2",
+    ],
+)
+
+cc_test(
     name = "exchange_test",
     srcs = ["exchange_test.cc"],
     deps = [

@@ -12,6 +12,7 @@ LAYERS = [
     "engine/solve",
     "engine/explain",
     "engine/sim",
+    "engine/transfer",
     "engine/optimise",
     "engine/plan",
     "engine/description",

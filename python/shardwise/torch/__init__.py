@@ -8,6 +8,7 @@ from shardwise.torch._emit import emit
 from shardwise.torch._export import export
 from shardwise.torch._plugin import decisions, install, uninstall
 from shardwise.torch._traffic import collectives
+from shardwise.torch._transfer import transfer
 from shardwise.torch.check_rule import check, replay
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "install",
     "moe",
     "replay",
+    "transfer",
     "uninstall",
 ]
