@@ -156,7 +156,8 @@ class CrossingRoutes::Boxes {
 
   // Adds elements `begin` to `end`, in row-major order, of what two pieces have in common.
   void Add(int64_t member, int held, int needed, int64_t begin, int64_t end) {
-    if (begin >= end) return;
+    if (begin >= end || is_past_limit_) return;
+    int64_t largest_box = 1;
     for (int dim = 0; dim < runs_.size(); ++dim) {
       std::vector<Run>& runs = runs_[dim];
       runs.clear();
@@ -172,14 +173,17 @@ class CrossingRoutes::Boxes {
       };
       ForEachCommonRun(routes_.senders_.Stretches(held, dim),
                        routes_.receivers_.Stretches(needed, dim), append);
+      largest_box *= std::ranges::max(runs, {}, &Run::size).size;
     }
+    // Most that are too many are known to be before any is made.
+    is_past_limit_ = (end - begin) / largest_box + messages_.size() > kMaxBoxes;
     member_ = member;
     AddRange(0, begin, end);
   }
 
   // In the order of the members.
   absl::StatusOr<std::vector<Message>> Finish() && {
-    if (is_past_limit()) {
+    if (is_past_limit_) {
       return Invalid("a rank's exchange has more boxes than the limit of ", kMaxBoxes);
     }
     if (!std::ranges::is_sorted(messages_, {}, &Message::rank)) {
@@ -190,12 +194,14 @@ class CrossingRoutes::Boxes {
   }
 
  private:
-  bool is_past_limit() const { return messages_.size() > kMaxBoxes; }
-
   // The range counts within the dims from `dim` on. It is the end of a row, whole rows, and the
   // start of another.
   void AddRange(int dim, int64_t begin, int64_t end) {
-    if (dim == runs_.size()) return messages_.push_back({member_, box_});
+    if (dim == runs_.size()) {
+      messages_.push_back({member_, box_});
+      is_past_limit_ |= messages_.size() > kMaxBoxes;
+      return;
+    }
     const int64_t row = ElementCount(absl::MakeConstSpan(lengths_).subspan(dim + 1));
     for (int64_t at = begin; at < end;) {
       const int64_t within = at % row;
@@ -209,7 +215,7 @@ class CrossingRoutes::Boxes {
   void AddRows(int dim, Interval rows, int64_t begin, int64_t end) {
     int64_t passed = 0;
     for (const Run& run : runs_[dim]) {
-      if (passed >= rows.end() || is_past_limit()) return;
+      if (passed >= rows.end() || is_past_limit_) return;
       const int64_t skipped = std::max<int64_t>(rows.start - passed, 0);
       box_.offsets[dim] = origin_[dim] + run.*side_ + skipped;
       box_.shape[dim] = std::min(run.size, rows.end() - passed) - skipped;
@@ -226,6 +232,7 @@ class CrossingRoutes::Boxes {
   IntList lengths_;
   int64_t member_ = 0;
   std::vector<Message> messages_;
+  bool is_past_limit_ = false;
 };
 
 CrossingRoutes::CrossingRoutes(const TensorSpec& tensor, const Crossing& crossing,

@@ -1,7 +1,8 @@
 // With no pending reduction there is one crossing. Otherwise there is a choice: which axes of the
 // first mesh keep their terms, how its others scatter the reduced value, and how the terms of a
 // pending sum on the second share it. The search goes best first from one choice to those that
-// differ on one axis, and so tries them all unless its budget ends.
+// differ on one axis, and so tries them all unless its budget ends. It rates a choice with the
+// direct path to its reduced layout, and searches for other paths only at the end.
 #include "engine/transfer/transfer.h"
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 
 #include "engine/base/status.h"
 #include "engine/layout/layout_text.h"
+#include "engine/reshard/search.h"
 #include "engine/transfer/crossing.h"
 
 namespace shardwise {
@@ -23,9 +25,9 @@ namespace {
 constexpr int64_t kStretchBudget = int64_t{1} << 21;
 constexpr int64_t kFewestChoices = 4;
 constexpr int64_t kMostChoices = 512;
-// On this many axes each choice's reshard is a long search of its own.
-constexpr int kManyAxes = 4;
-constexpr int64_t kMostChoicesOnManyAxes = 64;
+// For the path of one choice, and for those of all together.
+constexpr Budget kPathBudget = 200'000;
+constexpr Budget kBudgetOfAllPaths = 8 * kPathBudget;
 
 constexpr int8_t kNoDim = -1;
 
@@ -39,16 +41,21 @@ struct Choice {
   friend auto operator<=>(const Choice&, const Choice&) = default;
 };
 
+// Less is better: the objective, as bytes or as seconds, then the steps, and then the bytes.
+// Seconds are floats so that their rounding breaks no tie.
+using Rating = std::tuple<int64_t, float, size_t, int64_t>;
+
+struct Candidate {
+  Crossing crossing;
+  Path path;  // To the layout that crosses.
+  Cost across;
+  Rating direct;  // With the direct path.
+};
+
 DimsByAxis AllOn(int8_t dim, AxisSet axes) {
   DimsByAxis dims;
   for (int axis = 0; axis < kMaxAxes; ++axis) dims[axis] = Contains(axes, axis) ? dim : kNoDim;
   return dims;
-}
-
-AxisSet AxesOfManyRanks(const Mesh& mesh) {
-  AxisSet axes = 0;
-  for (int axis = 0; axis < mesh.axes(); ++axis) axes |= AxisSet{mesh.size(axis) > 1} << axis;
-  return axes;
 }
 
 // An upper bound on those of all ranks' strided pieces.
@@ -89,9 +96,6 @@ double CrossingSeconds(int64_t bytes, const MeshPair& meshes) {
   return bytes == 0 ? 0 : latency + static_cast<double>(bytes) / bandwidth;
 }
 
-// Less is better. Seconds are floats so that their rounding breaks no tie.
-using Rating = std::tuple<int64_t, float, size_t, int64_t>;
-
 Rating RatingOf(const ReshardPlan& plan, Objective objective) {
   const bool by_bytes = objective == Objective::kBytes;
   return {by_bytes ? plan.cost.bytes : 0, by_bytes ? 0 : static_cast<float>(plan.cost.seconds),
@@ -106,7 +110,8 @@ class Search {
         to_(to),
         meshes_(meshes),
         objective_(objective),
-        features_(features),
+        costs_(meshes.from(), objective, features),
+        graph_(tensor, costs_),
         pending_(TermAxes(tensor.layout, meshes.from())) {
     for (int8_t dim = 0; dim < tensor.dims(); ++dim) {
       if (tensor.shape[dim] > 1) dims_.push_back(dim);
@@ -117,28 +122,24 @@ class Search {
     const int64_t stretches = meshes.from().rank_count() + meshes.to().rank_count() +
                               StridedStretches(tensor.layout, meshes.from()) +
                               StridedStretches(to, meshes.to());
-    const bool has_many_axes = Layout::CountAxes(AxesOfManyRanks(meshes.from())) >= kManyAxes;
-    budget_ = std::clamp(kStretchBudget / stretches, kFewestChoices,
-                         has_many_axes ? kMostChoicesOnManyAxes : kMostChoices);
+    most_choices_ = std::clamp(kStretchBudget / stretches, kFewestChoices, kMostChoices);
   }
 
-  absl::StatusOr<TransferPlan> Run() && {
+  TransferPlan Run() && {
     for (const int8_t dim : dims_) {
       for (AxisSet carried = pending_;; carried = (carried - 1) & pending_) {
         if (CanCarry(carried)) {
-          RETURN_IF_ERROR(
-              Try({carried, AllOn(dim, Scattering(carried)), AllOn(dim, Sharing(carried))}));
+          Try({carried, AllOn(dim, Scattering(carried)), AllOn(dim, Sharing(carried))});
         }
         if (carried == 0) break;
       }
     }
-    while (!open_.empty() && is_exact_) {
+    while (!open_.empty() && has_tried_all_) {
       const Choice choice = open_.extract(open_.begin()).mapped();
-      RETURN_IF_ERROR(TryNeighbours(choice, &Choice::scattered, Scattering(choice.carried)));
-      RETURN_IF_ERROR(TryNeighbours(choice, &Choice::shared, Sharing(choice.carried)));
+      TryNeighbours(choice, &Choice::scattered, Scattering(choice.carried));
+      TryNeighbours(choice, &Choice::shared, Sharing(choice.carried));
     }
-    best_.plan.exact &= is_exact_;
-    return std::move(best_);
+    return Cheapest();
   }
 
  private:
@@ -154,7 +155,7 @@ class Search {
   // Replicas are among them, since each can then reduce a part.
   AxisSet Scattering(AxisSet carried) const {
     if (carried == pending_) return 0;
-    return AxesOfManyRanks(meshes_.from()) & ~tensor_.layout.split_axes() & ~carried;
+    return costs_.active_axes() & ~tensor_.layout.split_axes() & ~carried;
   }
 
   AxisSet Sharing(AxisSet carried) const {
@@ -181,57 +182,92 @@ class Search {
     return crossing;
   }
 
-  absl::Status TryNeighbours(const Choice& choice, DimsByAxis Choice::* side, AxisSet axes) {
+  void TryNeighbours(const Choice& choice, DimsByAxis Choice::* side, AxisSet axes) {
     for (const int axis : EachAxis(axes)) {
       Choice other = choice;
       for (const int8_t dim : dims_) {
         (other.*side)[axis] = dim;
-        RETURN_IF_ERROR(Try(other));
+        Try(other);
       }
     }
-    return absl::OkStatus();
   }
 
-  absl::Status Try(const Choice& choice) {
-    if (tried_.contains(choice)) return absl::OkStatus();
-    is_exact_ = tried_.size() < budget_;
-    if (!is_exact_) return absl::OkStatus();
+  void Try(const Choice& choice) {
+    if (tried_.contains(choice)) return;
+    has_tried_all_ = tried_.size() < most_choices_;
+    if (!has_tried_all_) return;
     tried_.insert(choice);
-    const Crossing crossing = CrossingOf(choice);
-    const auto [reduction, is_new] = reductions_.try_emplace(crossing.from);
-    if (is_new) {
-      ASSIGN_OR_RETURN(reduction->second,
-                       PlanReshard(tensor_, crossing.from, meshes_.from(), objective_, features_));
-    }
-    ReshardPlan plan = reduction->second;
-    const int64_t bytes = CrossingRoutes(tensor_, crossing, meshes_).bytes();
+    Candidate candidate = {.crossing = CrossingOf(choice)};
+    candidate.path = DirectPath(graph_, costs_.ActivePart(tensor_.layout),
+                                costs_.ActivePart(candidate.crossing.from));
+    const int64_t bytes = CrossingRoutes(tensor_, candidate.crossing, meshes_).bytes();
+    candidate.across = {bytes, CrossingSeconds(bytes, meshes_)};
+    candidate.direct = RatingOf(PlanFor(candidate), objective_);
+    open_.emplace(candidate.direct, choice);
+    candidates_.push_back(std::move(candidate));
+  }
+
+  ReshardPlan PlanFor(const Candidate& candidate) const {
+    ReshardPlan plan = PlanOf(graph_, tensor_.layout, candidate.crossing.from, candidate.path);
     plan.steps.push_back({.collective = Collective::kExchange,
                           .axes = (1U << meshes_.from().axes()) - 1,
-                          .from = crossing.from,
+                          .from = candidate.crossing.from,
                           .to = to_,
-                          .cost = {bytes, CrossingSeconds(bytes, meshes_)}});
-    plan.cost += plan.steps.back().cost;
-    const Rating rating = RatingOf(plan, objective_);
-    open_.emplace(rating, choice);
-    if (!best_.crossing || rating < RatingOf(best_.plan, objective_)) {
-      best_ = {std::move(plan), crossing};
+                          .cost = candidate.across});
+    plan.cost += candidate.across;
+    return plan;
+  }
+
+  // In the unit of the first mesh's paths.
+  Price PriceOf(const Cost& cost) const {
+    if (objective_ == Objective::kBytes) return static_cast<Price>(cost.bytes);
+    double fastest = 0;
+    for (const int axis : EachAxis(costs_.active_axes())) {
+      fastest = std::max(fastest, meshes_.from().bandwidth(axis));
     }
-    return absl::OkStatus();
+    return cost.seconds * fastest;
+  }
+
+  // Looks for better paths than the direct ones, wherever that could change the winner.
+  TransferPlan Cheapest() {
+    const Candidate& first = *std::ranges::min_element(candidates_, {}, &Candidate::direct);
+    TransferPlan best = {PlanFor(first), first.crossing};
+    std::ranges::stable_sort(candidates_, {}, [&](const Candidate& candidate) {
+      return candidate.path.bound + PriceOf(candidate.across);
+    });
+    bool is_exact = has_tried_all_;
+    Budget left = kBudgetOfAllPaths;
+    for (Candidate& candidate : candidates_) {
+      // A byte more leaves room for the price of the steps themselves.
+      const Price ceiling = PriceOf(best.plan.cost) - PriceOf(candidate.across) + 1;
+      const Budget granted = std::min(left, kPathBudget);
+      Budget budget = granted;
+      Improve(graph_, costs_.ActivePart(tensor_.layout), costs_.ActivePart(candidate.crossing.from),
+              ceiling, budget, candidate.path);
+      left -= granted - budget;
+      is_exact &= budget > 0;
+      ReshardPlan plan = PlanFor(candidate);
+      if (RatingOf(plan, objective_) < RatingOf(best.plan, objective_)) {
+        best = {std::move(plan), candidate.crossing};
+      }
+    }
+    best.plan.exact = is_exact;
+    return best;
   }
 
   const TensorSpec& tensor_;
   const Layout to_;
   const MeshPair& meshes_;
   const Objective objective_;
-  const Features features_;
+  const CostModel costs_;
+  const LayoutGraph graph_;
   const AxisSet pending_;
   std::vector<int8_t> dims_;  // What an axis may choose from.
-  int64_t budget_;
-  bool is_exact_ = true;
+  int64_t most_choices_;
+  bool has_tried_all_ = true;
   std::set<Choice> tried_;
   std::multimap<Rating, Choice> open_;
-  std::map<Layout, ReshardPlan> reductions_;  // By the layout that they end in.
-  TransferPlan best_;
+  std::vector<Candidate> candidates_;
 };
 
 absl::StatusOr<TransferPlan> PlanCrossing(const TensorSpec& tensor, const Mesh& mesh, Layout to,
@@ -240,7 +276,7 @@ absl::StatusOr<TransferPlan> PlanCrossing(const TensorSpec& tensor, const Mesh& 
   RETURN_IF_ERROR(CheckCountable(tensor.layout, mesh));
   RETURN_IF_ERROR(Within("to_mesh", CheckCountable(to, to_mesh)));
   const MeshPair meshes(mesh, to_mesh);
-  ASSIGN_OR_RETURN(TransferPlan transfer, Search(tensor, to, meshes, objective, features).Run());
+  TransferPlan transfer = Search(tensor, to, meshes, objective, features).Run();
   RETURN_IF_ERROR(CheckCost(transfer.plan.cost));
   return transfer;
 }

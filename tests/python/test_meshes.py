@@ -25,7 +25,7 @@ def test_each_step_is_spelled_for_its_own_mesh(run):
 
 
 @pytest.mark.parametrize(
-    ("rank", "coordinates", "shapes", "program", "words"),
+    ("rank", "coordinates", "shapes", "steps", "words"),
     [
         (0, [[0], None], [[4, 6], [0]], 2, "at [0] in the first mesh, and not in the second"),
         (1, [[1], [0, 0]], [[4, 6], [2, 6]], 2, "and at [0, 0] in the second"),
@@ -33,12 +33,12 @@ def test_each_step_is_spelled_for_its_own_mesh(run):
         (3, [None, None], [[0], [0]], 0, "outside both meshes"),
     ],
 )
-def test_a_rank_in_either_mesh_both_or_neither(run, rank, coordinates, shapes, program, words):
+def test_a_rank_in_either_mesh_both_or_neither(run, rank, coordinates, shapes, steps, words):
     local = shardwise.reshard(OVERLAPPING, rank=rank)["local"]
     assert [local["coordinate"], local["to_coordinate"]] == coordinates
     assert [local[side][0]["shape"] for side in ("inputs", "outputs")] == shapes
-    assert len(local["program"]) == program
-    assert [step["group"] for step in local["program"][-1:]] == [[0, 1, 2]][:program]
+    assert len(local["program"]) == steps
+    assert [step["group"] for step in local["program"][-1:]] == [[0, 1, 2]][:steps]
     assert words in run("reshard", "--rank", str(rank), "-", stdin=OVERLAPPING).out
 
 

@@ -154,14 +154,18 @@ def test_a_state_dict_takes_one_exchange_and_reaches_ranks_that_know_nothing_of_
         return
     assert_placed(result["scale"], scale, target, [R])
     for name, whole in wholes.items():
-        assert_placed(result["model"][f"layer.{name}"], whole, target, [S0 if name == "bool" else S1])
+        assert_placed(
+            result["model"][f"layer.{name}"], whole, target, [S0 if name == "bool" else S1]
+        )
 
 
 @on_ranks
 def test_stages_give_their_own_keys(mesh):
     stages, target = [mesh_of((0, 1)), mesh_of((3, 2))], mesh_of((4, 3, 1))
     wholes = {f"layers.{i}": torch.randperm(12).float().view(4, 3) for i in range(6)}
-    own = {k: placed(w, stages[i // 3], [[S0, P, R][i % 3]]) for i, (k, w) in enumerate(wholes.items())}
+    own = {
+        k: placed(w, stages[i // 3], [[S0, P, R][i % 3]]) for i, (k, w) in enumerate(wholes.items())
+    }
     result = transfer({k: v for k, v in own.items() if v is not None}, target, [S1])
     assert list(result) == list(wholes)
     for name, whole in wholes.items():
@@ -238,7 +242,7 @@ def test_no_buffer_is_larger_than_a_bucket(mesh):
 
 @on_ranks
 def test_a_group_leaves_the_other_ranks_out(mesh):
-    source, target = mesh_of((3, 2)), mesh_of((4, 3, 1))
+    source, target = mesh_of((2, 3)), mesh_of((4, 3, 1))
     group, whole = dist.new_group([1, 2, 3, 4]), torch.randn(5, 4)
     if dist.get_rank() == 0:
         with pytest.raises(shardwise.Error, match="rank 0 is not in the process group"):
@@ -264,7 +268,9 @@ def test_a_result_is_a_copy_outside_autograd(mesh):
 @on_ranks
 def test_bad_input_on_one_rank_raises_on_all(mesh):
     source, target = map(mesh_of, PAIRS["apart"])
-    twice = DeviceMesh("cpu", [2, 3, 3], _init_backend=False)
+    twice = {"to_mesh": None, "placements": None}
+    if dist.get_rank() != 3:  # There PyTorch refuses to make it.
+        twice = {"to_mesh": DeviceMesh("cpu", [2, 3, 3], _init_backend=False), "placements": [R]}
     whole = torch.randn(4, 6)
     good = {"source": {"w": placed(whole, source, [S0])}, "to_mesh": target, "placements": [R]}
 
@@ -280,7 +286,11 @@ def test_bad_input_on_one_rank_raises_on_all(mesh):
         (one, state(torch.ones(2, 6).half()), "'w': the ranks disagree on the dtype"),
         (one, state(placements=[R]), "'w': the ranks disagree on the placements"),
         (one, state(on=mesh), "'w': the ranks disagree on the mesh"),
-        (one, state(torch.ones(3, 6)), r"on rank 1: 'w': expected a piece \[2, 6\].* found \[3, 6\]"),
+        (
+            one,
+            state(torch.ones(3, 6)),
+            r"on rank 1: 'w': expected a piece \[2, 6\].* found \[3, 6\]",
+        ),
         (one, {"source": {"w": whole}}, "'w': the ranks disagree on the kind"),
         (one, {"source": {"w": whole.to("meta")}}, "on rank 1: 'w': .* found a meta tensor"),
         (one, {"source": {"w": {1}}}, "on rank 1: 'w': expected a tensor.* found set"),
@@ -291,7 +301,7 @@ def test_bad_input_on_one_rank_raises_on_all(mesh):
         (one, {"bucket_bytes": 0}, "expected a positive integer, found 0"),
         ([2], {"to_mesh": None, "placements": None}, "on rank 2: .* must give to_mesh"),
         (every, {"to_mesh": None, "placements": None}, "no rank gave to_mesh"),
-        (every, {"to_mesh": twice}, "to_mesh lists rank 3 twice"),
+        (every, twice, "to_mesh lists rank 3 twice"),
         (every, {"placements": R}, "placements: expected a list"),
         (every, {"placements": [R, R]}, r"a placement for each axis of to_mesh \[2\]"),
         (every, {"placements": [Shard(2)]}, "out of range for a tensor of 2 dims"),

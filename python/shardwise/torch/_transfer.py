@@ -94,5 +94,7 @@ def _job_of(move: Move, piece: Tensor, tensor: Tensor | None) -> Job:
     answer = answer_for(move, dist.get_rank())
     expected = (answer["local"]["inputs"][0]["shape"], move.dtype, move.mesh.device)
     if (found := (list(piece.shape), piece.dtype, piece.device.type)) != expected:
-        raise Error("expected a piece {} of {} on {}, found {} of {} on {}".format(*expected, *found))
+        raise Error(
+            "expected a piece {} of {} on {}, found {} of {} on {}".format(*expected, *found)
+        )
     return Job(answer, piece, tensor.device_mesh if isinstance(tensor, DTensor) else None)

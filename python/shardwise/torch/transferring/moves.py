@@ -45,7 +45,9 @@ def moves_of(
             if facts.get("kind") == "DTensor":
                 _check_mesh("its mesh", facts["mesh"], to_mesh.device, members)
                 if absent := sorted(set(facts["mesh"].ranks) - givers[path]):
-                    raise Error(f"every rank of its mesh must give it, but rank {absent[0]} did not")
+                    raise Error(
+                        f"every rank of its mesh must give it, but rank {absent[0]} did not"
+                    )
                 moves[path] = _move_of(facts, to_mesh, _placements_for(path, wanted))
             elif facts.get("kind") == "tensor" and set(to_mesh.ranks) - givers[path]:
                 moves[path] = _copy_of(facts, to_mesh, givers[path])
