@@ -112,18 +112,25 @@ LayoutGraph::Traffic LayoutGraph::ExchangeTraffic(Layout from, Layout to) const 
   return {PieceBytes(to) - (conflicts ? 0 : OverlapBytes(from, to))};
 }
 
-// The busiest rank sends the larger piece or receives it, but for what it keeps. It keeps its share
-// if the two cuts are independent, as tokens are of experts. Otherwise it may keep nothing.
+// Within one dim, the busiest rank sends the larger piece or receives it, but for what it keeps. It
+// keeps its share if the two cuts are independent, as tokens are of experts. Otherwise it may keep
+// nothing.
 LayoutGraph::Traffic LayoutGraph::RaggedTraffic(Layout from, const Move& move) const {
+  const int64_t ranks = costs_->ranks(move.axes);
+  const auto stays = [&](int axis) { return (move.to.AxesWith(from[axis]) & move.axes) != 0; };
+  bool any_stays = false;
+  for (const int axis : EachAxis(move.axes)) any_stays |= stays(axis);
+  if (!any_stays) return {OverlapBytes(from, move.to), ranks - 1};
   const int64_t piece = std::max(PieceBytes(from), PieceBytes(move.to));
+  constexpr Pattern kByToken = Pattern::ByToken();
   for (const int left : EachAxis(move.axes)) {
-    for (const int entered : EachAxis(move.axes & move.to.AxesWith(from[left]))) {
-      constexpr Pattern kByToken = Pattern::ByToken();
-      if ((from.pattern(left) == kByToken) == (move.to.pattern(entered) == kByToken))
+    for (const int entered : EachAxis(move.axes)) {
+      if (from[left] != move.to[entered] ||
+          (from.pattern(left) == kByToken) == (move.to.pattern(entered) == kByToken)) {
         return {piece};
+      }
     }
   }
-  const int64_t ranks = costs_->ranks(move.axes);
   return {piece, ranks - 1, ranks};
 }
 

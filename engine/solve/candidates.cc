@@ -87,6 +87,8 @@ bool KeepsDimsToItself(const Rows& rows, int row, absl::Span<const Choice> choic
     const AxisSet on_own_dim =
         placement.is_shard() ? strategy.layouts[slot].AxesWith(placement) : 0;
     if ((strided & ~on_own_dim) != 0 && !rewrite.composes) return false;
+    // The size of what it would send, and whether it sends at all, would depend on the routing.
+    if (rewrite.communicates != nullptr && strategy.layouts[slot].is_ragged()) return false;
     if (MindsStridedDim(rows, row, slot, strategy.layouts[slot])) return false;
     if (!placement.is_shard()) continue;
     for (const Choice other : rewrite.communicates ? choices : absl::Span<const Choice>()) {

@@ -89,7 +89,8 @@ def test_the_rows_travel_four_times_and_the_weights_never(mesh):
         layer(*split).square().sum().backward()
     four_dispatches = 4 * (whole[0].nbytes * TOP_K // 4) * 3 // 4
     assert four_dispatches <= sent.bytes < 1.1 * four_dispatches, sent
-    assert [tensor.grad.placements for tensor in split[:4]] == [(S0,)] * 4
+    placements = [tensor.grad.placements for tensor in split[:4]]
+    assert placements == [(S0,)] * 4, placements
 
 
 @pytest.mark.parametrize("mesh", [(2, 2)], ids=str)

@@ -26,6 +26,7 @@ from shardwise.torch._layouts import (
     describe,
     dim_of,
     is_pending,
+    layout_of,
     position_in,
     settled,
     spec_with,
@@ -96,7 +97,12 @@ def _choose_routed(call: Call, question: "_Question") -> Json:
     for name in call.ragged_inputs():
         for axis, placement in enumerate(layout_of(call.inputs[name])):
             for layout in filter(None, wanted):
-                if not is_ragged(placement) or not is_pending(layout[axis]):
+                if not is_ragged(placement):
+                    continue
+                # It is no dearer to send rows back to their tokens than to split their columns.
+                if "moe_" in call.signature.stem and layout[axis] == "S(1)":
+                    layout[:] = _with_placement(layout, axis, "S(0)")
+                if not is_pending(layout[axis]):
                     continue
                 if not multiplies:
                     layout[axis] = "R"

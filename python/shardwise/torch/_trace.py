@@ -19,8 +19,8 @@ from shardwise.torch._hooks.tracing import (
     tree_map_only,
 )
 from shardwise.torch._random import draws
+from shardwise.torch._trace_stand_ins import STAND_INS, restore_ops
 
-aten = torch.ops.aten
 NEEDS_DATA = "expected shapes and branches that do not depend on the data"
 
 Tensors = Mapping[str, torch.Tensor]
@@ -63,38 +63,14 @@ def trace(
     tracer = tracing.fake_tracer
     try:
         with torch.enable_grad(), tracing.as_if_eager():
-            traced = tracer(step, _BATCH_NORMS)(*leaves)
+            traced = tracer(step, STAND_INS)(*leaves)
     except tracing.NeedsData as error:
         raise shardwise.Error(f"export: {error.func}: {NEEDS_DATA}") from error
     if any(isinstance(n.target, Op) and signature(n.target).written for n in traced.graph.nodes):
         traced = tracer(torch.func.functionalize(traced))(*fakes)
     traced.graph.eliminate_dead_code()
+    restore_ops(traced.graph)
     return traced
-
-
-def _declare_batch_norm(*args: Any) -> Any:
-    """`native_batch_norm` updates its running statistics, though its schema does not say so."""
-    has_statistics = args[3] is not None
-    return aten._native_batch_norm_legit.default(*args) if has_statistics else NotImplemented
-
-
-def _as_native_batch_norm(*args: Any) -> Any:
-    """cuDNN's does not say so either, and has no form that does. Its statistics are the same."""
-    results = _declare_batch_norm(*args) if args[3] is not None else aten.native_batch_norm(*args)
-    return *results, args[0].new_empty(0, dtype=torch.uint8)
-
-
-def _as_native_backward(input: Any, grad: Any, weight: Any, *others: Any) -> Any:
-    *statistics, epsilon, _ = others
-    backward = aten.native_batch_norm_backward
-    return backward(grad, input, weight, *statistics, True, epsilon, [True] * 3)
-
-
-_BATCH_NORMS = {
-    aten.native_batch_norm.default: _declare_batch_norm,
-    aten.cudnn_batch_norm.default: _as_native_batch_norm,
-    aten.cudnn_batch_norm_backward.default: _as_native_backward,
-}
 
 
 class _BothPasses(nn.Module):
