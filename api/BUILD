@@ -96,6 +96,7 @@ cc_library(
     deps = [
         ":questions",
         ":validation",
+        "//engine/wire",
         "@deps//:abseil",
     ],
 )

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/wire/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -51,6 +52,22 @@ constexpr Option kWorkLimit = {"work_limit", "--work-limit", kNumber, "STEPS",
                                "How much to search, in place of the default time limit"};
 constexpr Option kThreads = {"threads", "--threads", kNumber, "N",
                              "Threads to search on (default: one a core, up to 8)"};
+constexpr Option kCluster = {"cluster", "--cluster", kFile, "FILE",
+                             "Price steps on this cluster: a file, or a100, h100 or h200"};
+constexpr Option kChooseMesh = {"choose_mesh", "--choose-mesh", kSwitch, "",
+                                "Compare the cluster's meshes, and plan on the best"};
+constexpr Option kRecompute = {"recompute", "--recompute", kSwitch, "",
+                               "Let forward nodes run again, where memory is short"};
+constexpr Option kAccumulate = {"accumulate", "--accumulate", kSwitch, "",
+                                "Count the gradients of earlier steps, which are added to"};
+constexpr Option kLayers = {"layers", "--layers", kWord, "HOW",
+                            "Repeated layers are uniform (the default on a cluster) or free"};
+constexpr Option kParameterDType = {"parameter_dtype", "--parameter-dtype", kWord, "DTYPE",
+                                    "What parameters and their gradients are stored in"};
+constexpr Option kComputeDType = {"compute_dtype", "--compute-dtype", kWord, "DTYPE",
+                                  "Refuse a graph that was traced in another"};
+constexpr Option kReduceDType = {"reduce_dtype", "--reduce-dtype", kWord, "DTYPE",
+                                 "What gradients are reduced in"};
 
 absl::StatusOr<bool> ParseSwitch(std::string_view text) { return text == "true"; }
 
@@ -68,6 +85,13 @@ absl::StatusOr<Notation> ParseNotation(std::string_view text) {
   if (word == "paddle") return Notation::kPaddle;
   return Invalid("expected 'placements' or 'paddle', found ", Quoted(text),
                  DidYouMean(word, {"placements", "paddle"}));
+}
+
+absl::StatusOr<bool> ParseLayers(std::string_view text) {
+  const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  if (word == "uniform" || word == "free") return word == "uniform";
+  return Invalid("expected 'uniform' or 'free', found ", Quoted(text),
+                 DidYouMean(word, {"uniform", "free"}));
 }
 
 absl::StatusOr<int64_t> ParseCount(std::string_view text) {
@@ -131,7 +155,7 @@ template <typename Settings>
 BoundOptions SolvingOptionsOf(Settings& settings) {
   return {Bind(kObjective, settings.objective, ParseObjective),
           Bind(kFeatures, settings.features, ParseFeatures), Switch(kStrict, settings.strict),
-          Switch(kNoRule, settings.no_rule)};
+          Switch(kNoRule, settings.no_rule), Bind(kCluster, settings.cluster, LoadCluster)};
 }
 
 }  // namespace
@@ -154,7 +178,7 @@ BoundOptions OptionsOf(SolveSettings& settings) {
 BoundOptions OptionsOf(ReshardSettings& settings) {
   return {Bind(kObjective, settings.objective, ParseObjective),
           Bind(kFeatures, settings.features, ParseFeatures), Bind(kRank, settings.rank, ParseCount),
-          Bind(kNotation, settings.notation, ParseNotation)};
+          Bind(kNotation, settings.notation, ParseNotation), Bind(kCluster, settings.cluster, LoadCluster)};
 }
 
 BoundOptions OptionsOf(ShowSettings& settings) { return SolvingOptionsOf(settings); }
@@ -162,6 +186,12 @@ BoundOptions OptionsOf(ShowSettings& settings) { return SolvingOptionsOf(setting
 BoundOptions GraphOptionsOf(PlanSettings& settings) {
   return {Bind(kMemoryLimit, settings.memory_limit, ParseBytes),
           Bind(kOptimizerState, settings.optimizer_state, ParseAtLeast<0>),
+          Switch(kRecompute, settings.recompute),
+          Switch(kAccumulate, settings.accumulate),
+          Bind(kLayers, settings.uniform_layers, ParseLayers),
+          Bind(kParameterDType, settings.parameter_dtype, ParseDType),
+          Bind(kComputeDType, settings.compute_dtype, ParseDType),
+          Bind(kReduceDType, settings.reduce_dtype, ParseDType),
           Bind(kLoadFactor, settings.load_factor, ParseAtLeast<1>),
           Bind(kDeviceFlops, settings.device_flops, ParseAtLeast<1>),
           Bind(kDeviceBandwidth, settings.device_bandwidth, ParseAtLeast<1>),
@@ -175,7 +205,8 @@ BoundOptions OptionsOf(PlanSettings& settings) {
       {Bind(kObjective, settings.objective, ParseObjective),
        Bind(kFeatures, settings.features, ParseFeatures), Switch(kStrict, settings.strict),
        Bind(kRank, settings.rank, ParseCount), Bind(kSearchSeed, settings.seed, ParseCount),
-       Bind(kNotation, settings.notation, ParseNotation)},
+       Bind(kNotation, settings.notation, ParseNotation), Bind(kCluster, settings.cluster, LoadCluster),
+       Switch(kChooseMesh, settings.choose_mesh)},
       GraphOptionsOf(settings));
 }
 

@@ -21,6 +21,7 @@ struct Option {
     kNumber,
     kWord,
     kQuantity,  // A number, or a string with a unit.
+    kFile,      // A string that may name a file to read, or the object that one would hold.
     kWords,     // A string with commas, or a list of strings.
     kNames,     // A list of strings, each set in turn. The program takes them as operands.
   };

@@ -120,6 +120,7 @@ absl::StatusOr<StrategiesAnswer> AnswerStrategies(const Engine& /*engine*/,
 
 absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, CallDescription description,
                                         const SolveSettings& settings) {
+  RETURN_IF_ERROR(PutOnCluster(settings.cluster, description.mesh));
   const SolveOptions options = SolveOptionsFor(description, settings);
   SolveAnswer answer = {.mesh = std::move(description.mesh), .notation = settings.notation};
   ASSIGN_OR_RETURN(answer.decision,
@@ -135,6 +136,7 @@ absl::StatusOr<SolveAnswer> AnswerSolve(const Engine& engine, CallDescription de
 
 absl::StatusOr<ReshardAnswer> AnswerReshard(ReshardDescription description,
                                             const ReshardSettings& settings) {
+  RETURN_IF_ERROR(PutOnCluster(settings.cluster, description));
   const Features features = description.features | settings.features;
   TransferPlan planned;
   if (description.to_mesh) {
@@ -159,9 +161,10 @@ absl::StatusOr<ExplainAnswer> AnswerExplain(const Engine& engine, CallOrReshard 
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
     return AnswerReshard(std::move(*reshard), {.objective = settings.objective,
                                                .features = settings.features,
-                                               .notation = settings.notation});
+                                               .notation = settings.notation, .cluster = settings.cluster});
   }
   auto& described = std::get<CallDescription>(description);
+  RETURN_IF_ERROR(PutOnCluster(settings.cluster, described.mesh));
   const SolveOptions options = SolveOptionsFor(described, settings);
   ASSIGN_OR_RETURN(Explanation why, Explain(std::move(described.call), described.mesh, options));
   std::optional<LocalAnswer> local;
@@ -178,20 +181,23 @@ absl::StatusOr<ShowAnswer> AnswerShow(const Engine& engine, CallOrReshard descri
                                       const ShowSettings& settings) {
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
     return AnswerReshard(std::move(*reshard),
-                         {.objective = settings.objective, .features = settings.features});
+                         {.objective = settings.objective, .features = settings.features, .cluster = settings.cluster});
   }
   return AnswerSolve(engine, std::get<CallDescription>(std::move(description)),
                      {.objective = settings.objective,
                       .strict = settings.strict,
                       .no_rule = settings.no_rule,
-                      .features = settings.features});
+                      .features = settings.features, .cluster = settings.cluster});
 }
 
 absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription description,
                                       const PlanSettings& settings) {
-  if (settings.load_factor) RETURN_IF_ERROR(description.graph.SetLoadFactor(*settings.load_factor));
+  RETURN_IF_ERROR(SettleMesh(settings, description.graph));
   ASSIGN_OR_RETURN(PlanOptions options, PlanOptionsFor(description, settings));
-  ASSIGN_OR_RETURN(Plan plan, PlanGraph(engine.registry(), description.graph, options));
+  std::vector<MeshTotals> meshes;
+  ASSIGN_OR_RETURN(Plan plan, settings.choose_mesh
+                                  ? PlanOnBestMesh(engine.registry(), description.graph, options, meshes)
+                                  : PlanGraph(engine.registry(), description.graph, options));
   std::vector<LocalAnswer> locals(settings.rank ? plan.nodes.size() : 0);
   for (size_t i = 0; i < locals.size(); ++i) {
     ASSIGN_OR_RETURN(locals[i], ShareOf(engine, plan.nodes[i].decision, description.graph.mesh(),
@@ -199,7 +205,7 @@ absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription des
   }
   options.on_progress = nullptr;  // The answer may outlive what that refers to.
   return PlanAnswer{std::move(description.graph), std::move(options), std::move(plan),
-                    std::move(locals), settings.notation};
+                    std::move(locals), settings.notation, std::move(meshes)};
 }
 
 }  // namespace shardwise

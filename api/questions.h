@@ -26,6 +26,8 @@
 #include "engine/layout/pieces.h"
 #include "engine/plan/plan.h"
 #include "engine/transfer/transfer.h"
+#include "engine/layout/cluster.h"
+#include "engine/plan/meshes.h"
 
 namespace shardwise {
 
@@ -71,6 +73,8 @@ struct SolveSettings {
   Features features;
   bool with_reshards = false;  // The rank's program is the whole one, with its reshards.
   Notation notation = Notation::kPlacements;
+  // Here and below, it takes the place of the mesh's own links.
+  std::shared_ptr<const Cluster> cluster;
 };
 
 // One rank's share of a decision.
@@ -108,6 +112,7 @@ struct ReshardSettings {
   Features features;
   std::optional<int64_t> rank;  // Whose program to add.
   Notation notation = Notation::kPlacements;
+  std::shared_ptr<const Cluster> cluster;
 };
 
 struct ReshardAnswer {
@@ -154,6 +159,7 @@ struct ShowSettings {
   bool strict = false;
   bool no_rule = false;
   Features features;
+  std::shared_ptr<const Cluster> cluster;
 };
 
 using ShowAnswer = std::variant<SolveAnswer, ReshardAnswer>;
@@ -184,6 +190,15 @@ struct PlanSettings {
   Features features;
   Notation notation = Notation::kPlacements;
   std::optional<double> load_factor;  // In place of the mesh's.
+
+  std::shared_ptr<const Cluster> cluster;
+  bool choose_mesh = false;
+  bool recompute = false;
+  bool accumulate = false;
+  std::optional<bool> uniform_layers;  // By default, on a cluster.
+  std::optional<DType> parameter_dtype;
+  std::optional<DType> compute_dtype;  // The graph must have been traced in it.
+  std::optional<DType> reduce_dtype;
 };
 
 struct PlanAnswer {
@@ -192,6 +207,7 @@ struct PlanAnswer {
   Plan plan;
   std::vector<LocalAnswer> locals;  // For each node, if a rank was asked for.
   Notation notation = Notation::kPlacements;
+  std::vector<MeshTotals> meshes;  // If the mesh was chosen: all that were tried, the best first.
 };
 
 // The cheapest placements for a whole graph. That nothing fits is an answer, and no error.

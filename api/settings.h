@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <memory>
 
 #include "absl/status/statusor.h"
 #include "api/questions.h"
@@ -20,6 +21,13 @@ SolveOptions SolveOptionsFor(const CallDescription& description, const Settings&
           .no_rule = settings.no_rule,
           .features = description.features | settings.features};
 }
+
+// These leave the meshes as they are if `cluster` is null.
+absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, Mesh& mesh);
+absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, ReshardDescription& reshard);
+
+// Gives the graph's mesh the settings' cluster and load factor.
+absl::Status SettleMesh(const PlanSettings& settings, Graph& graph);
 
 // Those that say how to search, which need no graph.
 PlanOptions SearchOptionsFor(const PlanSettings& settings);

@@ -22,6 +22,7 @@ absl::StatusOr<Runtime> RuntimeFor(const Prover& prover, const Call& call, const
 
 absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, CallDescription& described,
                                         const ValidateSettings& settings) {
+  RETURN_IF_ERROR(PutOnCluster(settings.cluster, described.mesh));
   std::optional<Prover> scratch;
   ASSIGN_OR_RETURN(const Runtime runtime,
                    RuntimeFor(prover, described.call, settings.kernel, scratch));
@@ -36,6 +37,7 @@ absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, CallDescription& d
 
 absl::StatusOr<ValidateAnswer> Validate(const Prover& /*prover*/, ReshardDescription& described,
                                         const ValidateSettings& settings) {
+  RETURN_IF_ERROR(PutOnCluster(settings.cluster, described));
   const SimOptions sim = {.seed = settings.seed, .hints = described.hints};
   const Features features = described.features | settings.features;
   ASSIGN_OR_RETURN(Report report,
@@ -69,7 +71,9 @@ absl::StatusOr<ValidateAnswer> Validate(const Prover& prover, GraphDescription& 
   search.strict = settings.strict;
   search.seed = settings.seed;
   search.features = search.features | settings.features;
-  if (search.load_factor) RETURN_IF_ERROR(described.graph.SetLoadFactor(*search.load_factor));
+  if (settings.cluster != nullptr) search.cluster = settings.cluster;
+  search.choose_mesh = false;
+  RETURN_IF_ERROR(SettleMesh(search, described.graph));
   ASSIGN_OR_RETURN(const PlanOptions options, PlanOptionsFor(described, search));
   ASSIGN_OR_RETURN(Report report, PlanAndValidate(prover.runtime(), described, options));
   return ValidateAnswer{

@@ -26,6 +26,7 @@ struct ValidateSettings {
   // For a graph. The settings above replace those of their names, and its rank is not read.
   PlanSettings plan;
   Features features;
+  std::shared_ptr<const Cluster> cluster;
 };
 
 struct ValidateAnswer {

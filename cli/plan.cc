@@ -36,10 +36,12 @@ void PrintSection(const Section& section, Printer& out) {
 
 void Print(Json description, const PlanAnswer& answer, Printer& out) {
   const PlanSummary summary = Summarise(answer);
-  PrintTitle(description, Counted(answer.plan.nodes.size(), "node"), answer.graph.mesh(), out);
+  PrintTitle(description, Counted(answer.graph.nodes().size(), "node"), answer.graph.mesh(), out);
   for (const Cell& sentence : summary.sentences) out.Text("  ").Line(sentence.text, sentence.style);
   if (!answer.plan.totals.fits) PrintSection(summary.peak, out);
   PrintSection(summary.comparison, out);
+  PrintSection(summary.meshes, out);
+  PrintSection(summary.recipe, out);
   PrintSection(summary.inputs, out);
   PrintSection(summary.collectives, out);
 }
@@ -112,6 +114,7 @@ Command PlanCommand() {
           .usages = {"[OPTIONS] FILE...", "[OPTIONS] --iopddl FILE"},
           .flags = WithFlagsOf<PlanSettings>({kJson, kHtml, kOtherMesh, kIopddl, kWriteProblem}),
           .examples = {"model.json.gz --memory-limit 80GB --optimizer-state 12 --html plan.html",
+                       "model.json --cluster h100 --choose-mesh --recompute --reduce-dtype float32",
                        "model.json --mesh 2,4 --json --rank 0",
                        "--iopddl problem.json.gz --time-limit 60"},
           .run = Run};

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <set>
 #include <utility>
+#include <iterator>
 
 #include "absl/strings/str_join.h"
-#include "cli/name_fold.h"
+#include "cli/groups.h"
+#include "cli/plan_recipe.h"
 #include "engine/base/text.h"
 #include "engine/plan/roofline.h"
 
@@ -15,61 +16,6 @@ namespace shardwise::cli {
 namespace {
 
 constexpr size_t kMostRows = 10;
-
-Cell Figure(std::string text, Style style = Style::kPlain) {
-  return {std::move(text), style, true};
-}
-
-// Like things, added up.
-struct Group {
-  Table::Row cells;  // What they have in common.
-  NameFold names;
-  int64_t count = 0;
-  Cost total;
-};
-
-// In the order in which they first appear.
-class Groups {
- public:
-  // Groups by `cells`, and by `name` but for its numbers.
-  void Add(std::string_view name, Table::Row cells, const Cost& amount) {
-    std::vector<std::string> key = {NameFold::PatternOf(name)};
-    for (const Cell& cell : cells) key.push_back(cell.text);
-    const auto [place, is_new] = index_.try_emplace(std::move(key), groups_.size());
-    if (is_new) groups_.push_back({.cells = std::move(cells)});
-    Group& group = groups_[place->second];
-    group.names.Add(name);
-    ++group.count;
-    group.total += amount;
-  }
-
-  const std::vector<Group>& all() const { return groups_; }
-
-  std::vector<Group> Largest(Objective by, size_t most) const {
-    std::vector<Group> largest = groups_;
-    std::ranges::stable_sort(largest, std::greater<>(),
-                             [&](const Group& group) { return Measure(group.total, by); });
-    largest.resize(std::min(largest.size(), most));
-    return largest;
-  }
-
- private:
-  std::vector<Group> groups_;
-  std::map<std::vector<std::string>, size_t> index_;
-};
-
-// The names, what they have in common, their count, their bytes and perhaps their time.
-std::vector<Table::Row> RowsOf(const std::vector<Group>& groups, bool with_names, bool with_time) {
-  std::vector<Table::Row> rows;
-  for (const Group& group : groups) {
-    Table::Row& row = rows.emplace_back(group.cells);
-    if (with_names) row.insert(row.begin(), {group.names.Text()});
-    row.push_back(Figure(absl::StrCat(group.count)));
-    row.push_back(Figure(BytesText(group.total.bytes)));
-    if (with_time) row.push_back(Figure(SecondsText(group.total.seconds)));
-  }
-  return rows;
-}
 
 // Empty if no rows go to their experts.
 std::string ExpertParallelText(const PlanAnswer& answer) {
@@ -91,16 +37,64 @@ std::string ExpertParallelText(const PlanAnswer& answer) {
                       mesh.options().load_factor, ".");
 }
 
+// Empty if nothing runs again.
+std::string RecomputationText(const Plan& plan) {
+  int64_t nodes = 0;
+  double seconds = 0;
+  for (size_t i = 0; i < plan.nodes.size(); ++i) {
+    nodes += plan.IsRepeat(i);
+    seconds += plan.IsRepeat(i) ? plan.nodes[i].decision.cost.seconds : 0;
+  }
+  if (nodes == 0) return "";
+  return absl::StrCat("The backward pass recomputes ", Counted(nodes, "node"), ", in ",
+                      SecondsText(seconds), ".");
+}
+
+std::string UniformityText(const Plan& plan, Objective objective) {
+  if (!plan.unlike_layers || !plan.totals.fits) return "";
+  const double free = Measure(*plan.unlike_layers, objective);
+  const double percent = free > 0 ? std::round(1e3 * (Measure(plan.totals, objective) / free - 1)) / 10 : 0;
+  return absl::StrCat("Repeated layers have one layout, which costs ",
+                      percent > 0 ? absl::StrCat(percent, "%") : "under 0.1%",
+                      " beside the best plan found with --layers free.");
+}
+
+// What a training engineer would take for granted, and the options have left out.
+std::vector<Cell> Caveats(const PlanAnswer& answer) {
+  const Graph& graph = answer.graph;
+  const PlanOptions& options = answer.options;
+  std::optional<DType> narrow;
+  bool trains = false;
+  for (const GraphOutput& output : graph.outputs()) {
+    if (output.role != Role::kGradient) continue;
+    trains = true;
+    const DType dtype = options.reduce_dtype.value_or(graph.tensors()[output.tensor].spec.dtype);
+    if (ByteSize(dtype) < 4) narrow = dtype;
+  }
+  std::vector<Cell> caveats;
+  if (trains && options.optimizer_state == 0) {
+    caveats.push_back({"Optimizer state is not counted: for Adam, give --optimizer-state 8.", Style::kWarning});
+  }
+  if (narrow && answer.plan.schedule) {
+    caveats.push_back({absl::StrCat("Gradients are reduced in ", ToString(*narrow),
+                                    "; --reduce-dtype float32 loses less."),
+                       Style::kWarning});
+  }
+  return caveats;
+}
+
 std::vector<Cell> Sentences(const PlanAnswer& answer) {
   const Plan& plan = answer.plan;
   const PlanOptions& options = answer.options;
   const Totals& totals = plan.totals;
   std::vector<Cell> sentences;
   if (totals.fits) {
-    const std::string cost = options.objective == Objective::kSeconds
-                                 ? absl::StrCat("takes ", SecondsText(totals.cost.seconds))
-                                 : absl::StrCat("sends ", BytesText(totals.cost.bytes));
-    const std::string gap = GapText(Measure(totals.cost, options.objective), plan.lower_bound);
+    const bool is_timed = options.objective == Objective::kSeconds;
+    const double measure = Measure(totals, options.objective);
+    const std::string cost = is_timed ? absl::StrCat("takes ", SecondsText(measure))
+                                      : absl::StrCat("sends ", BytesText(totals.cost.bytes));
+    const std::string gap =
+        GapText(measure, is_timed && plan.schedule ? plan.step_lower_bound : plan.lower_bound);
     const std::string limit =
         options.memory_limit ? absl::StrCat(" of its ", BytesText(*options.memory_limit)) : "";
     sentences.push_back({absl::StrCat("The plan ", cost, ", ", gap, ". A rank holds at most ",
@@ -118,9 +112,11 @@ std::vector<Cell> Sentences(const PlanAnswer& answer) {
         {absl::StrCat("Of its cost, shared reshards save ", BytesText(totals.saved.bytes), " and ",
                       SecondsText(totals.saved.seconds), ".")});
   }
-  if (const std::string experts = ExpertParallelText(answer); !experts.empty()) {
-    sentences.push_back({experts});
+  for (const std::string& text : {options.uniform_layers ? AxisRolesText(answer) : "", ExpertParallelText(answer),
+                                  RecomputationText(plan), UniformityText(plan, options.objective)}) {
+    if (!text.empty()) sentences.push_back({text});
   }
+  std::ranges::move(Caveats(answer), std::back_inserter(sentences));
   std::set<std::string> fallbacks;
   for (const PlannedNode& node : plan.nodes) {
     if (node.decision.fallback) fallbacks.insert(node.decision.call.op().name);
@@ -133,35 +129,54 @@ std::vector<Cell> Sentences(const PlanAnswer& answer) {
   return sentences;
 }
 
+Section TotalsSection(std::string title, std::string subject) {
+  return {std::move(title),
+          {std::move(subject), "step", "time", "compute", "communication", "bytes sent", "peak memory", ""}};
+}
+
+// A plan that is scheduled has a step's time, beside that of all its work in a row.
+void AddTotals(std::string name, const Totals& totals, Section& section) {
+  const double moving = totals.cost.bytes > 0 ? totals.cost.seconds - totals.compute_seconds : 0;
+  if (totals.step_seconds) section.headings[2] = "with no overlap";
+  section.rows.push_back({{std::move(name), section.rows.empty() ? Style::kStrong : Style::kPlain},
+                          Figure(totals.step_seconds ? SecondsText(*totals.step_seconds) : ""),
+                          Figure(SecondsText(totals.cost.seconds)),
+                          Figure(SecondsText(totals.compute_seconds)),
+                          Figure(SecondsText(moving)),
+                          Figure(BytesText(totals.cost.bytes)),
+                          Figure(BytesText(totals.peak_bytes)),
+                          {totals.fits ? "" : "does not fit", Style::kBad}});
+}
+
 Section Comparison(const Plan& plan) {
-  Section section = {"Beside simpler plans",
-                     {"plan", "time", "compute", "communication", "bytes sent", "peak memory", ""}};
+  Section section = TotalsSection("Beside simpler plans", "plan");
   for (const auto& [name, totals] : {std::pair("this plan", std::optional(plan.totals)),
                                      std::pair("op-by-op greedy", plan.greedy),
                                      std::pair("data parallel", plan.data_parallel)}) {
-    if (!totals) continue;
-    const double moving =
-        totals->cost.bytes > 0 ? totals->cost.seconds - totals->compute_seconds : 0;
-    section.rows.push_back({{name, section.rows.empty() ? Style::kStrong : Style::kPlain},
-                            Figure(SecondsText(totals->cost.seconds)),
-                            Figure(SecondsText(totals->compute_seconds)),
-                            Figure(SecondsText(moving)),
-                            Figure(BytesText(totals->cost.bytes)),
-                            Figure(BytesText(totals->peak_bytes)),
-                            {totals->fits ? "" : "does not fit", Style::kBad}});
+    if (totals) AddTotals(name, *totals, section);
   }
   return section;
 }
 
-Section Inputs(const Graph& graph, const Plan& plan) {
+Section Meshes(const std::vector<MeshTotals>& tried) {
+  Section section = TotalsSection("The meshes that were tried", "mesh");
+  for (const auto& [mesh, totals] : tried) {
+    const bool is_reordered = !mesh.options().ranks.empty();
+    AddTotals(absl::StrCat(MeshText(mesh), is_reordered ? ", first axis innermost" : ""), totals, section);
+  }
+  return section;
+}
+
+Section Inputs(const Graph& graph, const Plan& plan, bool with_parameters) {
   Groups groups;
   for (const GraphInput& input : graph.inputs()) {
+    if (input.role == Role::kParameter && !with_parameters) continue;
     const GraphTensor& tensor = graph.tensors()[input.tensor];
     const Layout layout = plan.inputs[input.tensor];
     groups.Add(tensor.name, {{ToString(tensor.spec)}, LayoutCell(layout, graph.mesh().axes())},
                {.bytes = PieceBytes(tensor.spec, layout, graph.mesh())});
   }
-  return {"Parameters and other inputs",
+  return {with_parameters ? "Parameters and other inputs" : "Other inputs",
           {"name", "type", "placements", "count", "on a rank"},
           RowsOf(groups.all(), /*with_names=*/true, /*with_time=*/false)};
 }
@@ -230,7 +245,7 @@ Section Peak(const Graph& graph, const Plan& plan) {
   }
   const std::string when = plan.peak_moment == graph.nodes().size()
                                ? "after the last node"
-                               : absl::StrCat("node ", plan.peak_moment, ", ",
+                               : absl::StrCat("node ", plan.OriginOf(plan.peak_moment), ", ",
                                               graph.nodes()[plan.peak_moment].call.op().name);
   return {absl::StrCat("The largest tensors at the peak (", when, ")"),
           {"tensor", "kind", "type", "placements", "count", "on a rank"},
@@ -241,12 +256,15 @@ Section Peak(const Graph& graph, const Plan& plan) {
 }  // namespace
 
 PlanSummary Summarise(const PlanAnswer& answer) {
-  const Graph& graph = answer.graph;
   const Plan& plan = answer.plan;
+  const Graph& graph = plan.GraphOf(answer.graph);
+  const bool has_recipe = answer.options.uniform_layers;
   const Objective objective = answer.options.objective;
   return {.sentences = Sentences(answer),
           .comparison = Comparison(plan),
-          .inputs = Inputs(graph, plan),
+          .meshes = Meshes(answer.meshes),
+          .recipe = has_recipe ? Recipe(answer) : Section(),
+          .inputs = Inputs(graph, plan, /*with_parameters=*/!has_recipe),
           .collectives = CollectivesByAxis(graph, plan, objective),
           .reshards = Reshards(graph, plan, objective),
           .peak = Peak(graph, plan)};

@@ -19,6 +19,8 @@ struct Section {
 struct PlanSummary {
   std::vector<Cell> sentences;
   Section comparison;
+  Section meshes;
+  Section recipe;
   Section inputs;
   Section collectives;
   Section reshards;

@@ -7,7 +7,10 @@
 namespace shardwise::cli {
 namespace {
 
-Flag FlagOf(const Option& option) { return {option.flag, option.value, option.help}; }
+Flag FlagOf(const Option& option) {
+  return {option.flag, option.value, option.help, /*may_repeat=*/false,
+          option.kind == Option::Kind::kFile ? Access::kReads : Access::kNone};
+}
 
 }  // namespace
 

@@ -11,6 +11,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/json/reader.h"
+#include "engine/json/writer.h"
 
 namespace shardwise {
 namespace {
@@ -34,7 +35,12 @@ absl::StatusOr<std::string> TextOf(Json json, Option::Kind kind) {
     }
     return absl::StrJoin(words, ",");
   }
-  if (kind == kWord || kind == kWords || kind == kNames ||
+  if (kind == kFile && json.is(Json::Kind::kObject)) {
+    std::string text;
+    JsonWriter(text).Copy(json);
+    return text;
+  }
+  if (kind == kWord || kind == kFile || kind == kWords || kind == kNames ||
       (kind == kQuantity && json.is(Json::Kind::kString))) {
     ASSIGN_OR_RETURN(const std::string_view text, json.String());
     return std::string(text);

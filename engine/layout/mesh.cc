@@ -7,6 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/layout/token_routing.h"
+#include "engine/layout/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -89,7 +90,64 @@ absl::StatusOr<Mesh> Mesh::Create(MeshOptions options) {
   if (options.routing) RETURN_IF_ERROR(Within("routing", CheckRouting(*options.routing)));
   Mesh mesh;
   mesh.options_ = std::move(options);
+  if (mesh.cluster() != nullptr) RETURN_IF_ERROR(mesh.PlaceOnCluster());
   return mesh;
+}
+
+absl::StatusOr<Mesh> Mesh::OnCluster(std::shared_ptr<const Cluster> cluster) const {
+  MeshOptions options = options_;
+  options.bandwidth.clear();
+  options.latency.clear();
+  options.cluster = std::move(cluster);
+  return Create(std::move(options));
+}
+
+// Whether so many neighbours along the axis lie on one host, wherever they start at a multiple.
+bool Mesh::SharesHost(int axis, int64_t neighbours) const {
+  const int64_t per_host = cluster()->ranks_per_host;
+  const int64_t stride = GroupSize(~0U << (axis + 1));
+  if (options_.ranks.empty()) return rank_count() <= per_host || per_host % (stride * neighbours) == 0;
+  for (int64_t position = 0; position < rank_count(); ++position) {
+    const int64_t first = position - position / stride % neighbours * stride;
+    if (RankAt(position) / per_host != RankAt(first) / per_host) return false;
+  }
+  return true;
+}
+
+absl::Status Mesh::PlaceOnCluster() {
+  if (!options_.bandwidth.empty() || !options_.latency.empty()) {
+    return Invalid("a mesh on a 'cluster' has that one's links, and no 'bandwidth' or 'latency'");
+  }
+  RETURN_IF_ERROR(Within("cluster", CheckCluster(*cluster())));
+  const int64_t per_host = cluster()->ranks_per_host;
+  const int64_t last = options_.ranks.empty() ? rank_count() - 1 : std::ranges::max(options_.ranks);
+  if (const std::optional<int64_t> hosts = cluster()->hosts; hosts && last / per_host >= *hosts) {
+    return Invalid("the cluster cannot hold mesh ", ToString(shape()), ", which needs rank ", last,
+                   ": it has ", Counted(*hosts, "host"), " of ", Counted(per_host, "rank"));
+  }
+  for (int axis = 0; axis < axes(); ++axis) {
+    int64_t share = std::min(size(axis), per_host);
+    while (share > 1 && (size(axis) % share != 0 || !SharesHost(axis, share))) --share;
+    host_shares_[axis] = static_cast<int32_t>(share);
+  }
+  return absl::OkStatus();
+}
+
+int64_t Mesh::HostShare(AxisSet axes) const {
+  int64_t ranks = 1;
+  for (int axis = 0; axis < this->axes(); ++axis) {
+    if (Contains(axes, axis)) ranks *= host_shares_[axis];
+  }
+  return ranks;
+}
+
+double Mesh::ClusterBandwidth(int axis) const {
+  return (CrossesHosts(1U << axis) ? cluster()->between_hosts : cluster()->within_host).bandwidth;
+}
+
+double Mesh::ClusterLatency(int axis) const {
+  return cluster()->launch_latency +
+         (CrossesHosts(1U << axis) ? cluster()->between_hosts : cluster()->within_host).latency;
 }
 
 absl::StatusOr<Mesh> Mesh::WithRouting(TokenRouting routing) const {

@@ -26,6 +26,7 @@ using AxisSet = unsigned;
 
 constexpr bool Contains(AxisSet axes, int axis) { return (axes >> axis) & 1U; }
 
+struct Cluster;
 struct TokenRouting;
 
 // Every list but `shape` may be empty, for the default.
@@ -39,6 +40,8 @@ struct MeshOptions {
   double load_factor = 1;
   // What cuts ragged dims in one run. No decision or price depends on it.
   std::shared_ptr<const TokenRouting> routing;
+  // In place of `bandwidth` and `latency`: its links price each step, by where the ranks lie.
+  std::shared_ptr<const Cluster> cluster;
 };
 
 class Mesh {
@@ -51,11 +54,14 @@ class Mesh {
   int axes() const { return static_cast<int>(options_.shape.size()); }
   const IntList& shape() const { return options_.shape; }
   int64_t size(int axis) const { return options_.shape[axis]; }
+  // On a cluster, these two are of one message along the axis, over the link that it may need.
   double bandwidth(int axis) const {
-    return options_.bandwidth.empty() ? kDefaultBandwidth : options_.bandwidth[axis];
+    if (!options_.bandwidth.empty()) return options_.bandwidth[axis];
+    return cluster() == nullptr ? kDefaultBandwidth : ClusterBandwidth(axis);
   }
   double latency(int axis) const {
-    return options_.latency.empty() ? kDefaultLatency : options_.latency[axis];
+    if (!options_.latency.empty()) return options_.latency[axis];
+    return cluster() == nullptr ? kDefaultLatency : ClusterLatency(axis);
   }
   // The axis's name, or its number if it has none.
   std::string name(int axis) const;
@@ -64,6 +70,14 @@ class Mesh {
   // Null if the mesh has none.
   const TokenRouting* routing() const { return options_.routing.get(); }
   absl::StatusOr<Mesh> WithRouting(TokenRouting routing) const;
+
+  // Null if the mesh has none.
+  const Cluster* cluster() const { return options_.cluster.get(); }
+  // The cluster takes the place of the mesh's own links.
+  absl::StatusOr<Mesh> OnCluster(std::shared_ptr<const Cluster> cluster) const;
+  // On a cluster: how many ranks of a group over `axes` are sure to share a host.
+  int64_t HostShare(AxisSet axes) const;
+  bool CrossesHosts(AxisSet axes) const { return HostShare(axes) < GroupSize(axes); }
 
   int64_t rank_count() const { return ElementCount(options_.shape); }
   // How many ranks take part in a collective over `axes`.
@@ -77,7 +91,13 @@ class Mesh {
   std::optional<int64_t> PositionOfRank(int64_t rank) const;
 
  private:
+  double ClusterBandwidth(int axis) const;
+  double ClusterLatency(int axis) const;
+  bool SharesHost(int axis, int64_t neighbours) const;
+  absl::Status PlaceOnCluster();
+
   MeshOptions options_ = {.shape = {1}};
+  std::array<int32_t, kMaxAxes> host_shares_ = {};  // By axis.
 };
 
 }  // namespace shardwise

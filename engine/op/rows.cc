@@ -167,6 +167,7 @@ bool Rows::RaggedRowsAgree(absl::Span<const Choice> choices) const {
     const Notes& own = notes_[ragged.row];
     for (const Choice other : own.pattern.is_ragged() ? choices : absl::Span<const Choice>()) {
       const Notes& theirs = notes_[other.row];
+      if (own.ragged_slots != 0 && !(*this)[other.row][routing_slot_].is_replicate()) return false;
       const bool is_ragged = theirs.pattern.is_ragged();
       if (is_ragged &&
           (theirs.ragged_rows != own.ragged_rows ||

@@ -166,6 +166,7 @@ class Rows {
   Features features_;
   bool is_of_entry_;
   bool has_patterns_ = false;
+  int routing_slot_ = 0;  // The argument that ragged rows of the op's own read whole.
   std::optional<Reshape> reshape_;
   int width_;
   absl::InlinedVector<Placement, 192> placements_;

@@ -7,6 +7,7 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/program.h"
+#include "engine/op/ragged.h"
 
 namespace shardwise {
 namespace {
@@ -185,6 +186,9 @@ RowBuilder& RowBuilder::Ragged(Pattern pattern, Operands operands, bool waits) {
       notes.ragged_slots |= 1U << slot;
       notes.ragged_rows = s.call_.slots()[slot]->size(s.Current()[slot].dim());
     }
+  }
+  if (const std::optional<RoutedBy> by = RoutedByOf(s.call_)) {
+    s.rows_.routing_slot_ = s.Resolve(by->argument).first;
   }
   s.waits_ = waits;
   s.is_impossible_ |= !s.features().ragged || notes.ragged_slots == 0;

@@ -49,7 +49,7 @@ void AssignInTurn(const Model& model, Prices& prices, RankFn rank, Assignment& a
       const Use& use = model.uses[index];
       const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
       question.insert(question.end(), {source.bits(), source.group_bits()});
-      question.push_back(2 * prices.KindOf(use.item) + use.is_pinned);
+      question.push_back(2 * prices.KindOf(use) + use.is_pinned);
     }
     const auto [answer, is_new] = answers.try_emplace({&set, std::move(question)});
     std::optional<Rank> best;

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 #include <utility>
+#include <array>
 
 #include "absl/functional/function_ref.h"
 
@@ -49,25 +50,19 @@ class Encoder {
         encoding_(encoding),
         problem_(encoding.problem_) {}
 
-  // The variable's items are counted by its node, and any further ones by duplicates of that.
   void AddVariable(int index) {
     const DecisionVariable& variable = model_.variables[index];
     const int options = variable.set->size();
-    const int node = AddNode({.variable = index}, options);
+    const int leader = model_.leaders.empty() ? index : model_.leaders[index];
+    const int node = leader == index ? AddNode({.variable = index}, options) : NodeOf({leader});
     encoding_.variable_nodes_.push_back(node);
     for (int option = 0; option < options; ++option) {
-      problem_.nodes[node].costs[option] = Units(variable.set->CostOf(option));
+      problem_.nodes[node].costs[option] += Units(variable.set->CostOf(option));
     }
     for (const int item : variable.items) {
       if (!problem_.usage_limit || model_.items[item].counted.length() == 0) continue;
-      const bool is_taken = problem_.nodes[node].end > 0;
-      const int holder = is_taken ? AddNode({.variable = index}, options) : node;
-      Hold(holder, model_.items[item].counted,
-           UsagesOf(item, model_.ColumnAt(model_.items[item].producer), /*with_state=*/true));
-      if (is_taken) {
-        AddEdge(node, holder, {.link = Link::kDuplicate, .kind = options},
-                [](int a, int b) { return a == b ? 0 : kForbidden; });
-      }
+      Hold(node, model_.items[item].counted,
+           UsagesOf(item, model_.ColumnAt(model_.items[item].producer), /*with_companions=*/true));
     }
   }
 
@@ -86,9 +81,8 @@ class Encoder {
     const Use& use = model_.uses[index];
     const Column& source = model_.ColumnAt(model_.items[use.item].producer);
     const Column& wanted = model_.ColumnAt(use.at);
-    const int auxiliary = AddNode({.variable = use.at.variable, .watched_use = index},
-                                  2 * static_cast<int>(wanted.distinct.size()));
-    const std::vector<int64_t>& bytes = UsagesOf(use.item, wanted, /*with_state=*/false);
+    const int auxiliary = AuxiliaryOf(index);
+    const std::vector<int64_t>& bytes = UsagesOf(use.item, wanted, /*with_companions=*/false);
     std::vector<int64_t> usages(2 * wanted.distinct.size());
     for (int i = 0; i < bytes.size(); ++i)
       usages[AuxiliaryOption(wanted.index[i], true)] = bytes[i];
@@ -101,10 +95,10 @@ class Encoder {
               const Layout layout = wanted.distinct[to / 2];
               if (!model_.Differ(source.layouts[from], layout)) return 0;
               if (to % 2 == 0) return kForbidden;
-              return is_written ? 0
-                                : Units(prices_.OfMove(use.item, source.layouts[from], layout,
-                                                       Precision::kAtLeast)) +
-                                      1;
+              if (is_written) return 0;
+              const std::optional<Cost> cost =
+                  prices_.OfReading(use, source.layouts[from], layout, Precision::kAtLeast);
+              return cost ? Units(*cost) + 1 : kForbidden;
             });
     const StrategySet* set = model_.variables[use.at.variable].set;
     const StrategySet* viewer = use.is_viewed && !set->sent.empty() ? set : nullptr;
@@ -115,6 +109,23 @@ class Encoder {
                   from / 2 == wanted.index[to] && (from % 2 != 0 || !model_.ViewsCopy(use, to));
               return fits ? 0 : kForbidden;
             });
+  }
+
+  // Gives each edge that stands for several a table of its own.
+  void MultiplyEdges() {
+    std::map<std::pair<int, int64_t>, int> multiples;
+    for (size_t i = 0; i < edge_counts_.size(); ++i) {
+      const int64_t count = edge_counts_[i];
+      int& table = problem_.edges[i].table;
+      if (count == 1) continue;
+      const auto [place, is_new] = multiples.try_emplace({table, count}, problem_.tables.size());
+      if (is_new) {
+        std::vector<int64_t> costs = problem_.tables[table];
+        for (int64_t& cost : costs) cost = cost == kForbidden ? cost : cost * count;
+        problem_.tables.push_back(std::move(costs));
+      }
+      table = place->second;
+    }
   }
 
  private:
@@ -134,7 +145,7 @@ class Encoder {
 
   TableKey KeyOf(const Use& use, Link link) const {
     const bool is_written = use.restored_slot >= 0;
-    return {use.is_pinned ? Link::kPinned : link, use.is_pinned ? 0 : prices_.KindOf(use.item),
+    return {use.is_pinned ? Link::kPinned : link, use.is_pinned ? 0 : prices_.KindOf(use),
             &model_.ColumnAt(model_.items[use.item].producer), &model_.ColumnAt(use.at),
             is_written ? &model_.ColumnAt({use.at.variable, use.restored_slot}) : nullptr};
   }
@@ -153,25 +164,49 @@ class Encoder {
     return static_cast<int>(problem_.nodes.size()) - 1;
   }
 
-  void Hold(int node, Lifetime lifetime, const std::vector<int64_t>& usages) {
-    problem_.nodes[node].usages = usages;
-    problem_.nodes[node].start = lifetime.start;
-    problem_.nodes[node].end = lifetime.end;
+  int AuxiliaryOf(int index) {
+    const Use& use = model_.uses[index];
+    const auto [place, is_new] = auxiliaries_.try_emplace(
+        {SourceOf(use), model_.items[use.item].producer.slot, NodeOf(use.at), use.at.slot});
+    if (is_new || model_.leaders.empty()) {
+      place->second = AddNode({.variable = use.at.variable, .watched_use = index},
+                              2 * static_cast<int>(model_.ColumnAt(use.at).distinct.size()));
+    }
+    return place->second;
   }
 
-  const std::vector<int64_t>& UsagesOf(int item, const Column& column, bool with_state) {
-    with_state &= model_.items[item].role == Role::kParameter;
-    std::vector<int64_t>& usages = usages_[{prices_.KindOf(item), &column, with_state}];
+  // A node holds one thing, so any further one is held by a duplicate of it.
+  void Hold(int node, Lifetime lifetime, const std::vector<int64_t>& usages) {
+    const int options = static_cast<int>(usages.size());
+    const int holder = problem_.nodes[node].end > 0 ? AddNode(encoding_.origins_[node], options) : node;
+    problem_.nodes[holder].usages = usages;
+    problem_.nodes[holder].start = lifetime.start;
+    problem_.nodes[holder].end = lifetime.end;
+    if (holder == node) return;
+    AddEdge(node, holder, {.link = Link::kDuplicate, .kind = options},
+            [](int a, int b) { return a == b ? 0 : kForbidden; });
+  }
+
+  const std::vector<int64_t>& UsagesOf(int item, const Column& column, bool with_companions) {
+    const Companions beside = with_companions ? model_.items[item].beside : Companions();
+    std::vector<int64_t>& usages = usages_[{prices_.KindOf(item), &column, beside}];
     if (!usages.empty()) return usages;
     for (const Layout layout : column.layouts) {
-      usages.push_back(model_.BytesOf(item, layout) +
-                       (with_state ? model_.StateBytesOf(item, layout) : 0));
+      int64_t& bytes = usages.emplace_back(model_.BytesOf(item, layout));
+      for (int kind = 0; with_companions && kind < beside.size(); ++kind) {
+        bytes += model_.CompanionBytesOf(item, layout, kind);
+      }
     }
     return usages;
   }
 
   void AddEdge(int from, int to, const TableKey& key, absl::FunctionRef<int64_t(int, int)> cost) {
     const auto [table, is_new] = tables_.try_emplace(key, problem_.tables.size());
+    if (!model_.leaders.empty()) {
+      const auto [edge, is_first] = edges_.try_emplace({from, to, table->second}, edge_counts_.size());
+      if (!is_first) return void(++edge_counts_[edge->second]);
+      edge_counts_.push_back(1);
+    }
     problem_.edges.push_back({from, to, table->second});
     if (!is_new) return;
     const int rows = static_cast<int>(problem_.nodes[from].costs.size());
@@ -189,7 +224,10 @@ class Encoder {
   Encoding& encoding_;
   optimise::Problem& problem_;
   std::map<TableKey, int> tables_;
-  std::map<std::tuple<int, const Column*, bool>, std::vector<int64_t>> usages_;
+  std::map<std::tuple<int, const Column*, Companions>, std::vector<int64_t>> usages_;
+  std::map<std::array<int, 4>, int> auxiliaries_;  // By the node and slot of each end.
+  std::map<std::array<int, 3>, size_t> edges_;     // By their ends and table.
+  std::vector<int64_t> edge_counts_;
 };
 
 std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
@@ -212,6 +250,7 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
     }
   }
   if (should_stop()) return std::nullopt;  // The last table may be cut short.
+  encoder.MultiplyEdges();
   return encoding;
 }
 

@@ -5,6 +5,8 @@
 // whether to copy, and may decline only if the item has that layout already. The buffers of other
 // uses are left out, and prices may be too low. So the problem is a relaxation, and its bounds hold
 // for the model.
+//
+// Variables that have one leader share a node, and their like edges become one.
 #ifndef SHARDWISE_ENGINE_PLAN_ENCODING_H_
 #define SHARDWISE_ENGINE_PLAN_ENCODING_H_
 

@@ -170,10 +170,15 @@ void Graph::ReplaceCall(int node, Call call) {
   nodes_[node].call = std::move(call);
 }
 
-absl::Status Graph::SetLoadFactor(double load_factor) {
-  MeshOptions options = mesh_.options();
-  options.load_factor = load_factor;
-  ASSIGN_OR_RETURN(mesh_, Mesh::Create(std::move(options)));
+absl::Status Graph::SetMesh(Mesh mesh) {
+  const auto check = [&](int tensor, std::optional<Layout> layout) {
+    return Within(tensors_[tensor].name,
+                  CheckGiven(layout.value_or(Layout()), tensors_[tensor].spec.shape, mesh));
+  };
+  for (const GraphInput& input : inputs_) RETURN_IF_ERROR(check(input.tensor, input.layout));
+  for (const GraphNode& node : nodes_) RETURN_IF_ERROR(CheckWanted(node.call, node.to, mesh));
+  for (const GraphOutput& output : outputs_) RETURN_IF_ERROR(check(output.tensor, output.layout));
+  mesh_ = std::move(mesh);
   return absl::OkStatus();
 }
 

@@ -74,7 +74,10 @@ class Graph {
   // Puts `call`, whose tensors are from Ref and whose results are alike, in the place of a node's.
   // Neither may view or write a tensor.
   void ReplaceCall(int node, Call call);
-  absl::Status SetLoadFactor(double load_factor);
+  // For a graph that is made after another, whose output this is but for its tensor's id.
+  void CopyOutput(const GraphOutput& output) { outputs_.push_back(output); }
+  // The layouts that it was given must fit `mesh`, and are R on any further axes.
+  absl::Status SetMesh(Mesh mesh);
 
   const Mesh& mesh() const { return mesh_; }
   // The inputs come first, in their order.

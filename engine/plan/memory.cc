@@ -1,4 +1,5 @@
 #include "engine/plan/memory.h"
+#include "engine/plan/range_max_tree.h"
 
 #include <algorithm>
 #include <limits>
@@ -9,60 +10,13 @@
 namespace shardwise {
 namespace {
 
-MemoryKind KindOf(Role role) {
-  if (role == Role::kParameter || role == Role::kBuffer) return MemoryKind::kParameters;
-  return role == Role::kGradient ? MemoryKind::kGradients : MemoryKind::kActivations;
-}
-
-// A segment tree: it adds to a range of moments, and finds the most in one, in logarithmic time.
-class RangeMaxTree {
- public:
-  explicit RangeMaxTree(const std::vector<int64_t>& profile)
-      : all_{0, static_cast<int>(profile.size())},
-        added_(4 * profile.size()),
-        most_(4 * profile.size()) {
-    for (int moment = 0; moment < all_.end; ++moment) Add({moment, moment + 1}, profile[moment]);
-  }
-
-  void Add(Lifetime range, int64_t bytes) { Add(1, all_, range, bytes); }
-  int64_t Most(Lifetime range) const { return Most(1, all_, range); }
-
- private:
-  static bool Misses(Lifetime a, Lifetime b) { return a.end <= b.start || b.end <= a.start; }
-  static bool Covers(Lifetime a, Lifetime b) { return a.start <= b.start && b.end <= a.end; }
-
-  void Add(int node, Lifetime span, Lifetime range, int64_t bytes) {
-    if (Misses(range, span)) return;
-    if (Covers(range, span)) {
-      added_[node] += bytes;
-      most_[node] += bytes;
-      return;
-    }
-    const int middle = std::midpoint(span.start, span.end);
-    Add(2 * node, {span.start, middle}, range, bytes);
-    Add(2 * node + 1, {middle, span.end}, range, bytes);
-    most_[node] = added_[node] + std::max(most_[2 * node], most_[2 * node + 1]);
-  }
-
-  int64_t Most(int node, Lifetime span, Lifetime range) const {
-    if (Misses(range, span)) return 0;
-    if (Covers(range, span)) return most_[node];
-    const int middle = std::midpoint(span.start, span.end);
-    return added_[node] + std::max(Most(2 * node, {span.start, middle}, range),
-                                   Most(2 * node + 1, {middle, span.end}, range));
-  }
-
-  Lifetime all_;
-  std::vector<int64_t> added_;  // To all of a node's span.
-  std::vector<int64_t> most_;   // Within it, less what was added further up.
-};
-
 // A buffer, and the one before it that holds the same data.
 struct Repeat {
   int block = 0;
   int previous = 0;
   Lifetime gap;  // For which the data would have to be kept. It may be empty.
   Cost cost;
+  double worth = 0;  // Of not paying that again.
 };
 
 // In the order of execution.
@@ -80,13 +34,14 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
     const Use& use = model.uses[block.use];
     if (model.variables[use.at.variable].is_target) continue;
     const Layout source = model.LayoutAt(model.items[use.item].producer, assignment);
-    const Cost cost = prices.OfMove(use.item, source, block.holding.layout);
+    const Cost cost = prices.OfMove(use, source, block.holding.layout);
     if (cost.bytes == 0) continue;
     const auto [place, is_new] = last_by_data.try_emplace({use.item, block.holding.layout});
     const Last last = place->second;
     if (!is_new) {
       const int start = block.lifetime.start;
-      repeats.push_back({i, last.block, {std::min(last.end, start), start}, cost});
+      repeats.push_back({i, last.block, {std::min(last.end, start), start}, cost,
+ Measure(cost, prices.objective()) * prices.WeightOf(use)});
     }
     place->second = {i, std::max(last.end, block.lifetime.end)};
   }
@@ -95,10 +50,9 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
 
 // Drops the repeats whose data there is no room to keep.
 void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t limit,
-                  Objective objective, std::vector<Repeat>& repeats) {
+std::vector<Repeat>& repeats) {
   RangeMaxTree profile(Profile(model, blocks));
-  std::ranges::stable_sort(repeats, std::greater<>(),
-                           [&](const Repeat& repeat) { return Measure(repeat.cost, objective); });
+  std::ranges::stable_sort(repeats, std::greater<>(), &Repeat::worth);
   std::vector<Repeat> kept;
   for (const Repeat& repeat : repeats) {
     const int64_t bytes = blocks[repeat.block].holding.bytes;
@@ -114,6 +68,11 @@ void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t 
 
 }  // namespace
 
+MemoryKind KindOf(Role role) {
+  if (role == Role::kParameter || role == Role::kBuffer) return MemoryKind::kParameters;
+  return role == Role::kGradient ? MemoryKind::kGradients : MemoryKind::kActivations;
+}
+
 std::vector<Block> BlocksOf(const Model& model, const Assignment& assignment) {
   std::vector<Block> blocks;
   for (int i = 0; i < model.items.size(); ++i) {
@@ -122,8 +81,10 @@ std::vector<Block> BlocksOf(const Model& model, const Assignment& assignment) {
     const Layout layout = model.LayoutAt(item.producer, assignment);
     blocks.push_back(
         {{item.tensor, layout, KindOf(item.role), model.BytesOf(i, layout)}, item.counted});
-    if (const int64_t state = model.StateBytesOf(i, layout); state > 0) {
-      blocks.push_back({{item.tensor, layout, MemoryKind::kOptimizerState, state}, item.counted});
+    for (int kind = 0; kind < item.beside.size(); ++kind) {
+      const int64_t bytes = model.CompanionBytesOf(i, layout, kind);
+      if (bytes == 0) continue;
+      blocks.push_back({{item.tensor, layout, static_cast<MemoryKind>(kind), bytes}, item.counted});
     }
   }
   for (int i = 0; i < model.uses.size(); ++i) {
@@ -156,7 +117,7 @@ Sharing ShareReshards(const Model& model, const Assignment& assignment, Prices& 
                      .first_use = std::vector<int>(model.uses.size(), -1)};
   std::vector<Block>& blocks = sharing.blocks;
   std::vector<Repeat> repeats = FindRepeats(model, assignment, prices, blocks);
-  if (limit) KeepWhatFits(model, blocks, *limit, prices.objective(), repeats);
+  if (limit) KeepWhatFits(model, blocks, *limit, repeats);
   for (const Repeat& repeat : repeats) {
     const int previous = blocks[repeat.previous].use;
     const int first = sharing.first_use[previous];

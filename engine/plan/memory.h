@@ -18,6 +18,8 @@ struct Block {
   int use = -1;  // For a reshard's buffer.
 };
 
+MemoryKind KindOf(Role role);
+
 // With a buffer for each use that moves.
 std::vector<Block> BlocksOf(const Model& model, const Assignment& assignment);
 

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <map>
+#include <tuple>
+#include <numeric>
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/plan/lifetimes.h"
 #include "engine/plan/roofline.h"
+#include "engine/plan/layers.h"
 
 namespace shardwise {
 namespace {
@@ -31,6 +35,11 @@ absl::Status CheckOptions(const PlanOptions& options) {
   }
   if (options.work_limit.value_or(0) < 0) {
     return Invalid("work limit: expected 0 steps or more, found ", *options.work_limit);
+  }
+  for (const auto& [name, dtype] : {std::pair("parameter", options.parameter_dtype),
+                                    std::pair("reduce", options.reduce_dtype)}) {
+    if (!dtype || (IsFloating(*dtype) && !IsComplex(*dtype) && ByteSize(*dtype) > 1)) continue;
+    return Invalid(name, " dtype: expected a float of 16 bits or more, found ", ToString(*dtype));
   }
   return absl::OkStatus();
 }
@@ -67,8 +76,9 @@ std::vector<bool> TensorsToKeep(const Graph& graph, const Routings& routings) {
 
 class Builder {
  public:
-  Builder(const Graph& graph, SearchMonitor& monitor, Model& model)
+  Builder(const Graph& graph, const PlanOptions& options, SearchMonitor& monitor, Model& model)
       : graph_(graph),
+        parameters_(graph, options),
         monitor_(monitor),
         model_(model),
         item_of_(graph.tensors().size(), -1),
@@ -113,7 +123,8 @@ class Builder {
     item_of_[input.tensor] = AddItem({.tensor = input.tensor,
                                       .producer = {variable},
                                       .role = input.role,
-                                      .outlives_graph = true});
+                                      .outlives_graph = true,
+                                      .beside = parameters_.BesideInput(input.tensor)});
   }
 
   absl::Status AddNode(const GraphNode& node) {
@@ -135,8 +146,11 @@ class Builder {
     }
     for (int slot = 0; slot < inputs; ++slot) {
       if (!call.inputs()[slot]) continue;
-      bindings[slot].use =
-          AddUse({.item = item_of_[call.inputs()[slot]->id], .at = bindings[slot].at});
+      const int tensor = call.inputs()[slot]->id;
+      bindings[slot].use = AddUse({.item = item_of_[tensor],
+                                   .at = bindings[slot].at,
+                                   .may_reduce = !parameters_.AwaitsReduction(tensor),
+                                   .may_overlap = parameters_.Holds(tensor)});
     }
     AddKeptCopies(call, bindings);
     AddResults(call, bindings);
@@ -219,19 +233,26 @@ class Builder {
                                                 : model_.pool->OfLayout(*output.layout))};
     model_.variables.back().is_target = true;
     if (output.like) AddUse({.item = *output.like, .at = at, .is_pinned = true});
-    const int use = AddUse({.item = item_of_[output.tensor], .at = at});
-    return AddItem({.tensor = output.tensor, .producer = at, .base_use = use});
+    const int use = AddUse({.item = item_of_[output.tensor],
+                            .at = at,
+                            .sent_as = parameters_.SentAs(output),
+                            .may_overlap = parameters_.OwnerOf(output).has_value()});
+    return AddItem({.tensor = output.tensor,
+                    .producer = at,
+                    .base_use = use,
+                    .beside = parameters_.BesideOutput(output)});
   }
 
   void AddOutput(int index) {
     const GraphOutput& output = graph_.outputs()[index];
     int& item = model_.output_items[index];
     if (item < 0) item = output.layout || output.like ? AddTarget(output) : item_of_[output.tensor];
-    model_.items[item].outlives_graph = true;
+    model_.items[item].outlives_graph |= !parameters_.IsAccumulated(output);
     if (model_.items[item].role == Role::kNone) model_.items[item].role = output.role;
   }
 
   const Graph& graph_;
+  const Parameters parameters_;
   SearchMonitor& monitor_;
   Model& model_;
   int moment_ = 0;
@@ -262,6 +283,34 @@ void PinPlainViews(Model& model) {
   }
 }
 
+// Counterparts take the same option, if they have the same to choose from.
+std::vector<int> FindLeaders(const Model& model) {
+  const LayerParts parts = FindLayerParts(*model.graph);
+  std::vector<int> leaders(model.variables.size());
+  std::map<std::tuple<int, int, const StrategySet*>, int> first;
+  bool has_followers = false;
+  for (int i = 0, ordinal = 0; i < leaders.size(); ++i) {
+    const DecisionVariable& variable = model.variables[i];
+    const bool is_input = i < parts.of_inputs.size();
+    const bool shares_node =
+        i > parts.of_inputs.size() && model.variables[i - 1].moment == variable.moment;
+    ordinal = shares_node ? ordinal + 1 : 0;
+    std::optional<int> part;
+    if (is_input) part = parts.of_inputs[i];
+    if (!is_input && !variable.is_target) part = parts.of_nodes[variable.moment];
+    leaders[i] = part ? first.try_emplace({*part, ordinal, variable.set}, i).first->second : i;
+    has_followers |= leaders[i] != i;
+  }
+  // A gradient's target is its parameter's layout.
+  for (const Use& use : model.uses) {
+    const bool is_like = use.is_pinned && model.variables[use.at.variable].is_target &&
+                         use.item < parts.of_inputs.size() &&
+                         model.variables[use.item].set == model.variables[use.at.variable].set;
+    if (is_like) leaders[use.at.variable] = leaders[use.item];
+  }
+  return has_followers ? leaders : std::vector<int>();
+}
+
 // Memory is added up in 64 bits.
 absl::Status CheckTotalBytes(const Model& model) {
   double total = 0;
@@ -269,7 +318,9 @@ absl::Status CheckTotalBytes(const Model& model) {
     const TensorSpec& tensor = model.SpecOf(item);
     total += static_cast<double>(tensor.elements()) * (ByteSize(tensor.dtype) + extra);
   };
-  for (int item = 0; item < model.items.size(); ++item) add(item, model.optimizer_state);
+  for (int item = 0; item < model.items.size(); ++item) {
+    add(item, std::reduce(model.items[item].beside.begin(), model.items[item].beside.end()));
+  }
   for (const Use& use : model.uses) add(use.item, 0);
   if (total < 0x1p60) return absl::OkStatus();
   return Invalid("the graph's tensors hold more than the limit of 2^60 bytes in all");
@@ -281,10 +332,15 @@ int64_t Model::BytesOf(int item, Layout layout) const {
   return PieceBytes(SpecOf(item), layout, graph->mesh());
 }
 
-int64_t Model::StateBytesOf(int item, Layout layout) const {
-  if (items[item].role != Role::kParameter) return 0;
+int64_t Model::CompanionBytesOf(int item, Layout layout, int kind) const {
+  if (items[item].beside[kind] == 0) return 0;
   const int64_t elements = BytesOf(item, layout) / ByteSize(SpecOf(item).dtype);
-  return std::llround(static_cast<double>(elements) * optimizer_state);
+  return std::llround(static_cast<double>(elements) * items[item].beside[kind]);
+}
+
+Assignment Model::Led(Assignment assignment) const {
+  for (size_t i = 0; i < leaders.size(); ++i) assignment[i] = assignment[leaders[i]];
+  return assignment;
 }
 
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
@@ -292,7 +348,6 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
   RETURN_IF_ERROR(CheckOptions(options));
   const Mesh& mesh = graph.mesh();
   Model model = {.graph = &graph,
-                 .optimizer_state = options.optimizer_state,
                  .features = options.features,
                  .pool = std::make_unique<StrategySetPool>(registry, mesh, options.device,
                                                            MostOptions(graph), options.features)};
@@ -302,12 +357,13 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
   if (options.features.ragged) {
     ASSIGN_OR_RETURN(model.routings, FindRoutings(graph));
   }
-  const absl::Status built = Builder(graph, monitor, model).Run();
+  const absl::Status built = Builder(graph, options, monitor, model).Run();
   RETURN_IF_ERROR(monitor.Check());  // It is no fault of the node that was in hand.
   RETURN_IF_ERROR(built);
   RETURN_IF_ERROR(CheckTotalBytes(model));
   SetLifetimes(model);
   if (!model.is_small()) PinPlainViews(model);
+  if (options.uniform_layers) model.leaders = FindLeaders(model);
   return model;
 }
 

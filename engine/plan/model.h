@@ -19,6 +19,7 @@
 #include "engine/plan/monitor.h"
 #include "engine/plan/options.h"
 #include "engine/plan/strategy_set.h"
+#include "engine/plan/parameters.h"
 
 namespace shardwise {
 
@@ -55,6 +56,7 @@ struct Item {
   bool outlives_graph = false;
   // While its piece is counted. Memory that several items share is counted for one at a time.
   Lifetime counted;
+  Companions beside = {};
 };
 
 struct Use {
@@ -66,6 +68,9 @@ struct Use {
   bool is_viewed = false;  // The variable's results are views of the item.
   bool is_kept = false;    // Later nodes read the tensor as this use leaves it.
   Lifetime buffer;
+  std::optional<DType> sent_as;  // In place of the tensor's own.
+  bool may_reduce = true;
+  bool may_overlap = false;  // It moves a parameter or its gradient, which compute can hide.
 };
 
 // How a node's slot is planned.
@@ -77,7 +82,6 @@ struct Binding {
 
 struct Model {
   const Graph* graph = nullptr;
-  double optimizer_state = 0;
   Features features;
   AxisSet idle_axes = 0;  // Those of one rank.
   std::unique_ptr<StrategySetPool> pool;
@@ -89,6 +93,8 @@ struct Model {
   std::vector<Use> uses;
   std::vector<std::vector<Binding>> bindings;  // For each node and slot.
   std::vector<int> output_items;
+  // Empty, or for each variable the first that must take the same option, which may be itself.
+  std::vector<int> leaders;
 
   int moments() const { return static_cast<int>(graph->nodes().size()) + 1; }
   // Whether it is small enough to search without short cuts, and to the very optimum.
@@ -111,9 +117,11 @@ struct Model {
   bool ViewsCopy(const Use& use, int option) const {
     return use.is_viewed && Communicates(variables[use.at.variable].set->strategies[option]);
   }
-  // What a rank holds of `item` in `layout`, and of optimizer state beside it.
+  // What a rank holds of `item` in `layout`, and of its companion of one kind.
   int64_t BytesOf(int item, Layout layout) const;
-  int64_t StateBytesOf(int item, Layout layout) const;
+  int64_t CompanionBytesOf(int item, Layout layout, int kind) const;
+  // With each variable as its leader is.
+  Assignment Led(Assignment assignment) const;
 };
 
 // Refuses options that are out of range. The arguments must outlive the model.

@@ -27,7 +27,7 @@ double SearchMonitor::Left() const {
   const double limit = options_.work_limit
                            ? static_cast<double>(*options_.work_limit) * kSecondsPerStep
                            : options_.time_limit_seconds;
-  return std::max(0.0, limit * Share() - Spent());
+  return std::max(0.0, part_ends_at_.value_or(limit * Share()) - Spent());
 }
 
 void SearchMonitor::Poll(double now) {
@@ -51,7 +51,8 @@ bool SearchMonitor::ShouldStop() {
   const double now = Elapsed();
   Poll(now);
   return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds * Share() ||
-         (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1));
+         (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1)) ||
+ (part_ends_at_ && Spent() >= *part_ends_at_);
 }
 
 bool SearchMonitor::IsCancelled() {
@@ -67,6 +68,7 @@ absl::Status SearchMonitor::Finish() {
 }
 
 void SearchMonitor::Record(std::optional<double> cost, double lower_bound) {
+  if (part_ends_at_) return;
   const std::scoped_lock lock(mutex_);
   // A caller may be waiting for any plan that fits.
   if (cost && !progress_.cost) report_at_ = 0;

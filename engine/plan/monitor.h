@@ -34,6 +34,11 @@ class SearchMonitor {
   // its bounds are not reported. ShouldStop starts afresh once it is off.
   void SetPreliminary(bool is_preliminary) { is_preliminary_ = is_preliminary; }
 
+  // In between, the search is one of several: it has this share of what is left, and its costs,
+  // which may be weighted, are not reported. ShouldStop starts afresh at the end.
+  void BeginPart(double share) { part_ends_at_ = Spent() + share * Left(); }
+  void EndPart() { part_ends_at_.reset(); }
+
   void Record(std::optional<double> cost, double lower_bound);
 
   // Seconds for a search to schedule itself by. Under a work limit they are reckoned from the
@@ -53,6 +58,7 @@ class SearchMonitor {
   std::atomic<double> report_at_ = 0;
   std::atomic<PlanControl> control_ = PlanControl::kContinue;
   bool is_preliminary_ = false;
+  std::optional<double> part_ends_at_;  // As Spent counts.
   absl::Status cancellation_;
   std::mutex mutex_;
   PlanProgress progress_;         // Under mutex_.

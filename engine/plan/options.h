@@ -50,6 +50,13 @@ struct PlanOptions {
   uint64_t seed = 0;
   ProgressFn on_progress;
   Features features;
+
+  bool recompute = false;       // Forward nodes may run again, in place of keeping their results.
+  bool uniform_layers = false;  // Repeated layers have one layout.
+  bool accumulate = false;      // The gradients of earlier steps are there, and are added to.
+  // Where they are not the graph's own: of the stored parameters, and of their gradients' reshards.
+  std::optional<DType> parameter_dtype;
+  std::optional<DType> reduce_dtype;
 };
 
 // `cost` in the objective's unit.

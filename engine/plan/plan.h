@@ -2,7 +2,8 @@
 //
 // Choose a strategy for each node and a layout for each free input, to minimise compute time plus
 // the time of a reshard on every edge whose ends differ (or those reshards' bytes), such that no
-// rank ever holds more than the limit.
+// rank ever holds more than the limit. On a cluster, reshards may overlap with compute, and what is
+// minimised is the time of the step as it is scheduled; docs/clusters.md has that model.
 #ifndef SHARDWISE_ENGINE_PLAN_PLAN_H_
 #define SHARDWISE_ENGINE_PLAN_PLAN_H_
 
@@ -11,6 +12,8 @@
 #include <optional>
 #include <string_view>
 #include <vector>
+#include <memory>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "engine/plan/graph.h"
@@ -46,6 +49,7 @@ struct Totals {
   Cost saved;              // The part of `cost` that shared reshards spare.
   int64_t peak_bytes = 0;  // With the copies that are kept for sharing.
   bool fits = true;
+  std::optional<double> step_seconds;  // On a cluster: as it is scheduled.
 };
 
 struct PlannedNode {
@@ -62,12 +66,53 @@ struct PlannedNode {
   std::optional<int> routing;
   bool reads_routing = false;
   bool is_replaced = false;  // The decision is for another call than the graph's, with its result.
+
+  // For each reshard, the dtype that it sends if that is not the tensor's.
+  std::vector<std::optional<DType>> sent_as;
+  // On a cluster: what a rewrite holds beyond its results, and whether those are views of an input.
+  int64_t scratch_bytes = 0;
+  bool makes_views = false;
 };
 
 struct PlannedOutput {
   Layout layout;
   ReshardPlan reshard;  // After the last node. Most outputs are moved by the node that makes them.
   std::optional<int> routing;
+  std::optional<DType> sent_as;
+};
+
+// A graph in which some forward nodes run again, just before the backward pass reads their results.
+struct Recomputation {
+  Graph graph;
+  // For each of its nodes and tensors, the original graph's.
+  std::vector<int> node_origins;
+  std::vector<int> tensor_origins;
+  std::vector<bool> is_repeat;  // By node.
+};
+
+// The reshards that run beside compute. The others run when their node does.
+struct Schedule {
+  struct Member {
+    int node = 0;
+    int reshard = 0;  // Of its decision.
+  };
+  // Before node `moment`: wait for the transfer's collective, if one runs, and start its next.
+  struct Action {
+    int moment = 0;
+    int transfer = 0;
+  };
+  enum class Lane : uint8_t { kCompute, kWithinHost, kBetweenHosts };
+  struct Span {
+    Lane lane = Lane::kCompute;
+    Collective collective = Collective::kSlice;  // On a link.
+    double start = 0;
+    double end = 0;
+  };
+
+  // Several members are a bucket: their steps are alike, and each runs as one collective.
+  std::vector<std::vector<Member>> transfers;
+  std::vector<Action> actions;  // In the order in which every rank takes them.
+  std::vector<Span> timeline;
 };
 
 struct Plan {
@@ -86,7 +131,35 @@ struct Plan {
   // Absent where the plan would not keep an in-place write.
   std::optional<Totals> greedy;
   std::optional<Totals> data_parallel;
+
+  // If it is there, the nodes and tensors above are those of its graph.
+  std::shared_ptr<const Recomputation> recomputation;
+  std::optional<Schedule> schedule;  // On a cluster.
+  double step_lower_bound = 0;       // Too. No plan's step takes less.
+  // If repeated layers were held to one layout: the best plan that was found without that.
+  std::optional<Totals> unlike_layers;
+
+  // The graph whose nodes and tensors it has, given the one that was planned.
+  const Graph& GraphOf(const Graph& original) const {
+    return recomputation ? recomputation->graph : original;
+  }
+  // The original graph's node, and whether that has run before.
+  int OriginOf(size_t node) const {
+    return recomputation ? recomputation->node_origins[node] : static_cast<int>(node);
+  }
+  bool IsRepeat(size_t node) const { return recomputation && recomputation->is_repeat[node]; }
 };
+
+// What is minimised: on a cluster the step's time, unless the objective is bytes.
+inline double Measure(const Totals& totals, Objective objective) {
+  return objective == Objective::kSeconds ? totals.step_seconds.value_or(totals.cost.seconds)
+                                          : Measure(totals.cost, objective);
+}
+
+// Lower is better: whatever fits, and then the cheapest.
+inline std::pair<int64_t, double> RatingOf(const Totals& totals, Objective objective) {
+  return {totals.fits ? 0 : totals.peak_bytes, Measure(totals, objective)};
+}
 
 // `graph` must have been built with `registry`.
 absl::StatusOr<Plan> PlanGraph(const Registry& registry, const Graph& graph,

@@ -39,10 +39,17 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor)
       monitor_(monitor),
       memo_(std::make_unique<Memo>(model.graph->mesh(), objective, model.features)) {
   absl::flat_hash_map<std::pair<Shape, int>, int> kinds;
+  const auto kind_of = [&](const Shape& shape, DType dtype) {
+    const auto [place, is_new] = kinds.try_emplace({shape, ByteSize(dtype)}, tensors_.size());
+    if (is_new) tensors_.push_back({shape, dtype});
+    return place->second;
+  };
   for (int item = 0; item < model.items.size(); ++item) {
-    const TensorSpec& tensor = model.SpecOf(item);
-    const int next = static_cast<int>(kinds.size());
-    kinds_.push_back(kinds.try_emplace({tensor.shape, ByteSize(tensor.dtype)}, next).first->second);
+    kinds_.push_back(kind_of(model.SpecOf(item).shape, model.SpecOf(item).dtype));
+  }
+  for (const Use& use : model.uses) {
+    sent_kinds_.push_back(use.sent_as ? kind_of(model.SpecOf(use.item).shape, *use.sent_as)
+                                      : kinds_[use.item]);
   }
 }
 
@@ -56,13 +63,13 @@ void Prices::Refine() {
 }
 
 // It has only the objective's part of the cost.
-Cost Prices::Estimate(int item, Layout from, Layout to) {
-  const std::tuple key(kinds_[item], from, to);
+Cost Prices::Estimate(int kind, Layout from, Layout to) {
+  const std::tuple key(kind, from, to);
   if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
   const auto [place, is_new] = memo_->estimates.try_emplace(key);
   if (!is_new || monitor_.IsCancelled()) return place->second;
   const CostModel& costs = memo_->costs;
-  const LayoutGraph layouts(model_.SpecOf(item), costs);
+  const LayoutGraph layouts(tensors_[kind], costs);
   const Layout start = costs.ActivePart(from);
   const Layout goal = costs.ActivePart(to);
   Path path = DirectPath(layouts, start, goal);
@@ -71,20 +78,17 @@ Cost Prices::Estimate(int item, Layout from, Layout to) {
   if (path.is_cheapest()) return memo_->moves[key] = PlanOf(layouts, from, to, path).cost;
   // A price is in bytes, or their time on the fastest axis, and its ties add less than one.
   const double bytes = std::max(0.0, std::floor(path.bound) - 1);
-  double fastest = 0;
-  for (int axis = 0; axis < costs.mesh().axes(); ++axis) {
-    fastest = std::max(fastest, costs.mesh().bandwidth(axis));
-  }
   return place->second = objective_ == Objective::kBytes ? Cost{.bytes = std::llround(bytes)}
-                                                         : Cost{.seconds = bytes / fastest};
+                                                         : Cost{.seconds = bytes / costs.fastest()};
 }
 
-Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
+Cost Prices::OfMove(const Use& use, Layout from, Layout to, Precision precision) {
   if (from == to) return {};
-  if (precision == Precision::kAtLeast && estimates()) return Estimate(item, from, to);
-  const auto [place, is_new] = memo_->moves.try_emplace({kinds_[item], from, to});
+  const int kind = SentKindOf(use);
+  if (precision == Precision::kAtLeast && estimates()) return Estimate(kind, from, to);
+  const auto [place, is_new] = memo_->moves.try_emplace({kind, from, to});
   if (is_new && !monitor_.IsCancelled()) {
-    TensorSpec tensor = model_.SpecOf(item);
+    TensorSpec tensor = tensors_[kind];
     tensor.layout = from;
     // The graph has checked the tensor, and its layouts come from there or from a rule.
     place->second =
@@ -93,13 +97,20 @@ Cost Prices::OfMove(int item, Layout from, Layout to, Precision precision) {
   return place->second;
 }
 
+std::optional<Cost> Prices::OfReading(const Use& use, Layout from, Layout to, Precision precision) {
+  if (!use.may_reduce && (from.partial_axes() & from.AxesUnlike(to)) != 0) return std::nullopt;
+  Cost cost = OfMove(use, from, to, precision);
+  cost.seconds *= WeightOf(use);
+  return cost;
+}
+
 std::optional<Cost> Prices::OfUse(const Use& use, Layout source, int option, Precision precision) {
   const Layout wanted = model_.ColumnAt(use.at).layouts[option];
   if (use.is_pinned) return model_.Differ(source, wanted) ? std::nullopt : std::optional(Cost());
-  Cost cost = OfMove(use.item, source, wanted, precision);
-  if (use.restored_slot >= 0) {
+  std::optional<Cost> cost = OfReading(use, source, wanted, precision);
+  if (cost && use.restored_slot >= 0) {
     const Column& written = model_.ColumnAt({use.at.variable, use.restored_slot});
-    cost += OfMove(use.item, written.layouts[option], source, precision);
+    *cost += OfMove(use, written.layouts[option], source, precision);
   }
   return cost;
 }

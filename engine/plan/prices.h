@@ -26,14 +26,24 @@ class Prices {
   ~Prices();
 
   Objective objective() const { return objective_; }
-  // Items of one kind cost the same to move.
+  // Items of one kind have the same size, and uses of one kind the same prices.
   int KindOf(int item) const { return kinds_[item]; }
+  int KindOf(const Use& use) const {
+    return 4 * SentKindOf(use) + 2 * use.may_reduce + (WeightOf(use) != 1);
+  }
+
+  // From now on, a use that may overlap with compute counts for this share of its seconds.
+  void SetOverlapWeight(double weight) { overlap_weight_ = weight; }
+  double WeightOf(const Use& use) const { return use.may_overlap ? overlap_weight_ : 1; }
 
   // Whether kAtLeast may be too low. Refine makes it look harder, and in the end exact.
   bool estimates() const;
   void Refine();
 
-  Cost OfMove(int item, Layout from, Layout to, Precision precision = Precision::kExact);
+  // With no weight.
+  Cost OfMove(const Use& use, Layout from, Layout to, Precision precision = Precision::kExact);
+  // With the use's weight, as all below. Nothing, if it would reduce and may not.
+  std::optional<Cost> OfReading(const Use& use, Layout from, Layout to, Precision precision);
   // Of bringing the item from `source` to `option` of the use's variable, and back if it is
   // written. Nothing, if the use is pinned and would have to move.
   std::optional<Cost> OfUse(const Use& use, Layout source, int option,
@@ -44,12 +54,16 @@ class Prices {
  private:
   struct Memo;
 
-  Cost Estimate(int item, Layout from, Layout to);
+  int SentKindOf(const Use& use) const { return sent_kinds_[&use - model_.uses.data()]; }
+  Cost Estimate(int kind, Layout from, Layout to);
 
   const Model& model_;
   const Objective objective_;
   SearchMonitor& monitor_;
-  std::vector<int> kinds_;
+  double overlap_weight_ = 1;
+  std::vector<TensorSpec> tensors_;  // By kind.
+  std::vector<int> kinds_;           // By item.
+  std::vector<int> sent_kinds_;      // By use.
   std::unique_ptr<Memo> memo_;
 };
 

@@ -34,6 +34,16 @@ int64_t PieceBytes(const TensorSpec& tensor, Layout layout, const Mesh& mesh) {
   return ElementCount(LargestPiece(tensor.shape, layout, mesh)) * ByteSize(tensor.dtype);
 }
 
+absl::StatusOr<Program> PricedProgram(const Registry& registry, const Call& call,
+                                      const Strategy& strategy, const Mesh& mesh) {
+  // Ragged pieces have the sizes that they are priced at, unless they must agree with the tokens'.
+  std::optional<Mesh> routed;
+  if (const std::optional<RoutedBy> by = RoutedByOf(call); by && by->tokens > 0) {
+    ASSIGN_OR_RETURN(routed, Routed(mesh, {.call = call, .strategy = strategy}));
+  }
+  return ProgramAt(registry, call, strategy, routed ? *routed : mesh, Coordinate(), Routing::kOmitted);
+}
+
 absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call,
                                       const Strategy& strategy, const Mesh& mesh,
                                       const Device& device) {
@@ -46,14 +56,7 @@ absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call
     }
     return Roofline(0, bytes, device);
   }
-  // Ragged pieces have the sizes that they are priced at, unless they must agree with the tokens'.
-  std::optional<Mesh> routed;
-  if (const std::optional<RoutedBy> by = RoutedByOf(call); by && by->tokens > 0) {
-    ASSIGN_OR_RETURN(routed, Routed(mesh, {.call = call, .strategy = strategy}));
-  }
-  ASSIGN_OR_RETURN(const Program program,
-                   ProgramAt(registry, call, strategy, routed ? *routed : mesh, Coordinate(),
-                             Routing::kOmitted));
+  ASSIGN_OR_RETURN(const Program program, PricedProgram(registry, call, strategy, mesh));
   double seconds = 0;
   for (const Call& step : program.steps) {
     ASSIGN_OR_RETURN(const double of_step, OpSeconds(step, device));

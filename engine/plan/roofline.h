@@ -17,6 +17,10 @@ absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call
 // The bytes of the largest piece.
 int64_t PieceBytes(const TensorSpec& tensor, Layout layout, const Mesh& mesh);
 
+// That of the first rank, whose pieces are the largest. Its collectives list no messages.
+absl::StatusOr<Program> PricedProgram(const Registry& registry, const Call& call,
+                                      const Strategy& strategy, const Mesh& mesh);
+
 }  // namespace shardwise
 
 #endif  // SHARDWISE_ENGINE_PLAN_ROOFLINE_H_

@@ -41,7 +41,7 @@ class Search {
     for (const DecisionVariable& variable : model_.variables) {
       bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
-    for (const Assignment& assignment : starts) Consider(assignment);
+    for (const Assignment& assignment : starts) Consider(model_.Led(assignment));
     Record();
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
     if (model_.is_small() || !Fits()) Watch(Assignment(model_.variables.size()));

@@ -44,7 +44,12 @@ class Run {
   absl::Status Execute(const PlannedNode& node, uint64_t seed) {
     if (node.reads_routing) RETURN_IF_ERROR(Read(*node.routing, node.decision));
     const Mesh& mesh = MeshOf(node.routing);
-    RETURN_IF_ERROR(Execute(node.decision, mesh, seed));
+    // The simulator sends a gradient in the dtype that it has.
+    Decision decision = node.decision;
+    if (std::ranges::any_of(node.sent_as, &std::optional<DType>::has_value)) {
+      RETURN_IF_ERROR(Reprice(decision, mesh));
+    }
+    RETURN_IF_ERROR(Execute(decision, mesh, seed));
     for (size_t i = 0; i < node.is_kept.size(); ++i) {
       const Reshard& reshard = node.decision.reshards[i];
       if (!node.is_kept[i]) continue;
@@ -181,7 +186,7 @@ class Trier {
         plan_(plan),
         report_(report),
         whole_(runtime, graph, Mesh()),
-        sharded_(runtime, graph, graph.mesh()) {}
+        sharded_(runtime, plan.GraphOf(graph), graph.mesh()) {}
 
   absl::Status Try(const Hints& hints, uint64_t seed) {
     Random random(seed);
@@ -193,15 +198,18 @@ class Trier {
       sharded_[i] = Distribute(value, plan_.inputs[i], graph_.mesh(), random);
     }
     for (size_t node = 0; node < plan_.nodes.size(); ++node) {
-      const Call& call = graph_.nodes()[node].call;
+      const int origin = plan_.OriginOf(node);
+      const Call& call = graph_.nodes()[origin].call;
       Strategy replicated;
       replicated.layouts.resize(call.slots().size());
+      // A node that runs again has another seed, so that it fails if it draws.
       const uint64_t node_seed = random.Next();
-      if (const absl::Status status = whole_.Execute(Unmoved(call, replicated), Mesh(), node_seed);
-          !status.ok()) {
-        return NotChecked("the unsharded run stops at ", NodePlace(node), ": ", status.message());
+      absl::Status status;
+      if (!plan_.IsRepeat(node)) status = whole_.Execute(Unmoved(call, replicated), Mesh(), node_seed);
+      if (!status.ok()) {
+        return NotChecked("the unsharded run stops at ", NodePlace(origin), ": ", status.message());
       }
-      absl::Status status = Within(NodePlace(node), sharded_.Execute(plan_.nodes[node], node_seed));
+      status = Within(NodePlace(origin), sharded_.Execute(plan_.nodes[node], node_seed));
       if (status.ok()) continue;
       if (IsNotChecked(status)) return status;
       report_.failures.push_back({.message = std::string(status.message())});
@@ -214,7 +222,7 @@ class Trier {
   absl::Status CheckResults() {
     for (int i = 0; i < plan_.outputs.size(); ++i) {
       const GraphOutput& output = graph_.outputs()[i];
-      DistributedTensor actual = sharded_[output.tensor];
+      DistributedTensor actual = sharded_[plan_.GraphOf(graph_).outputs()[i].tensor];
       const Mesh& mesh = sharded_.MeshOf(plan_.outputs[i].routing);
       RETURN_IF_ERROR(RunReshard(plan_.outputs[i].reshard, mesh, actual).status());
       const Layout wanted = output.like ? plan_.inputs[*output.like]
@@ -294,9 +302,10 @@ absl::Status ProveNodes(Runtime runtime, const Graph& graph, const Plan& plan, u
         ProveSuspects(runtime, {call, {&strategy, 1}}, graph.mesh(), {.seed = seed});
     // An op may accept only such data as the graph gives it.
     if (IsNotChecked(proof.status())) continue;
-    RETURN_IF_ERROR(Within(NodePlace(node), proof.status()));
+    const std::string place = NodePlace(plan.OriginOf(node));
+    RETURN_IF_ERROR(Within(place, proof.status()));
     if (!proof->failures[0]) continue;
-    report.failures.push_back({.message = absl::StrCat(NodePlace(node), ": ", call.op().name, ": ",
+    report.failures.push_back({.message = absl::StrCat(place, ": ", call.op().name, ": ",
                                                        proof->failures[0]->message)});
   }
   return absl::OkStatus();

@@ -25,7 +25,7 @@ inline constexpr Price kNoPrice = std::numeric_limits<Price>::infinity();
 constexpr bool IsCheaper(Price a, Price b) { return a + (kStepPrice / 4 + a * 0x1p-50) < b; }
 
 // The time of a collective over `axes`.
-double StepSeconds(const Mesh& mesh, AxisSet axes, int64_t bytes);
+double StepSeconds(const Mesh& mesh, Collective collective, AxisSet axes, int64_t bytes);
 
 class CostModel {
  public:
@@ -48,11 +48,14 @@ class CostModel {
   int64_t ranks(AxisSet axes) const { return groups_[axes].ranks; }
   // The share of a tensor that a rank holds when `axes` split it evenly.
   double share(AxisSet axes) const { return groups_[axes].share; }
-  // That of a step over `axes`: the largest of theirs.
+  // The bandwidth that no step exceeds.
+  double fastest() const { return fastest_; }
+  // That of a step over `axes`: the largest of theirs. On a cluster it is the least that one has.
   Price latency(AxisSet axes) const { return groups_[axes].latency; }
   // No collective has less.
   Price least_latency() const { return least_latency_; }
-  Price PriceOf(AxisSet axes, double bytes) const {
+  Price PriceOf(Collective collective, AxisSet axes, double bytes) const {
+    if (is_timed_on_cluster_) return ClusterPrice(collective, axes, bytes);
     return groups_[axes].latency + bytes * groups_[axes].slowness + kStepPrice;
   }
 
@@ -64,8 +67,12 @@ class CostModel {
     double slowness;  // The price of a byte on the slowest of the axes; 1 or more.
   };
 
+  Price ClusterPrice(Collective collective, AxisSet axes, double bytes) const;
+
   const Mesh& mesh_;
   bool exchanges_;
+  bool is_timed_on_cluster_;
+  double fastest_ = 0;
   AxisSet active_axes_ = 0;
   Price least_latency_ = kNoPrice;
   // Filled for the sets of the mesh's axes alone.

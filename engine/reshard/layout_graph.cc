@@ -164,9 +164,9 @@ Price LayoutGraph::PriceOf(Layout from, const Move& move) const {
   const Traffic traffic = TrafficOf(from, move);
   double bytes = static_cast<double>(traffic.piece) * static_cast<double>(traffic.times);
   if (traffic.parts > 1) bytes = std::ceil(bytes / static_cast<double>(traffic.parts));
-  if (move.collective != Collective::kExchange) return costs_->PriceOf(move.axes, bytes);
+  if (move.collective != Collective::kExchange) return costs_->PriceOf(move.collective, move.axes, bytes);
   // One in which every rank has what it needs is local.
-  return (bytes == 0 ? kStepPrice : costs_->PriceOf(move.axes, bytes)) +
+  return (bytes == 0 ? kStepPrice : costs_->PriceOf(move.collective, move.axes, bytes)) +
          kExchangeHandicap * kStepPrice;
 }
 
@@ -179,7 +179,7 @@ Step LayoutGraph::StepOf(Layout from, const Move& move) const {
   step.cost.bytes =
       static_cast<int64_t>(std::min<__int128_t>(bytes, std::numeric_limits<int64_t>::max()));
   if (move.collective == Collective::kExchange && bytes == 0) return step;
-  step.cost.seconds = StepSeconds(costs_->mesh(), move.axes, step.cost.bytes);
+  step.cost.seconds = StepSeconds(costs_->mesh(), move.collective, move.axes, step.cost.bytes);
   return step;
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/hash/hash.h"
+#include "engine/layout/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -78,13 +79,20 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
   counts[2] = static_cast<uint64_t>(options.objective) |
               static_cast<uint64_t>(options.inplace) << 8 | uint64_t{options.strict} << 16 |
               uint64_t{options.no_rule} << 24 | uint64_t{options.features.collectives} << 25 |
-              uint64_t{options.features.strided} << 26 | uint64_t{options.features.ragged} << 27;
+              uint64_t{options.features.strided} << 26 | uint64_t{options.features.ragged} << 27 |
+ uint64_t{mesh.cluster() != nullptr} << 28;
   AddText(request.op);
   AddText(request.schema);
-  // A decision does not depend on the names of axes or the numbers of ranks.
+  // A decision does not depend on the names of axes, nor on ranks but for their hosts.
   AddList<int64_t>(mesh.shape());
   AddList<double>(mesh.options().bandwidth);
   AddList<double>(mesh.options().latency);
+  if (const Cluster* cluster = mesh.cluster()) {
+    AddList<double>({cluster->launch_latency, cluster->within_host.bandwidth,
+                     cluster->within_host.latency, cluster->between_hosts.bandwidth,
+                     cluster->between_hosts.latency});
+    for (int axis = 0; axis < mesh.axes(); ++axis) *Extend(1) = mesh.HostShare(1U << axis);
+  }
   for (const Value& argument : request.args) AddValue(argument);
   for (const auto& [name, value] : request.kwargs) {
     AddText(name);

@@ -205,7 +205,7 @@ absl::StatusOr<std::vector<InnerCollective>> InnerCollectivesOf(const Call& call
   ASSIGN_OR_RETURN(const StatedCollectives stated, CollectivesOf(call, strategy, mesh));
   std::vector<InnerCollective> priced;
   for (const auto [collective, axes, bytes] : stated) {
-    priced.push_back({collective, axes, {bytes, StepSeconds(mesh, axes, bytes)}});
+    priced.push_back({collective, axes, {bytes, StepSeconds(mesh, collective, axes, bytes)}});
   }
   return priced;
 }

@@ -17,6 +17,7 @@
 #include "engine/layout/layout_text.h"
 #include "engine/reshard/search.h"
 #include "engine/transfer/crossing.h"
+#include "engine/layout/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -84,7 +85,24 @@ bool AreOneMesh(const Mesh& a, const Mesh& b) {
   return true;
 }
 
+bool LieOnOneHost(const MeshPair& meshes, int64_t ranks_per_host) {
+  const int64_t host = meshes.from().RankAt(0) / ranks_per_host;
+  for (const Mesh* mesh : {&meshes.from(), &meshes.to()}) {
+    for (int64_t position = 0; position < mesh->rank_count(); ++position) {
+      if (mesh->RankAt(position) / ranks_per_host != host) return false;
+    }
+  }
+  return true;
+}
+
 double CrossingSeconds(int64_t bytes, const MeshPair& meshes) {
+  if (bytes == 0) return 0;
+  if (const Cluster* cluster = meshes.from().cluster()) {
+    const Cluster::Link& link = LieOnOneHost(meshes, cluster->ranks_per_host)
+                                    ? cluster->within_host
+                                    : cluster->between_hosts;
+    return cluster->launch_latency + link.latency + static_cast<double>(bytes) / link.bandwidth;
+  }
   double latency = 0;
   double bandwidth = meshes.from().bandwidth(0);
   for (const Mesh* mesh : {&meshes.from(), &meshes.to()}) {
@@ -93,7 +111,7 @@ double CrossingSeconds(int64_t bytes, const MeshPair& meshes) {
       bandwidth = std::min(bandwidth, mesh->bandwidth(axis));
     }
   }
-  return bytes == 0 ? 0 : latency + static_cast<double>(bytes) / bandwidth;
+  return latency + static_cast<double>(bytes) / bandwidth;
 }
 
 Rating RatingOf(const ReshardPlan& plan, Objective objective) {
@@ -221,11 +239,7 @@ class Search {
   // In the unit of the first mesh's paths.
   Price PriceOf(const Cost& cost) const {
     if (objective_ == Objective::kBytes) return static_cast<Price>(cost.bytes);
-    double fastest = 0;
-    for (const int axis : EachAxis(costs_.active_axes())) {
-      fastest = std::max(fastest, meshes_.from().bandwidth(axis));
-    }
-    return cost.seconds * fastest;
+    return cost.seconds * costs_.fastest();
   }
 
   // Looks for better paths than the direct ones, wherever that could change the winner.

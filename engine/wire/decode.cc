@@ -19,6 +19,7 @@
 #include "engine/layout/layout_text.h"
 #include "engine/layout/token_routing.h"
 #include "engine/wire/notation.h"
+#include "engine/wire/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -28,8 +29,8 @@ using TensorReader = absl::FunctionRef<absl::StatusOr<TensorSpec>(Json)>;
 template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
-constexpr Keys<9> kMeshKeys = {"shape",     "names",       "bandwidth",   "latency", "ranks",
-                               "dim_names", "process_ids", "load_factor", "routing"};
+constexpr Keys<10> kMeshKeys = {"shape",     "names",       "bandwidth",   "latency", "ranks",
+                               "dim_names", "process_ids", "load_factor", "routing", "cluster"};
 constexpr Keys<3> kRoutingKeys = {"tokens", "runs", "ends"};
 constexpr Keys<11> kTensorKeys = {"shape",     "dtype",        "placements",  "range",
                                   "value",     "dims_mapping", "partial",     "partition_spec",
@@ -260,7 +261,7 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
   if (json.is(Kind::kObject)) {
     ASSIGN_OR_RETURN(const auto members, json.Members(kMeshKeys));
     const auto [shape, names, bandwidth, latency, ranks, dim_names, process_ids, load_factor,
-                routing] = members;
+                routing, cluster] = members;
     if (!shape.exists()) return json.Missing("shape");
     for (const auto& [ours, paddles] : {std::pair(names, dim_names), {ranks, process_ids}}) {
       if (!ours.is_given() || !paddles.is_given()) continue;
@@ -277,6 +278,9 @@ absl::StatusOr<Mesh> ReadMesh(Json json) {
     if (process_ids.is_given()) NameAxesAsPaddle(options);
     if (load_factor.is_given()) {
       ASSIGN_OR_RETURN(options.load_factor, load_factor.Float());
+    }
+    if (cluster.is_given()) {
+      ASSIGN_OR_RETURN(options.cluster, ReadCluster(cluster));
     }
     if (routing.is_given()) {
       ASSIGN_OR_RETURN(TokenRouting read, ReadTokenRouting(routing));

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/layout/layout_text.h"
 #include "engine/op/ragged.h"
+#include "engine/wire/cluster.h"
 
 namespace shardwise {
 namespace {
@@ -132,6 +133,7 @@ void WriteMesh(const Mesh& mesh, JsonWriter& out) {
   write_floats("latency", options.latency);
   if (!options.ranks.empty()) out.Key("ranks").Ints(options.ranks);
   if (options.load_factor != 1) out.Key("load_factor").Float(options.load_factor);
+  if (options.cluster) WriteCluster(*options.cluster, out.Key("cluster"));
   out.EndObject();
 }
 

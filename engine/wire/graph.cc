@@ -40,6 +40,7 @@ absl::StatusOr<Mesh> Resized(const Mesh& original, const Mesh& wanted) {
   if (options.bandwidth.empty()) options.bandwidth = original.options().bandwidth;
   if (options.latency.empty()) options.latency = original.options().latency;
   options.load_factor = original.options().load_factor;
+  if (!options.cluster) options.cluster = original.options().cluster;
   return Mesh::Create(std::move(options));
 }
 

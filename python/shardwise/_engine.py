@@ -26,6 +26,7 @@ Answer = dict[str, Any]
 Objective = Literal["seconds", "bytes"]
 Notation = Literal["placements", "paddle"]
 Features = str | Sequence[str] | None
+Cluster = str | os.PathLike[str] | Mapping[str, Any] | None
 OnProgress = Callable[[Progress], object]
 R = TypeVar("R", bound=Rule)
 
@@ -35,6 +36,12 @@ class SearchOptions(TypedDict, total=False):
 
     memory_limit: float | str | None
     optimizer_state: float
+    recompute: bool
+    accumulate: bool
+    layers: Literal["uniform", "free"]
+    parameter_dtype: object  # Each of these three is a name, or a dtype of PyTorch's.
+    compute_dtype: object
+    reduce_dtype: object
     load_factor: float
     device_flops: float
     device_bandwidth: float
@@ -84,11 +91,15 @@ class Engine:
         rank: int | None = None,
         with_reshards: bool = False,
         notation: Notation = "placements",
+        cluster: Cluster = None,
     ) -> Answer:
-        """The strategy that sends least. With `rank`, that rank's share too."""
+        """The strategy that sends least. With `rank`, that rank's share too.
+
+        Here and below, `cluster` is a preset's name, the path of a file, or what one would hold.
+        """
         options: Answer = {"objective": objective, "features": features, "strict": strict}
         options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
-        options["notation"] = notation
+        options |= {"notation": notation, **_on(cluster)}
         return dict(self._ask("solve", description, options))
 
     def reshard(
@@ -99,10 +110,11 @@ class Engine:
         features: Features = None,
         rank: int | None = None,
         notation: Notation = "placements",
+        cluster: Cluster = None,
     ) -> Answer:
         """The cheapest collectives between two placements of a tensor."""
         options = {"objective": objective, "features": features, "rank": rank, "notation": notation}
-        return dict(self._ask("reshard", description, options))
+        return dict(self._ask("reshard", description, options | _on(cluster)))
 
     def explain(
         self,
@@ -115,11 +127,12 @@ class Engine:
         rank: int | None = None,
         with_reshards: bool = False,
         notation: Notation = "placements",
+        cluster: Cluster = None,
     ) -> Explanation:
         """Why a strategy won, or the steps of a reshard: a dict that prints for people."""
         options: Answer = {"objective": objective, "features": features, "strict": strict}
         options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
-        options["notation"] = notation
+        options |= {"notation": notation, **_on(cluster)}
         return Explanation(self._ask("explain", description, {**options, "render": True}))
 
     def show(
@@ -130,10 +143,11 @@ class Engine:
         features: Features = None,
         strict: bool = False,
         no_rule: bool = False,
+        cluster: Cluster = None,
     ) -> Drawing:
         """Which rank holds which piece: for a call, a reshard, or a tensor with no `to`."""
         options = {"objective": objective, "features": features, "strict": strict}
-        answer = self._ask("show", description, {**options, "no_rule": no_rule})
+        answer = self._ask("show", description, {**options, "no_rule": no_rule, **_on(cluster)})
         return Drawing(answer["text"], answer["html"])
 
     def validate(
@@ -146,6 +160,7 @@ class Engine:
         strict: bool = False,
         no_rule: bool = False,
         seed: int = 0,
+        cluster: Cluster = None,
         on_progress: OnProgress | None = None,
         **search: Unpack[SearchOptions],
     ) -> Answer:
@@ -159,7 +174,7 @@ class Engine:
             "no_rule": no_rule,
             "seed": seed,
         }
-        options |= {"features": features, **_checked(search)}
+        options |= {"features": features, **_on(cluster), **_checked(search)}
         return self._prove("validate", description, options, kernel, on_progress)
 
     def validate_all(self, *names: str, seed: int = 0, features: Features = "all") -> list[Answer]:
@@ -183,6 +198,8 @@ class Engine:
         strict: bool = False,
         rank: int | None = None,
         notation: Notation = "placements",
+        cluster: Cluster = None,
+        choose_mesh: bool = False,
         on_progress: OnProgress | None = None,
         **search: Unpack[SearchOptions],
     ) -> Answer:
@@ -193,6 +210,7 @@ class Engine:
         """
         options: Answer = {"objective": objective, "seed": seed, "strict": strict, "rank": rank}
         options |= {"features": features, "notation": notation, **_checked(search)}
+        options |= {"choose_mesh": choose_mesh, **_on(cluster)}
         return dict(self._ask_at_length("plan", graph, options, on_progress=on_progress))
 
     def clear_cache(self) -> None:
@@ -304,7 +322,13 @@ class Engine:
 def _checked(search: SearchOptions) -> dict[str, Any]:
     for name in search.keys() - SearchOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument '{name}'")
-    return dict(search)
+    return {n: str(v) if n.endswith("dtype") and v is not None else v for n, v in search.items()}
+
+
+def _on(cluster: Cluster) -> dict[str, Any]:
+    if cluster is None:
+        return {}
+    return {"cluster": os.fspath(cluster) if isinstance(cluster, os.PathLike) else cluster}
 
 
 def _reporter(on_progress: OnProgress | None) -> Callable[..., bool] | None:

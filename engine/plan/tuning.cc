@@ -1,0 +1,260 @@
+#include "engine/plan/tuning.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <numeric>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "engine/plan/baselines.h"
+#include "engine/plan/memory.h"
+#include "engine/plan/recompute.h"
+#include "engine/plan/schedule.h"
+#include "engine/plan/search.h"
+
+namespace shardwise {
+namespace {
+
+// From no overlap at all, which gives the bound, to links that are nearly always hidden.
+constexpr std::array<double, 3> kOverlapWeights = {1, 0.3, 0.03};
+// Kernels hold a little that no schedule counts, so a plan leaves this much of the limit if it can.
+constexpr double kMargin = 0.02;
+// Copies that are kept for sharing leave room to prefetch so many of the largest parameter.
+constexpr int64_t kPrefetchRoom = 3;
+constexpr int kMostAttempts = 4;
+// About how many levels of recomputation are tried, for sharing out the time.
+constexpr int kLevelsToTry = 6;
+
+// The problem at one level of recomputation.
+struct Setup {
+  int level = 0;
+  std::shared_ptr<const Recomputation> recomputation;
+  Model model;
+  std::optional<Prices> prices;
+  std::vector<Assignment> starts;  // The two baselines come first.
+};
+
+struct Outcome {
+  std::shared_ptr<Setup> setup;
+  double weight = 1;
+  Assignment assignment;
+  Plan plan;
+};
+
+class Tuner {
+ public:
+  Tuner(const Registry& registry, const Graph& graph, const PlanOptions& options,
+        SearchMonitor& monitor)
+      : registry_(registry),
+        graph_(graph),
+        options_(options),
+        monitor_(monitor),
+        is_scheduled_(graph.mesh().cluster() != nullptr),
+        aim_(options.memory_limit) {
+    if (aim_ && is_scheduled_) *aim_ -= static_cast<int64_t>(kMargin * static_cast<double>(*aim_));
+    const bool overlaps = is_scheduled_ && options.objective == Objective::kSeconds;
+    weights_ = absl::MakeConstSpan(kOverlapWeights).first(overlaps ? kOverlapWeights.size() : 1);
+    searches_left_ = static_cast<int>(weights_.size()) + options.uniform_layers +
+                     (options.recompute && aim_ ? kLevelsToTry : 0);
+  }
+
+  absl::StatusOr<Plan> Run(Layouts& chosen) && {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Setup> plain, SetUp(0, nullptr));
+    if (!chosen.empty()) plain->starts.push_back(AssignmentOf(plain->model, chosen, plain->starts[0]));
+    NoteLeastCompute(plain->model);
+    for (const double weight : weights_) RETURN_IF_ERROR(Try(plain, weight));
+    chosen = LayoutsOf(plain->model, best_->assignment);
+    if (options_.recompute && aim_) RETURN_IF_ERROR(TryRecomputing());
+    ASSIGN_OR_RETURN(const std::optional<Totals> unlike, TryUnlikeLayers());
+    Plan& plan = best_->plan;
+    plan.unlike_layers = unlike;
+    // The search's own bound is only for plans that recompute nothing.
+    const double of_compute = Measure(Cost{.seconds = plan.step_lower_bound}, options_.objective);
+    plan.lower_bound = options_.recompute ? of_compute : std::max(of_compute, bound_.value_or(0));
+    ASSIGN_OR_RETURN(plan.greedy, TotalsOf(*plain, plain->starts[0]));
+    ASSIGN_OR_RETURN(plan.data_parallel, TotalsOf(*plain, plain->starts[1]));
+    return std::move(plan);
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<Setup>> SetUp(int level,
+                                               std::shared_ptr<const Recomputation> recomputation) {
+    auto setup = std::make_shared<Setup>();
+    setup->level = level;
+    setup->recomputation = std::move(recomputation);
+    const Graph& graph = level == 0 ? graph_ : setup->recomputation->graph;
+    ASSIGN_OR_RETURN(setup->model, BuildModel(registry_, graph, options_, monitor_));
+    Prices& prices = setup->prices.emplace(setup->model, options_.objective, monitor_);
+    setup->starts = {GreedyAssignment(setup->model, prices),
+                     DataParallelAssignment(setup->model, prices)};
+    return setup;
+  }
+
+  void NoteLeastCompute(const Model& model) {
+    least_compute_.resize(model.moments());
+    for (const DecisionVariable& variable : model.variables) {
+      least_compute_[variable.moment] += std::ranges::min(variable.set->seconds);
+    }
+  }
+
+  std::pair<int64_t, double> RatingOf(const Totals& totals) const {
+    return {std::max<int64_t>(0, totals.peak_bytes - aim_.value_or(totals.peak_bytes)),
+            Measure(totals, options_.objective)};
+  }
+
+  // `counted` gets the peak as the search counts it.
+  absl::StatusOr<Plan> Write(Setup& setup, const Assignment& assignment,
+                             std::optional<int64_t> limit, int64_t& counted) {
+    const Model& model = setup.model;
+    PlanOptions options = options_;
+    options.memory_limit = limit;
+    for (const Use& use : model.uses) {
+      if (!limit || !is_scheduled_ || !use.may_overlap || !model.Copies(use, assignment)) continue;
+      const int64_t room = kPrefetchRoom * model.BytesOf(use.item, model.LayoutAt(use.at, assignment));
+      options.memory_limit = std::min(*options.memory_limit, *limit - room);
+    }
+    ASSIGN_OR_RETURN(Plan plan, WritePlan(registry_, model, *setup.prices, options, assignment, monitor_));
+    counted = plan.totals.peak_bytes;
+    options.memory_limit = aim_;
+    if (is_scheduled_) SchedulePlan(*model.graph, options, plan);
+    plan.totals.fits = plan.totals.peak_bytes <= options_.memory_limit.value_or(plan.totals.peak_bytes);
+    plan.recomputation = setup.recomputation;
+    plan.step_lower_bound = std::min(std::reduce(least_compute_.begin(), least_compute_.end()),
+                                     plan.totals.compute_seconds);
+    return plan;
+  }
+
+  absl::StatusOr<std::optional<Totals>> TotalsOf(Setup& setup, const Assignment& assignment) {
+    if (!setup.prices->OfAssignment(assignment)) return std::nullopt;
+    int64_t counted = 0;
+    ASSIGN_OR_RETURN(const Plan plan, Write(setup, assignment, aim_, counted));
+    return plan.totals;
+  }
+
+  absl::StatusOr<Assignment> Search(Setup& setup, std::optional<int64_t> limit) {
+    PlanOptions options = options_;
+    options.memory_limit = limit;
+    monitor_.BeginPart(1.0 / (searches_left_ + is_scheduled_));
+    absl::StatusOr<Found> found =
+        FindAssignment(setup.model, *setup.prices, options, setup.starts, monitor_);
+    monitor_.EndPart();
+    RETURN_IF_ERROR(found.status());
+    if (!bound_) bound_ = found->lower_bound;
+    setup.starts.push_back(found->assignment);
+    return std::move(found->assignment);
+  }
+
+  // The best plan for one level and weight.
+  absl::StatusOr<Outcome> Settle(const std::shared_ptr<Setup>& setup, double weight) {
+    setup->prices->SetOverlapWeight(weight);
+    std::optional<int64_t> limit = options_.memory_limit;
+    if (bound_ && aim_) limit = std::max<int64_t>(0, *aim_ - uncounted_);
+    std::optional<Outcome> best;
+    ASSIGN_OR_RETURN(Assignment assignment, Search(*setup, limit));
+    for (int attempt = 1;; ++attempt) {
+      int64_t counted = 0;
+      ASSIGN_OR_RETURN(Plan plan, Write(*setup, assignment, limit, counted));
+      const int64_t excess = RatingOf(plan.totals).first;
+      if (!best || RatingOf(plan.totals) < RatingOf(best->plan.totals)) {
+        best = {setup, weight, assignment, std::move(plan)};
+      }
+      if (excess == 0 || !is_scheduled_ || counted > *limit || attempt == kMostAttempts) break;
+      limit = std::max<int64_t>(0, counted - excess * attempt);
+      if (attempt == 1) uncounted_ = std::min(*aim_ - *limit, *aim_ / 10);
+      // It may be enough to keep fewer copies.
+      if (std::ranges::max(Profile(setup->model, BlocksOf(setup->model, assignment))) <= *limit) continue;
+      if (monitor_.ShouldStop()) break;
+      ASSIGN_OR_RETURN(assignment, Search(*setup, limit));
+    }
+    searches_left_ = std::max(1, searches_left_ - 1);
+    return *std::move(best);
+  }
+
+  absl::Status Try(const std::shared_ptr<Setup>& setup, double weight) {
+    if (best_ && monitor_.ShouldStop()) return monitor_.Check();
+    absl::StatusOr<Outcome> outcome = Settle(setup, weight);
+    // A later search may find nothing in its time.
+    if (!outcome.ok()) return best_ ? monitor_.Check() : outcome.status();
+    if (best_ && RatingOf(best_->plan.totals) <= RatingOf(outcome->plan.totals)) return absl::OkStatus();
+    best_ = *std::move(outcome);
+    RecordPlan(best_->plan, options_.objective, monitor_);
+    return absl::OkStatus();
+  }
+
+  absl::Status TryLevel(const Recomputer& recomputer, int level) {
+    if (level < 1 || level > recomputer.highest_level() || !tried_levels_.insert(level).second ||
+        monitor_.ShouldStop()) {
+      return monitor_.Check();
+    }
+    ASSIGN_OR_RETURN(Recomputation recomputation, recomputer.At(level));
+    Cost least;
+    for (const int origin : recomputation.node_origins) least.seconds += least_compute_[origin];
+    if (RatingOf(best_->plan.totals) <= std::pair(int64_t{0}, Measure(least, options_.objective))) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const std::shared_ptr<Setup> setup,
+                     SetUp(level, std::make_shared<const Recomputation>(std::move(recomputation))));
+    // Where nothing fits yet, the best plan's weight says little.
+    return Try(setup, best_->plan.totals.fits ? best_->weight : weights_[weights_.size() / 2]);
+  }
+
+  // More recomputation frees memory and costs time, so the best level is closed in on by halves.
+  absl::Status TryRecomputing() {
+    const Recomputer recomputer(graph_);
+    const int highest = recomputer.highest_level();
+    RETURN_IF_ERROR(TryLevel(recomputer, highest));
+    RETURN_IF_ERROR(TryLevel(recomputer, highest / 2));
+    for (int stride = (highest + 3) / 4; stride > 0; stride = stride == 1 ? 0 : (stride + 1) / 2) {
+      const int middle = best_->setup->level;
+      RETURN_IF_ERROR(TryLevel(recomputer, middle - stride));
+      if (best_->setup->level == middle) RETURN_IF_ERROR(TryLevel(recomputer, middle + stride));
+    }
+    const std::shared_ptr<Setup> setup = best_->setup;
+    const double tried = best_->weight;
+    for (const double weight : weights_) {
+      if (setup->level > 0 && weight != tried) RETURN_IF_ERROR(Try(setup, weight));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<Totals>> TryUnlikeLayers() {
+    if (best_->setup->model.leaders.empty() || monitor_.ShouldStop()) return std::nullopt;
+    best_->setup->model.leaders.clear();
+    searches_left_ = 1;
+    ASSIGN_OR_RETURN(const Outcome unlike, Settle(best_->setup, best_->weight));
+    return std::min(best_->plan.totals, unlike.plan.totals,
+                    [&](const Totals& a, const Totals& b) { return RatingOf(a) < RatingOf(b); });
+  }
+
+  const Registry& registry_;
+  const Graph& graph_;
+  const PlanOptions& options_;
+  SearchMonitor& monitor_;
+  const bool is_scheduled_;
+  std::optional<int64_t> aim_;  // The limit, less the margin.
+  int64_t uncounted_ = 0;       // What a schedule last held beyond the search's count.
+  absl::Span<const double> weights_;
+  int searches_left_ = 0;
+  std::vector<double> least_compute_;  // By node.
+  std::optional<double> bound_;        // Of the first search, which has true costs and the true limit.
+  std::set<int> tried_levels_;
+  std::optional<Outcome> best_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> TunePlan(const Registry& registry, const Graph& graph,
+                              const PlanOptions& options, SearchMonitor& monitor, Layouts& chosen) {
+  return Tuner(registry, graph, options, monitor).Run(chosen);
+}
+
+void RecordPlan(const Plan& plan, Objective objective, SearchMonitor& monitor) {
+  const bool is_of_step = plan.schedule && objective == Objective::kSeconds;
+  monitor.Record(plan.totals.fits ? std::optional(Measure(plan.totals, objective)) : std::nullopt,
+                 is_of_step ? plan.step_lower_bound : plan.lower_bound);
+}
+
+}  // namespace shardwise

@@ -1,0 +1,32 @@
+// Turns an assignment into a plan.
+#ifndef SHARDWISE_ENGINE_PLAN_WRITER_H_
+#define SHARDWISE_ENGINE_PLAN_WRITER_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/plan/model.h"
+#include "engine/plan/plan.h"
+#include "engine/plan/prices.h"
+
+namespace shardwise {
+
+// Both keep copies for sharing up to the options' limit. Nothing, if the assignment is not allowed.
+std::optional<Totals> TotalsOf(const Model& model, Prices& prices, const PlanOptions& options,
+                               const Assignment& assignment);
+// For one that is allowed. The plan has no bound, baselines or schedule yet.
+absl::StatusOr<Plan> WritePlan(const Registry& registry, const Model& model, Prices& prices,
+                               const PlanOptions& options, const Assignment& assignment,
+                               SearchMonitor& monitor);
+
+// The layouts that each variable has, which carry an assignment to another model of the graph.
+using Layouts = std::vector<decltype(Strategy::layouts)>;
+
+Layouts LayoutsOf(const Model& model, const Assignment& assignment);
+// Where the model lacks one of them, the variable stays as it is in `assignment`.
+Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment);
+
+}  // namespace shardwise
+
+#endif  // SHARDWISE_ENGINE_PLAN_WRITER_H_
