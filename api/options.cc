@@ -178,7 +178,8 @@ BoundOptions OptionsOf(SolveSettings& settings) {
 BoundOptions OptionsOf(ReshardSettings& settings) {
   return {Bind(kObjective, settings.objective, ParseObjective),
           Bind(kFeatures, settings.features, ParseFeatures), Bind(kRank, settings.rank, ParseCount),
-          Bind(kNotation, settings.notation, ParseNotation), Bind(kCluster, settings.cluster, LoadCluster)};
+          Bind(kNotation, settings.notation, ParseNotation),
+          Bind(kCluster, settings.cluster, LoadCluster)};
 }
 
 BoundOptions OptionsOf(ShowSettings& settings) { return SolvingOptionsOf(settings); }
@@ -205,8 +206,8 @@ BoundOptions OptionsOf(PlanSettings& settings) {
       {Bind(kObjective, settings.objective, ParseObjective),
        Bind(kFeatures, settings.features, ParseFeatures), Switch(kStrict, settings.strict),
        Bind(kRank, settings.rank, ParseCount), Bind(kSearchSeed, settings.seed, ParseCount),
-       Bind(kNotation, settings.notation, ParseNotation), Bind(kCluster, settings.cluster, LoadCluster),
-       Switch(kChooseMesh, settings.choose_mesh)},
+       Bind(kNotation, settings.notation, ParseNotation),
+       Bind(kCluster, settings.cluster, LoadCluster), Switch(kChooseMesh, settings.choose_mesh)},
       GraphOptionsOf(settings));
 }
 

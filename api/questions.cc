@@ -161,7 +161,8 @@ absl::StatusOr<ExplainAnswer> AnswerExplain(const Engine& engine, CallOrReshard 
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
     return AnswerReshard(std::move(*reshard), {.objective = settings.objective,
                                                .features = settings.features,
-                                               .notation = settings.notation, .cluster = settings.cluster});
+                                               .notation = settings.notation,
+                                               .cluster = settings.cluster});
   }
   auto& described = std::get<CallDescription>(description);
   RETURN_IF_ERROR(PutOnCluster(settings.cluster, described.mesh));
@@ -180,14 +181,16 @@ absl::StatusOr<ExplainAnswer> AnswerExplain(const Engine& engine, CallOrReshard 
 absl::StatusOr<ShowAnswer> AnswerShow(const Engine& engine, CallOrReshard description,
                                       const ShowSettings& settings) {
   if (auto* reshard = std::get_if<ReshardDescription>(&description)) {
-    return AnswerReshard(std::move(*reshard),
-                         {.objective = settings.objective, .features = settings.features, .cluster = settings.cluster});
+    return AnswerReshard(std::move(*reshard), {.objective = settings.objective,
+                                               .features = settings.features,
+                                               .cluster = settings.cluster});
   }
   return AnswerSolve(engine, std::get<CallDescription>(std::move(description)),
                      {.objective = settings.objective,
                       .strict = settings.strict,
                       .no_rule = settings.no_rule,
-                      .features = settings.features, .cluster = settings.cluster});
+                      .features = settings.features,
+                      .cluster = settings.cluster});
 }
 
 absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription description,
@@ -195,17 +198,22 @@ absl::StatusOr<PlanAnswer> AnswerPlan(const Engine& engine, GraphDescription des
   RETURN_IF_ERROR(SettleMesh(settings, description.graph));
   ASSIGN_OR_RETURN(PlanOptions options, PlanOptionsFor(description, settings));
   std::vector<MeshTotals> meshes;
-  ASSIGN_OR_RETURN(Plan plan, settings.choose_mesh
-                                  ? PlanOnBestMesh(engine.registry(), description.graph, options, meshes)
-                                  : PlanGraph(engine.registry(), description.graph, options));
+  ASSIGN_OR_RETURN(Plan plan,
+                   settings.choose_mesh
+                       ? PlanOnBestMesh(engine.registry(), description.graph, options, meshes)
+                       : PlanGraph(engine.registry(), description.graph, options));
   std::vector<LocalAnswer> locals(settings.rank ? plan.nodes.size() : 0);
   for (size_t i = 0; i < locals.size(); ++i) {
     ASSIGN_OR_RETURN(locals[i], ShareOf(engine, plan.nodes[i].decision, description.graph.mesh(),
                                         *settings.rank));
   }
   options.on_progress = nullptr;  // The answer may outlive what that refers to.
-  return PlanAnswer{std::move(description.graph), std::move(options), std::move(plan),
-                    std::move(locals), settings.notation, std::move(meshes)};
+  return PlanAnswer{std::move(description.graph),
+                    std::move(options),
+                    std::move(plan),
+                    std::move(locals),
+                    settings.notation,
+                    std::move(meshes)};
 }
 
 }  // namespace shardwise

@@ -23,11 +23,11 @@
 #include "engine/description/description.h"
 #include "engine/explain/explain.h"
 #include "engine/interop/interop.h"
+#include "engine/layout/cluster.h"
 #include "engine/layout/pieces.h"
+#include "engine/plan/meshes.h"
 #include "engine/plan/plan.h"
 #include "engine/transfer/transfer.h"
-#include "engine/layout/cluster.h"
-#include "engine/plan/meshes.h"
 
 namespace shardwise {
 

@@ -1,7 +1,7 @@
 #include "api/settings.h"
 
-#include <limits>
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -36,7 +36,8 @@ absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, Mesh& m
   return absl::OkStatus();
 }
 
-absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, ReshardDescription& reshard) {
+absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster,
+                          ReshardDescription& reshard) {
   RETURN_IF_ERROR(PutOnCluster(cluster, reshard.mesh));
   if (!reshard.to_mesh) return absl::OkStatus();
   return Within("to_mesh", PutOnCluster(reshard.mesh.options().cluster, *reshard.to_mesh));
@@ -87,7 +88,8 @@ absl::StatusOr<PlanOptions> PlanOptionsFor(const GraphDescription& description,
     options.device = {cluster->flops.value_or(options.device.flops),
                       cluster->memory_bandwidth.value_or(options.device.memory_bandwidth)};
     if (cluster->memory) {
-      options.memory_limit = std::min(*cluster->memory, options.memory_limit.value_or(*cluster->memory));
+      options.memory_limit =
+          std::min(*cluster->memory, options.memory_limit.value_or(*cluster->memory));
     }
   }
   options.device = {settings.device_flops.value_or(options.device.flops),

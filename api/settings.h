@@ -3,8 +3,8 @@
 #define SHARDWISE_API_SETTINGS_H_
 
 #include <cstdint>
-#include <string>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "api/questions.h"
@@ -24,7 +24,8 @@ SolveOptions SolveOptionsFor(const CallDescription& description, const Settings&
 
 // These leave the meshes as they are if `cluster` is null.
 absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, Mesh& mesh);
-absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster, ReshardDescription& reshard);
+absl::Status PutOnCluster(const std::shared_ptr<const Cluster>& cluster,
+                          ReshardDescription& reshard);
 
 // Gives the graph's mesh the settings' cluster and load factor.
 absl::Status SettleMesh(const PlanSettings& settings, Graph& graph);

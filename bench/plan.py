@@ -2,21 +2,25 @@
 
     ./dev bench plan [SECTION...]
 
-The sections are gaps, highs, hand and layers; all of them take about four minutes.
+The sections are gaps, highs, hand and layers, which take about four minutes together, and recipes,
+which takes about ten.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import plan_graphs, plan_highs
+from bench import plan_graphs, plan_highs, plan_recipes
 from bench.common import PROGRAM, print_table
 
 HIGHS_SECONDS = 30
@@ -162,6 +166,41 @@ def against_hand(folder: Path) -> None:
     print_table("Llama 3 8B on 8 by 8 ranks of 80 GB", ["plan", "seconds", "peak (GB)"], rows())
 
 
+def against_recipes(folder: Path) -> None:
+    training = ["--cluster", "h100", "--features", "all", "--optimizer-state", "8"]
+    training += ["--parameter-dtype", "float32", "--reduce-dtype", "float32"]
+
+    def step_of(run: Run) -> float:
+        return run.answer["step_seconds"] if run.answer["fits"] else math.inf
+
+    def recomputes(run: Run) -> str:
+        return ", recomputing" if any("recomputed" in node for node in run.answer["nodes"]) else ""
+
+    def row(name: str, graph: plan_graphs.Graph) -> Row:
+        ours = plan(saved(graph, folder), *training, "--recompute", "--choose-mesh", "--time-limit", "50")
+        by_hand = {}
+        for recipe in plan_recipes.recipes(has_experts="mixtral" in name):
+            # That is the best with recomputation or without, and the best amount of it.
+            run = plan(saved(plan_recipes.pinned(graph, recipe), folder), *training, "--recompute")
+            by_hand[f"{recipe}{recomputes(run)}"] = step_of(run)
+            print(f"{name}: {recipe}{recomputes(run)}: {step_of(run):.4g} s", file=sys.stderr)
+        best = min(by_hand, key=by_hand.__getitem__)
+        return [
+            name,
+            f"{ours.answer['mesh']['shape']}{recomputes(ours)}",
+            f"{step_of(ours):.4g}",
+            f"{ours.seconds:.0f}",
+            best,
+            f"{by_hand[best]:.4g}",
+            f"{step_of(ours) / by_hand[best]:.3f}",
+        ]
+
+    graphs = {name: partial(plan_graphs.load, name) for name in ("llama3-8b", "mixtral-8x7b")}
+    graphs["llama3-70b"] = partial(plan_recipes.llama_70b)
+    headings = ["model", "our mesh", "our step (s)", "found in (s)", "best recipe", "its step (s)", "ours over it"]
+    print_table("On H100s, with Adam", headings, (row(name, make()) for name, make in graphs.items()))
+
+
 def layers(folder: Path) -> None:
     llama = plan_graphs.load("llama3-8b")
     deep = saved(plan_graphs.deepened(llama, 9 * 32), folder)
@@ -199,6 +238,7 @@ def layers(folder: Path) -> None:
 
 def main() -> None:
     sections = {"gaps": gaps, "highs": against_highs, "hand": against_hand, "layers": layers}
+    sections["recipes"] = against_recipes
     parser = argparse.ArgumentParser(description="Measures the planner.")
     parser.add_argument("sections", nargs="*", choices=sections)
     with tempfile.TemporaryDirectory() as folder:

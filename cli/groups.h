@@ -60,7 +60,8 @@ class Groups {
 };
 
 // The names, what they have in common, their count, their bytes and perhaps their time.
-inline std::vector<Table::Row> RowsOf(const std::vector<Group>& groups, bool with_names, bool with_time) {
+inline std::vector<Table::Row> RowsOf(const std::vector<Group>& groups, bool with_names,
+                                      bool with_time) {
   std::vector<Table::Row> rows;
   for (const Group& group : groups) {
     Table::Row& row = rows.emplace_back(group.cells);

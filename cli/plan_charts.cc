@@ -27,9 +27,9 @@ constexpr double kBottom = 272;
 constexpr size_t kMostSteps = 460;
 
 std::string Label(double x, double y, std::string_view anchor, std::string_view text) {
-    return absl::StrCat("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\">", text,
-                        "</text>\n");
-  }
+  return absl::StrCat("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\">", text,
+                      "</text>\n");
+}
 
 std::string LegendEntry(std::string_view colour, std::string_view name) {
   return absl::StrCat("<span><i style=\"background: ", colour, "\"></i>", name, "</span> ");
@@ -121,8 +121,9 @@ constexpr double kStripHeight = 4.4 * kLaneHeight;
 constexpr size_t kMostReadableSpans = 200;
 
 std::string_view ColourOf(const Schedule::Span& span) {
-  return span.lane == Schedule::Lane::kCompute ? kColours[0]
-                                               : kCollectiveColours[static_cast<int>(span.collective)];
+  return span.lane == Schedule::Lane::kCompute
+             ? kColours[0]
+             : kCollectiveColours[static_cast<int>(span.collective)];
 }
 
 // The three lanes from `start` to `end`, in seconds.
@@ -135,8 +136,9 @@ std::string Strip(const Schedule& schedule, double start, double end, double top
     const double width = x_of(span.end) - x_of(span.start);
     if (width < 0.02) continue;
     absl::StrAppend(&paths[ColourOf(span)], "M", x_of(span.start), " ",
-                    top + kLaneHeight * static_cast<int>(span.lane), "h", std::round(100 * width) / 100,
-                    "v", kLaneHeight - 4, "H", x_of(span.start), "Z");
+                    top + kLaneHeight * static_cast<int>(span.lane), "h",
+                    std::round(100 * width) / 100, "v", kLaneHeight - 4, "H", x_of(span.start),
+                    "Z");
   }
   std::string html;
   for (const auto& [colour, path] : paths) {
@@ -146,7 +148,8 @@ std::string Strip(const Schedule& schedule, double start, double end, double top
     html += Label(kLeft - 8, top + kLaneHeight * lane + 13, "end", kLaneNames[lane]);
   }
   const double below = top + 3 * kLaneHeight + 10;
-  return html + Label(kLeft, below, "start", SecondsText(start)) + Label(kRight, below, "end", SecondsText(end));
+  return html + Label(kLeft, below, "start", SecondsText(start)) +
+         Label(kRight, below, "end", SecondsText(end));
 }
 
 }  // namespace
@@ -162,15 +165,16 @@ std::string TimelineHtml(const Plan& plan) {
   if (plan.schedule->timeline.size() > kMostReadableSpans) {
     parts.insert(parts.end(), {{0.1 * step, 0.15 * step}, {0.7 * step, 0.75 * step}});
   }
-  std::string html = absl::StrCat("<section><h2>Timeline</h2>\n<svg viewBox=\"0 0 1000 ",
-                                  kStripHeight * parts.size(),
-                                  R"(" role="img" aria-label="Compute and collectives over one step">)");
+  std::string html = absl::StrCat(
+      "<section><h2>Timeline</h2>\n<svg viewBox=\"0 0 1000 ", kStripHeight * parts.size(),
+      R"(" role="img" aria-label="Compute and collectives over one step">)");
   for (size_t i = 0; i < parts.size(); ++i) {
     html += Strip(*plan.schedule, parts[i].first, parts[i].second, kStripHeight * i);
   }
   std::map<std::string_view, std::string_view> colours;
   for (const Schedule::Span& span : plan.schedule->timeline) {
-    colours[span.lane == Schedule::Lane::kCompute ? "compute" : ToString(span.collective)] = ColourOf(span);
+    colours[span.lane == Schedule::Lane::kCompute ? "compute" : ToString(span.collective)] =
+        ColourOf(span);
   }
   html += "</svg>\n<p class=\"legend\">";
   for (const auto& [name, colour] : colours) html += LegendEntry(colour, name);

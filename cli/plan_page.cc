@@ -1,13 +1,13 @@
 #include "cli/plan_page.h"
 
-#include <array>
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "cli/display.h"
+#include "cli/plan_charts.h"
 #include "cli/plan_summary.h"
 #include "engine/base/text.h"
-#include "cli/plan_charts.h"
 
 namespace shardwise::cli {
 namespace {
@@ -72,7 +72,8 @@ std::string SectionHtml(const Section& section) {
   for (size_t i = 0; i < section.headings.size(); ++i) {
     const auto is_blank = [&](const Table::Row& row) { return row[i].text.empty(); };
     const bool is_empty = std::ranges::all_of(section.rows, is_blank);
-    html += Element("th", {is_empty ? "" : section.headings[i], Style::kPlain, section.rows[0][i].is_figure});
+    html += Element(
+        "th", {is_empty ? "" : section.headings[i], Style::kPlain, section.rows[0][i].is_figure});
   }
   for (const Table::Row& row : section.rows) {
     html += "</tr>\n<tr>";
@@ -97,15 +98,16 @@ std::string Tiles(const Totals& totals) {
 
 std::string PlanPage(std::string_view title, const PlanAnswer& answer) {
   const PlanSummary summary = Summarise(answer);
-  const std::string subject = absl::StrCat(Counted(answer.graph.nodes().size(), "node"), " on mesh ",
-                                           MeshText(answer.graph.mesh()));
+  const std::string subject = absl::StrCat(Counted(answer.graph.nodes().size(), "node"),
+                                           " on mesh ", MeshText(answer.graph.mesh()));
   std::string html =
       absl::StrCat(kHead, "<title>", MarkupText(title), "</title>\n",
                    Element("h1", {std::string(title)}), Element("p", {subject, Style::kFaint}));
   for (const Cell& sentence : summary.sentences) html += Element("p", sentence);
   return absl::StrCat(html, Tiles(answer.plan.totals), SectionHtml(summary.comparison),
-                      SectionHtml(summary.meshes), SectionHtml(summary.recipe), TimelineHtml(answer.plan),
- MemoryHtml(answer.plan, answer.options.memory_limit),
+                      SectionHtml(summary.meshes), SectionHtml(summary.recipe),
+                      TimelineHtml(answer.plan),
+                      MemoryHtml(answer.plan, answer.options.memory_limit),
                       SectionHtml(summary.peak), SectionHtml(summary.collectives),
                       SectionHtml(summary.reshards), SectionHtml(summary.inputs), "</html>\n");
 }

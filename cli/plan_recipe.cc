@@ -94,7 +94,8 @@ std::string AxisRolesText(const PlanAnswer& answer) {
     }
     sentences.push_back(absl::StrCat(AxisName(mesh, axis), " is ", absl::StrJoin(parts, " and ")));
   }
-  return sentences.empty() ? "" : absl::StrCat("Of the mesh, ", absl::StrJoin(sentences, "; "), ".");
+  return sentences.empty() ? ""
+                           : absl::StrCat("Of the mesh, ", absl::StrJoin(sentences, "; "), ".");
 }
 
 Section Recipe(const PlanAnswer& answer) {
@@ -109,9 +110,13 @@ Section Recipe(const PlanAnswer& answer) {
     Table::Row cells = {{ToString(stored.shape)}, LayoutCell(weight.stored, mesh.axes())};
     for (const int axis : ActiveAxes(mesh)) cells.push_back({std::string(RoleOf(weight, axis))});
     const bool has_result = weight.reader != nullptr && !weight.reader->call.outputs().empty();
-    cells.push_back(has_result ? LayoutCell(weight.reader->strategy.layouts[weight.reader->call.inputs().size()], mesh.axes())
-                               : Cell());
-    groups.Add(weight.tensor->name, std::move(cells), {.bytes = PieceBytes(stored, weight.stored, mesh)});
+    cells.push_back(
+        has_result
+            ? LayoutCell(weight.reader->strategy.layouts[weight.reader->call.inputs().size()],
+                         mesh.axes())
+            : Cell());
+    groups.Add(weight.tensor->name, std::move(cells),
+               {.bytes = PieceBytes(stored, weight.stored, mesh)});
   }
   section.rows = RowsOf(groups.all(), /*with_names=*/true, /*with_time=*/false);
   return section;

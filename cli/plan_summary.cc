@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <set>
 #include <utility>
-#include <iterator>
 
 #include "absl/strings/str_join.h"
 #include "cli/groups.h"
@@ -53,7 +53,8 @@ std::string RecomputationText(const Plan& plan) {
 std::string UniformityText(const Plan& plan, Objective objective) {
   if (!plan.unlike_layers || !plan.totals.fits) return "";
   const double free = Measure(*plan.unlike_layers, objective);
-  const double percent = free > 0 ? std::round(1e3 * (Measure(plan.totals, objective) / free - 1)) / 10 : 0;
+  const double percent =
+      free > 0 ? std::round(1e3 * (Measure(plan.totals, objective) / free - 1)) / 10 : 0;
   return absl::StrCat("Repeated layers have one layout, which costs ",
                       percent > 0 ? absl::StrCat(percent, "%") : "under 0.1%",
                       " beside the best plan found with --layers free.");
@@ -73,7 +74,8 @@ std::vector<Cell> Caveats(const PlanAnswer& answer) {
   }
   std::vector<Cell> caveats;
   if (trains && options.optimizer_state == 0) {
-    caveats.push_back({"Optimizer state is not counted: for Adam, give --optimizer-state 8.", Style::kWarning});
+    caveats.push_back(
+        {"Optimizer state is not counted: for Adam, give --optimizer-state 8.", Style::kWarning});
   }
   if (narrow && answer.plan.schedule) {
     caveats.push_back({absl::StrCat("Gradients are reduced in ", ToString(*narrow),
@@ -112,8 +114,9 @@ std::vector<Cell> Sentences(const PlanAnswer& answer) {
         {absl::StrCat("Of its cost, shared reshards save ", BytesText(totals.saved.bytes), " and ",
                       SecondsText(totals.saved.seconds), ".")});
   }
-  for (const std::string& text : {options.uniform_layers ? AxisRolesText(answer) : "", ExpertParallelText(answer),
-                                  RecomputationText(plan), UniformityText(plan, options.objective)}) {
+  for (const std::string& text :
+       {options.uniform_layers ? AxisRolesText(answer) : "", ExpertParallelText(answer),
+        RecomputationText(plan), UniformityText(plan, options.objective)}) {
     if (!text.empty()) sentences.push_back({text});
   }
   std::ranges::move(Caveats(answer), std::back_inserter(sentences));
@@ -131,7 +134,8 @@ std::vector<Cell> Sentences(const PlanAnswer& answer) {
 
 Section TotalsSection(std::string title, std::string subject) {
   return {std::move(title),
-          {std::move(subject), "step", "time", "compute", "communication", "bytes sent", "peak memory", ""}};
+          {std::move(subject), "step", "time", "compute", "communication", "bytes sent",
+           "peak memory", ""}};
 }
 
 // A plan that is scheduled has a step's time, beside that of all its work in a row.
@@ -162,7 +166,8 @@ Section Meshes(const std::vector<MeshTotals>& tried) {
   Section section = TotalsSection("The meshes that were tried", "mesh");
   for (const auto& [mesh, totals] : tried) {
     const bool is_reordered = !mesh.options().ranks.empty();
-    AddTotals(absl::StrCat(MeshText(mesh), is_reordered ? ", first axis innermost" : ""), totals, section);
+    AddTotals(absl::StrCat(MeshText(mesh), is_reordered ? ", first axis innermost" : ""), totals,
+              section);
   }
   return section;
 }

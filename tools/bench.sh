@@ -6,9 +6,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 name=${1:-engine}
 case $name in
   engine) targets=(//bench:engine_bench) ;;
-  bytes | contest | plan | recall | xla) targets=() ;;
+  bytes | contest | recall | xla) targets=() ;;
   mutation) targets=(//bench:mutation_calls) ;;
-  emit | plugin) targets=(//python/...) ;;
+  cluster | emit | plan | plugin) targets=(//python/...) ;;
   opinfo | everyday | training) targets=(//python/...) name=drop_in.$name ;;
   *) echo "dev: unknown benchmark '$name'; docs/performance.md lists them" >&2 && exit 2 ;;
 esac

@@ -38,7 +38,9 @@ void WriteNodeMembers(const PlanAnswer& answer, size_t moment, JsonWriter& out) 
   const Plan& plan = answer.plan;
   const PlannedNode& node = plan.nodes[moment];
   const Decision& decision = node.decision;
-  const auto name_of = [&](int tensor) { return plan.GraphOf(answer.graph).tensors()[tensor].name; };
+  const auto name_of = [&](int tensor) {
+    return plan.GraphOf(answer.graph).tensors()[tensor].name;
+  };
   const auto write_reshard = [&](size_t i) {
     out.Key("ref").String(name_of(decision.call.slots()[decision.reshards[i].slot]->id));
     if (node.shared_with[i]) out.Key("shared_with").Int(NodeAt(plan, *node.shared_with[i]));
@@ -146,7 +148,9 @@ void WriteMembers(const PlanAnswer& answer, JsonWriter& out) {
   WriteBaseline(plan.greedy, out.Key("greedy"));
   WriteBaseline(plan.data_parallel, out.Key("data_parallel"));
   if (plan.unlike_layers) WriteBaseline(plan.unlike_layers, out.Key("free_layers"));
-  if (options.parameter_dtype) out.Key("parameter_dtype").String(ToString(*options.parameter_dtype));
+  if (options.parameter_dtype)
+    out.Key("parameter_dtype").String(ToString(*options.parameter_dtype));
+  if (options.reduce_dtype) out.Key("reduce_dtype").String(ToString(*options.reduce_dtype));
   if (plan.schedule) {
     out.Key("step_lower_bound").Float(plan.step_lower_bound);
     WriteSchedule(*plan.schedule, out.Key("schedule"));

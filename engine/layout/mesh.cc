@@ -6,8 +6,8 @@
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
-#include "engine/layout/token_routing.h"
 #include "engine/layout/cluster.h"
+#include "engine/layout/token_routing.h"
 
 namespace shardwise {
 namespace {
@@ -106,7 +106,8 @@ absl::StatusOr<Mesh> Mesh::OnCluster(std::shared_ptr<const Cluster> cluster) con
 bool Mesh::SharesHost(int axis, int64_t neighbours) const {
   const int64_t per_host = cluster()->ranks_per_host;
   const int64_t stride = GroupSize(~0U << (axis + 1));
-  if (options_.ranks.empty()) return rank_count() <= per_host || per_host % (stride * neighbours) == 0;
+  if (options_.ranks.empty())
+    return rank_count() <= per_host || per_host % (stride * neighbours) == 0;
   for (int64_t position = 0; position < rank_count(); ++position) {
     const int64_t first = position - position / stride % neighbours * stride;
     if (RankAt(position) / per_host != RankAt(first) / per_host) return false;

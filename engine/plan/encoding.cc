@@ -1,11 +1,11 @@
 #include "engine/plan/encoding.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <tuple>
 #include <utility>
-#include <array>
 
 #include "absl/functional/function_ref.h"
 
@@ -178,7 +178,8 @@ class Encoder {
   // A node holds one thing, so any further one is held by a duplicate of it.
   void Hold(int node, Lifetime lifetime, const std::vector<int64_t>& usages) {
     const int options = static_cast<int>(usages.size());
-    const int holder = problem_.nodes[node].end > 0 ? AddNode(encoding_.origins_[node], options) : node;
+    const int holder =
+        problem_.nodes[node].end > 0 ? AddNode(encoding_.origins_[node], options) : node;
     problem_.nodes[holder].usages = usages;
     problem_.nodes[holder].start = lifetime.start;
     problem_.nodes[holder].end = lifetime.end;
@@ -203,7 +204,8 @@ class Encoder {
   void AddEdge(int from, int to, const TableKey& key, absl::FunctionRef<int64_t(int, int)> cost) {
     const auto [table, is_new] = tables_.try_emplace(key, problem_.tables.size());
     if (!model_.leaders.empty()) {
-      const auto [edge, is_first] = edges_.try_emplace({from, to, table->second}, edge_counts_.size());
+      const auto [edge, is_first] =
+          edges_.try_emplace({from, to, table->second}, edge_counts_.size());
       if (!is_first) return void(++edge_counts_[edge->second]);
       edge_counts_.push_back(1);
     }

@@ -28,7 +28,8 @@ int64_t BytesOf(const TensorSpec& piece) { return piece.elements() * ByteSize(pi
 // When the memory of each of a program's variables is made, and last read.
 class Liveness {
  public:
-  explicit Liveness(const Program& program) : owners_(program.variables), lives_(program.variables) {
+  explicit Liveness(const Program& program)
+      : owners_(program.variables), lives_(program.variables) {
     std::iota(owners_.begin(), owners_.end(), 0);
     for (size_t i = 0; i <= program.collectives.size(); ++i) {
       for (const Call& step : program.StepsBefore(i)) Run(step);
@@ -66,7 +67,8 @@ class Liveness {
     for (const Slot& input : step.inputs()) {
       if (input) Read(input->id);
     }
-    const std::optional<int> shared = step.writes().empty() ? ViewedSlot(step) : step.writes()[0].input;
+    const std::optional<int> shared =
+        step.writes().empty() ? ViewedSlot(step) : step.writes()[0].input;
     for (const Slot& output : step.outputs()) {
       if (output && shared) owners_[output->id] = owners_[step.inputs()[*shared]->id];
       if (output && !shared) Make(*output);
@@ -75,7 +77,8 @@ class Liveness {
 
   int64_t HeldAt(int time) const {
     int64_t bytes = 0;
-    for (const Life& life : lives_) bytes += life.first <= time && time <= life.last ? life.bytes : 0;
+    for (const Life& life : lives_)
+      bytes += life.first <= time && time <= life.last ? life.bytes : 0;
     return bytes;
   }
 
@@ -125,10 +128,11 @@ ReshardFootprint FootprintOf(const TensorSpec& tensor, const ReshardPlan& plan, 
         {step.collective, step.axes, step.cost.bytes, std::max(most, running), running});
     most = running;
     held = arrived;
-    if (gathers ? !ArrivesInOrder(tensor.shape, step, mesh) : !scatters && !is_in_place) copy(after);
+    if (gathers ? !ArrivesInOrder(tensor.shape, step, mesh) : !scatters && !is_in_place)
+      copy(after);
   }
   footprint.result = bytes_of(plan.steps.empty() ? tensor.layout : plan.steps.back().to, kept);
-  if (kept != dtype) copy(footprint.result);
+  if (kept != dtype || plan.steps.empty()) copy(footprint.result);
   footprint.ending = std::max(most, footprint.result);
   return footprint;
 }

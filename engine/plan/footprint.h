@@ -31,6 +31,7 @@ struct ReshardFootprint {
 };
 
 // `tensor` has the layout that `plan` starts from. It travels as `sent`, and ends as `kept`.
+// With no steps, it is copied.
 // `given` are the bytes of its piece, if the reshard is the last to need those, and else 0.
 ReshardFootprint FootprintOf(const TensorSpec& tensor, const ReshardPlan& plan, const Mesh& mesh,
                              DType sent, DType kept, int64_t given);

@@ -61,7 +61,8 @@ class Finder {
     std::map<std::string, std::map<size_t, std::set<std::string_view>>> values;
     std::vector<Words> names;
     for (const GraphInput& input : graph_.inputs()) {
-      const Words& words = names.emplace_back(absl::StrSplit(graph_.tensors()[input.tensor].name, '.'));
+      const Words& words =
+          names.emplace_back(absl::StrSplit(graph_.tensors()[input.tensor].name, '.'));
       for (size_t i = 0; input.role != Role::kNone && i < words.size(); ++i) {
         if (IsNumber(words[i])) values[WithoutNumbers(words)][i].insert(words[i]);
       }
@@ -75,7 +76,8 @@ class Finder {
       const int layer = NumberOf(std::string(std::exchange(words[at], "#")));
       const std::string type = ToString(graph_.tensors()[input.tensor].spec);
       places_[input.tensor] = {
-          NumberOf(absl::StrCat(absl::StrJoin(words, "."), " ", type, TextOf(input.layout))), layer};
+          NumberOf(absl::StrCat(absl::StrJoin(words, "."), " ", type, TextOf(input.layout))),
+          layer};
     }
   }
 

@@ -1,11 +1,12 @@
 #include "engine/plan/memory.h"
-#include "engine/plan/range_max_tree.h"
 
 #include <algorithm>
 #include <limits>
 #include <map>
 #include <numeric>
 #include <utility>
+
+#include "engine/plan/range_max_tree.h"
 
 namespace shardwise {
 namespace {
@@ -40,8 +41,11 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
     const Last last = place->second;
     if (!is_new) {
       const int start = block.lifetime.start;
-      repeats.push_back({i, last.block, {std::min(last.end, start), start}, cost,
- Measure(cost, prices.objective()) * prices.WeightOf(use)});
+      repeats.push_back({i,
+                         last.block,
+                         {std::min(last.end, start), start},
+                         cost,
+                         Measure(cost, prices.objective()) * prices.WeightOf(use)});
     }
     place->second = {i, std::max(last.end, block.lifetime.end)};
   }
@@ -50,7 +54,7 @@ std::vector<Repeat> FindRepeats(const Model& model, const Assignment& assignment
 
 // Drops the repeats whose data there is no room to keep.
 void KeepWhatFits(const Model& model, const std::vector<Block>& blocks, int64_t limit,
-std::vector<Repeat>& repeats) {
+                  std::vector<Repeat>& repeats) {
   RangeMaxTree profile(Profile(model, blocks));
   std::ranges::stable_sort(repeats, std::greater<>(), &Repeat::worth);
   std::vector<Repeat> kept;

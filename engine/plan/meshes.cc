@@ -58,7 +58,8 @@ absl::StatusOr<Plan> PlanOnBestMesh(const Registry& registry, Graph& graph,
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   };
   PlanOptions each = options;
-  if (options.work_limit) each.work_limit = *options.work_limit / static_cast<int64_t>(meshes.size());
+  if (options.work_limit)
+    each.work_limit = *options.work_limit / static_cast<int64_t>(meshes.size());
   bool is_stopped = false;
   if (options.on_progress) {
     each.on_progress = [&](PlanProgress progress) {
@@ -68,7 +69,9 @@ absl::StatusOr<Plan> PlanOnBestMesh(const Registry& registry, Graph& graph,
       return wish;
     };
   }
-  const auto rating = [&](const MeshTotals& entry) { return RatingOf(entry.totals, options.objective); };
+  const auto rating = [&](const MeshTotals& entry) {
+    return RatingOf(entry.totals, options.objective);
+  };
   std::optional<Plan> best;
   absl::Status misfit;
   for (size_t i = 0; i < meshes.size() && !is_stopped; ++i) {
@@ -78,7 +81,8 @@ absl::StatusOr<Plan> PlanOnBestMesh(const Registry& registry, Graph& graph,
     each.time_limit_seconds = left / static_cast<double>(meshes.size() - i);
     ASSIGN_OR_RETURN(Plan plan, PlanGraph(registry, graph, each));
     const MeshTotals entry = {meshes[i], plan.totals};
-    const auto place = tried.insert(std::ranges::upper_bound(tried, rating(entry), {}, rating), entry);
+    const auto place =
+        tried.insert(std::ranges::upper_bound(tried, rating(entry), {}, rating), entry);
     if (place == tried.begin()) best = std::move(plan);
   }
   if (!best) return Within("no mesh of the cluster fits the graph's placements", misfit);

@@ -17,9 +17,9 @@ struct MeshTotals {
   Totals totals;
 };
 
-// Leaves the best mesh in `graph`, and all that were tried in `tried`, the best first. They have all
-// the cluster's ranks or, if it does not say how many those are, as many as the graph's own mesh.
-// The options' limits on time and work are for all of them together.
+// Leaves the best mesh in `graph`, and all that were tried in `tried`, the best first. They have
+// all the cluster's ranks or, if it does not say how many those are, as many as the graph's own
+// mesh. The options' limits on time and work are for all of them together.
 absl::StatusOr<Plan> PlanOnBestMesh(const Registry& registry, Graph& graph,
                                     const PlanOptions& options, std::vector<MeshTotals>& tried);
 

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 #include <map>
-#include <tuple>
 #include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "engine/base/status.h"
 #include "engine/base/text.h"
+#include "engine/plan/layers.h"
 #include "engine/plan/lifetimes.h"
 #include "engine/plan/roofline.h"
-#include "engine/plan/layers.h"
 
 namespace shardwise {
 namespace {

@@ -18,8 +18,8 @@
 #include "engine/plan/graph.h"
 #include "engine/plan/monitor.h"
 #include "engine/plan/options.h"
-#include "engine/plan/strategy_set.h"
 #include "engine/plan/parameters.h"
+#include "engine/plan/strategy_set.h"
 
 namespace shardwise {
 

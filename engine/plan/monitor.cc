@@ -52,7 +52,7 @@ bool SearchMonitor::ShouldStop() {
   Poll(now);
   return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds * Share() ||
          (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1)) ||
- (part_ends_at_ && Spent() >= *part_ends_at_);
+         (part_ends_at_ && Spent() >= *part_ends_at_);
 }
 
 bool SearchMonitor::IsCancelled() {

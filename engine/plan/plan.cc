@@ -25,7 +25,8 @@ absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
                                     DataParallelAssignment(model, prices)};
   if (!chosen.empty()) starts.push_back(AssignmentOf(model, chosen, starts[0]));
   ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
-  ASSIGN_OR_RETURN(Plan plan, WritePlan(registry, model, prices, options, found.assignment, monitor));
+  ASSIGN_OR_RETURN(Plan plan,
+                   WritePlan(registry, model, prices, options, found.assignment, monitor));
   plan.lower_bound = found.lower_bound;
   plan.greedy = TotalsOf(model, prices, options, starts[0]);
   plan.data_parallel = TotalsOf(model, prices, options, starts[1]);
@@ -62,7 +63,8 @@ absl::StatusOr<Plan> SearchWithFeatures(const Registry& registry, const Graph& g
   absl::StatusOr<Plan> plan = Search(registry, named ? *named : graph, options, monitor, chosen);
   for (size_t i = 0; named && plan.ok() && i < plan->nodes.size(); ++i) {
     const int origin = plan->OriginOf(i);
-    plan->nodes[i].is_replaced = &named->nodes()[origin].call.op() != &graph.nodes()[origin].call.op();
+    plan->nodes[i].is_replaced =
+        &named->nodes()[origin].call.op() != &graph.nodes()[origin].call.op();
   }
   if (!plan.ok() || !plain.ok() ||
       RatingOf(plan->totals, options.objective) <= RatingOf(plain->totals, options.objective)) {

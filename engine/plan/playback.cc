@@ -56,7 +56,8 @@ class Ledger {
     if (peak_buffers_.bytes > 0) played_.at_peak.push_back(peak_buffers_);
     for (size_t block = 0; block < lives_.size(); ++block) {
       const auto [taken, freed] = lives_[block];
-      if (taken <= peak_change_ && peak_change_ < freed) played_.at_peak.push_back(work_.blocks[block]);
+      if (taken <= peak_change_ && peak_change_ < freed)
+        played_.at_peak.push_back(work_.blocks[block]);
     }
     std::ranges::stable_sort(played_.at_peak, std::greater<>(), &Holding::bytes);
   }
@@ -130,7 +131,9 @@ class Player {
 
   int FirstNode(const Job& job) const { return work_.moves[job.moves.front()].member.node; }
   int LastNode(const Job& job) const { return work_.moves[job.moves.back()].member.node; }
-  bool IsGradient(const Job& job) const { return work_.moves[job.moves[0]].kind == Kind::kGradient; }
+  bool IsGradient(const Job& job) const {
+    return work_.moves[job.moves[0]].kind == Kind::kGradient;
+  }
   bool is_last_moment() const { return moment_ == plan_.nodes.size(); }
 
   Lane LaneOf(AxisSet axes) const {
@@ -235,8 +238,10 @@ class Player {
   // Starts it if its link would stand idle, and there is room until its node runs.
   bool Prefetch(Job& job) {
     const AxisSet axes = job.footprint->stages[0].axes;
-    if (FreeAt(axes) > now_ + plan_.nodes[moment_].compute_seconds || Needs(LaneOf(axes))) return false;
-    if (prefetched_bytes_ > 0 && static_cast<double>(prefetched_bytes_ + job.most()) > overlap_.window) {
+    if (FreeAt(axes) > now_ + plan_.nodes[moment_].compute_seconds || Needs(LaneOf(axes)))
+      return false;
+    if (prefetched_bytes_ > 0 &&
+        static_cast<double>(prefetched_bytes_ + job.most()) > overlap_.window) {
       return false;
     }
     const Lifetime wait = {moment_, FirstNode(job)};
@@ -288,11 +293,11 @@ class Player {
   Ledger ledger_;
   std::optional<RangeMaxTree> promised_;  // The serial profile, with what prefetches add.
 
-  std::vector<Job> jobs_;                     // In the order of their first nodes.
-  std::vector<Job*> job_of_;                  // By move; null for one that blocks.
-  std::vector<std::vector<Job*>> ready_at_;   // By moment.
-  std::set<Job*> waiting_;                    // The prefetches that could start.
-  std::vector<Job*> running_;                 // The oldest first.
+  std::vector<Job> jobs_;                    // In the order of their first nodes.
+  std::vector<Job*> job_of_;                 // By move; null for one that blocks.
+  std::vector<std::vector<Job*>> ready_at_;  // By moment.
+  std::set<Job*> waiting_;                   // The prefetches that could start.
+  std::vector<Job*> running_;                // The oldest first.
   int64_t prefetched_bytes_ = 0;
   int64_t reducing_bytes_ = 0;
 

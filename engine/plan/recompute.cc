@@ -16,8 +16,10 @@ namespace {
 
 bool MayDraw(const Call& call) {
   const Schema& schema = call.schema();
-  if (absl::StrContains(schema.name, "rand") || absl::StrContains(schema.name, "dropout")) return true;
-  for (const auto& [name, neutral] : {std::pair("dropout_p", 0), {"dropout", 0}, {"keep_prob", 1}}) {
+  if (absl::StrContains(schema.name, "rand") || absl::StrContains(schema.name, "dropout"))
+    return true;
+  for (const auto& [name, neutral] :
+       {std::pair("dropout_p", 0), {"dropout", 0}, {"keep_prob", 1}}) {
     if (call.Has(name) && call.Get(name).number() != neutral) return true;
   }
   const absl::StatusOr<Rows> rows = Rows::Of(call);
@@ -58,7 +60,8 @@ Recomputer::Recomputer(const Graph& graph)
     for (const Slot& input : graph.nodes()[node].call.inputs()) {
       if (!input) continue;
       const int storage = tensors[input->id].storage;
-      node < forward_nodes_ ? void(last_forward_read[storage] = node) : void(is_saved[storage] = true);
+      node < forward_nodes_ ? void(last_forward_read[storage] = node)
+                            : void(is_saved[storage] = true);
     }
   }
   // At the place before each forward node: the bytes that cross it, and those saved up to there.
@@ -67,7 +70,8 @@ Recomputer::Recomputer(const Graph& graph)
   const auto is_forward = [&](int id) { return makers_[id] >= 0 && makers_[id] < forward_nodes_; };
   for (int id = 0; id < tensors.size(); ++id) {
     if (!is_forward(id) || tensors[id].storage != id) continue;
-    const double bytes = static_cast<double>(tensors[id].spec.elements()) * ByteSize(tensors[id].spec.dtype);
+    const double bytes =
+        static_cast<double>(tensors[id].spec.elements()) * ByteSize(tensors[id].spec.dtype);
     crossing[makers_[id] + 1] += bytes;
     crossing[last_forward_read[id] + 1] -= bytes;
     if (is_saved[id]) saved[makers_[id] + 1] += bytes;
@@ -90,10 +94,10 @@ Recomputer::Recomputer(const Graph& graph)
 void Recomputer::Cut(const std::vector<double>& crossing, const std::vector<double>& saved) {
   segment_of_.resize(forward_nodes_);
   if (forward_nodes_ < 4 || saved.back() == 0) return;
-  const double thinnest = *std::min_element(crossing.begin() + forward_nodes_ / 4,
-                                            crossing.end() - forward_nodes_ / 4);
-  const double share = std::max(std::sqrt(saved.back() * std::max(thinnest, 1.0)),
-                                saved.back() / forward_nodes_);
+  const double thinnest =
+      *std::min_element(crossing.begin() + forward_nodes_ / 4, crossing.end() - forward_nodes_ / 4);
+  const double share =
+      std::max(std::sqrt(saved.back() * std::max(thinnest, 1.0)), saved.back() / forward_nodes_);
   for (int start = 0;; ++segments_) {
     std::optional<int> cut;
     const auto rating = [&](int at) {
@@ -138,7 +142,8 @@ class Recomputer::Builder {
       built_.tensor_origins.push_back(newest_[tensor] = tensor);
     }
     for (int node = 0; node < graph_.nodes().size(); ++node) {
-      for (const int earlier : node < owner_.forward_nodes_ ? std::set<int>() : NodesToRepeat(node)) {
+      for (const int earlier :
+           node < owner_.forward_nodes_ ? std::set<int>() : NodesToRepeat(node)) {
         RETURN_IF_ERROR(Add(earlier, /*is_repeat=*/true));
       }
       RETURN_IF_ERROR(Add(node, /*is_repeat=*/false));
@@ -198,6 +203,8 @@ class Recomputer::Builder {
   std::set<std::string> names_;
 };
 
-absl::StatusOr<Recomputation> Recomputer::At(int level) const { return Builder(*this, level).Run(); }
+absl::StatusOr<Recomputation> Recomputer::At(int level) const {
+  return Builder(*this, level).Run();
+}
 
 }  // namespace shardwise

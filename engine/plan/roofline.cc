@@ -41,7 +41,8 @@ absl::StatusOr<Program> PricedProgram(const Registry& registry, const Call& call
   if (const std::optional<RoutedBy> by = RoutedByOf(call); by && by->tokens > 0) {
     ASSIGN_OR_RETURN(routed, Routed(mesh, {.call = call, .strategy = strategy}));
   }
-  return ProgramAt(registry, call, strategy, routed ? *routed : mesh, Coordinate(), Routing::kOmitted);
+  return ProgramAt(registry, call, strategy, routed ? *routed : mesh, Coordinate(),
+                   Routing::kOmitted);
 }
 
 absl::StatusOr<double> ComputeSeconds(const Registry& registry, const Call& call,

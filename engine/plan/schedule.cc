@@ -83,12 +83,14 @@ void SchedulePlan(const Graph& graph, const PlanOptions& options, Plan& plan) {
   const Playback serial = Play(work, plan, graph.mesh(), {});
   std::optional<Playback> best;
   const int64_t bucket_bytes = std::min(kLargestBucket, serial.peak_bytes / kBucketsInPeak);
-  for (const int64_t bucket : {int64_t{0}, bucket_bytes}) {
+  // Buckets win a tie, as each call costs the host some time that is not counted.
+  for (const int64_t bucket : {bucket_bytes, int64_t{0}}) {
     Overlap overlap = {.transfers = TransfersOf(work, graph.mesh(), bucket),
                        .limit = limit,
                        .serial_profile = serial.profile};
     int64_t largest = 0;
-    for (const Transfer& each : overlap.transfers) largest = std::max(largest, each.footprint.most());
+    for (const Transfer& each : overlap.transfers)
+      largest = std::max(largest, each.footprint.most());
     for (const double depth : {0.25, 1.0, 2.0, 4.0, 16.0}) {
       overlap.window = static_cast<double>(largest) * depth;
       Playback played = Play(work, plan, graph.mesh(), overlap);

@@ -205,7 +205,8 @@ class Trier {
       // A node that runs again has another seed, so that it fails if it draws.
       const uint64_t node_seed = random.Next();
       absl::Status status;
-      if (!plan_.IsRepeat(node)) status = whole_.Execute(Unmoved(call, replicated), Mesh(), node_seed);
+      if (!plan_.IsRepeat(node))
+        status = whole_.Execute(Unmoved(call, replicated), Mesh(), node_seed);
       if (!status.ok()) {
         return NotChecked("the unsharded run stops at ", NodePlace(origin), ": ", status.message());
       }
@@ -305,8 +306,8 @@ absl::Status ProveNodes(Runtime runtime, const Graph& graph, const Plan& plan, u
     const std::string place = NodePlace(plan.OriginOf(node));
     RETURN_IF_ERROR(Within(place, proof.status()));
     if (!proof->failures[0]) continue;
-    report.failures.push_back({.message = absl::StrCat(place, ": ", call.op().name, ": ",
-                                                       proof->failures[0]->message)});
+    report.failures.push_back(
+        {.message = absl::StrCat(place, ": ", call.op().name, ": ", proof->failures[0]->message)});
   }
   return absl::OkStatus();
 }

@@ -35,6 +35,7 @@ struct Setup {
   Model model;
   std::optional<Prices> prices;
   std::vector<Assignment> starts;  // The two baselines come first.
+  std::optional<double> bound;     // Of a search with true costs and the true limit.
 };
 
 struct Outcome {
@@ -63,17 +64,18 @@ class Tuner {
 
   absl::StatusOr<Plan> Run(Layouts& chosen) && {
     ASSIGN_OR_RETURN(const std::shared_ptr<Setup> plain, SetUp(0, nullptr));
-    if (!chosen.empty()) plain->starts.push_back(AssignmentOf(plain->model, chosen, plain->starts[0]));
+    if (!chosen.empty())
+      plain->starts.push_back(AssignmentOf(plain->model, chosen, plain->starts[0]));
     NoteLeastCompute(plain->model);
     for (const double weight : weights_) RETURN_IF_ERROR(Try(plain, weight));
     chosen = LayoutsOf(plain->model, best_->assignment);
     if (options_.recompute && aim_) RETURN_IF_ERROR(TryRecomputing());
+    const std::optional<double> bound = best_->setup->bound;
     ASSIGN_OR_RETURN(const std::optional<Totals> unlike, TryUnlikeLayers());
     Plan& plan = best_->plan;
     plan.unlike_layers = unlike;
-    // The search's own bound is only for plans that recompute nothing.
-    const double of_compute = Measure(Cost{.seconds = plan.step_lower_bound}, options_.objective);
-    plan.lower_bound = options_.recompute ? of_compute : std::max(of_compute, bound_.value_or(0));
+    plan.lower_bound = std::max(
+        bound.value_or(0), Measure(Cost{.seconds = plan.step_lower_bound}, options_.objective));
     ASSIGN_OR_RETURN(plan.greedy, TotalsOf(*plain, plain->starts[0]));
     ASSIGN_OR_RETURN(plan.data_parallel, TotalsOf(*plain, plain->starts[1]));
     return std::move(plan);
@@ -113,14 +115,17 @@ class Tuner {
     options.memory_limit = limit;
     for (const Use& use : model.uses) {
       if (!limit || !is_scheduled_ || !use.may_overlap || !model.Copies(use, assignment)) continue;
-      const int64_t room = kPrefetchRoom * model.BytesOf(use.item, model.LayoutAt(use.at, assignment));
+      const int64_t room =
+          kPrefetchRoom * model.BytesOf(use.item, model.LayoutAt(use.at, assignment));
       options.memory_limit = std::min(*options.memory_limit, *limit - room);
     }
-    ASSIGN_OR_RETURN(Plan plan, WritePlan(registry_, model, *setup.prices, options, assignment, monitor_));
+    ASSIGN_OR_RETURN(Plan plan,
+                     WritePlan(registry_, model, *setup.prices, options, assignment, monitor_));
     counted = plan.totals.peak_bytes;
     options.memory_limit = aim_;
     if (is_scheduled_) SchedulePlan(*model.graph, options, plan);
-    plan.totals.fits = plan.totals.peak_bytes <= options_.memory_limit.value_or(plan.totals.peak_bytes);
+    plan.totals.fits =
+        plan.totals.peak_bytes <= options_.memory_limit.value_or(plan.totals.peak_bytes);
     plan.recomputation = setup.recomputation;
     plan.step_lower_bound = std::min(std::reduce(least_compute_.begin(), least_compute_.end()),
                                      plan.totals.compute_seconds);
@@ -134,7 +139,7 @@ class Tuner {
     return plan.totals;
   }
 
-  absl::StatusOr<Assignment> Search(Setup& setup, std::optional<int64_t> limit) {
+  absl::StatusOr<Assignment> Search(Setup& setup, double weight, std::optional<int64_t> limit) {
     PlanOptions options = options_;
     options.memory_limit = limit;
     monitor_.BeginPart(1.0 / (searches_left_ + is_scheduled_));
@@ -142,7 +147,7 @@ class Tuner {
         FindAssignment(setup.model, *setup.prices, options, setup.starts, monitor_);
     monitor_.EndPart();
     RETURN_IF_ERROR(found.status());
-    if (!bound_) bound_ = found->lower_bound;
+    if (weight == 1 && limit == options_.memory_limit) setup.bound = found->lower_bound;
     setup.starts.push_back(found->assignment);
     return std::move(found->assignment);
   }
@@ -151,9 +156,9 @@ class Tuner {
   absl::StatusOr<Outcome> Settle(const std::shared_ptr<Setup>& setup, double weight) {
     setup->prices->SetOverlapWeight(weight);
     std::optional<int64_t> limit = options_.memory_limit;
-    if (bound_ && aim_) limit = std::max<int64_t>(0, *aim_ - uncounted_);
+    if (best_ && aim_) limit = std::max<int64_t>(0, *aim_ - uncounted_);
     std::optional<Outcome> best;
-    ASSIGN_OR_RETURN(Assignment assignment, Search(*setup, limit));
+    ASSIGN_OR_RETURN(Assignment assignment, Search(*setup, weight, limit));
     for (int attempt = 1;; ++attempt) {
       int64_t counted = 0;
       ASSIGN_OR_RETURN(Plan plan, Write(*setup, assignment, limit, counted));
@@ -165,9 +170,10 @@ class Tuner {
       limit = std::max<int64_t>(0, counted - excess * attempt);
       if (attempt == 1) uncounted_ = std::min(*aim_ - *limit, *aim_ / 10);
       // It may be enough to keep fewer copies.
-      if (std::ranges::max(Profile(setup->model, BlocksOf(setup->model, assignment))) <= *limit) continue;
+      if (std::ranges::max(Profile(setup->model, BlocksOf(setup->model, assignment))) <= *limit)
+        continue;
       if (monitor_.ShouldStop()) break;
-      ASSIGN_OR_RETURN(assignment, Search(*setup, limit));
+      ASSIGN_OR_RETURN(assignment, Search(*setup, weight, limit));
     }
     searches_left_ = std::max(1, searches_left_ - 1);
     return *std::move(best);
@@ -178,7 +184,8 @@ class Tuner {
     absl::StatusOr<Outcome> outcome = Settle(setup, weight);
     // A later search may find nothing in its time.
     if (!outcome.ok()) return best_ ? monitor_.Check() : outcome.status();
-    if (best_ && RatingOf(best_->plan.totals) <= RatingOf(outcome->plan.totals)) return absl::OkStatus();
+    if (best_ && RatingOf(best_->plan.totals) <= RatingOf(outcome->plan.totals))
+      return absl::OkStatus();
     best_ = *std::move(outcome);
     RecordPlan(best_->plan, options_.objective, monitor_);
     return absl::OkStatus();
@@ -239,7 +246,6 @@ class Tuner {
   absl::Span<const double> weights_;
   int searches_left_ = 0;
   std::vector<double> least_compute_;  // By node.
-  std::optional<double> bound_;        // Of the first search, which has true costs and the true limit.
   std::set<int> tried_levels_;
   std::optional<Outcome> best_;
 };

@@ -29,7 +29,10 @@ class Builder {
     work_.moments.resize(end_ + 1);
     for (const PlannedNode& node : plan.nodes) {
       for (const Slot& input : node.decision.call.inputs()) {
-        if (input) ++readers_[input->id];
+        if (!input || readers_[input->id]++ > 0 || input->id >= graph.inputs().size()) continue;
+        // The gradient of an output is an input that comes only with the backward pass.
+        const bool is_state = graph.inputs()[input->id].role != Role::kNone;
+        ready_[input->id] = is_state ? 0 : static_cast<int>(&node - plan.nodes.data());
       }
     }
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
@@ -42,7 +45,8 @@ class Builder {
   Workload Run() && {
     for (const GraphInput& input : graph_.inputs()) AddInput(input);
     for (; moment_ < end_; ++moment_) AddNode(plan_.nodes[moment_]);
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) AddOutput(graph_.outputs()[i], plan_.outputs[i]);
+    for (size_t i = 0; i < plan_.outputs.size(); ++i)
+      AddOutput(graph_.outputs()[i], plan_.outputs[i]);
     // Only now is it known which reshards are the last to read a block.
     for (size_t i = 0; i < work_.moves.size(); ++i) Finish(work_.moves[i], routes_[i]);
     for (int block = 0; block < last_read_.size(); ++block) {
@@ -75,7 +79,8 @@ class Builder {
       return work_.inputs.back();
     };
     block_of_[input.tensor] = add(KindOf(input.role));
-    const int64_t elements = work_.blocks.back().bytes / ByteSize(graph_.tensors()[input.tensor].spec.dtype);
+    const int64_t elements =
+        work_.blocks.back().bytes / ByteSize(graph_.tensors()[input.tensor].spec.dtype);
     const Companions beside = parameters_.BesideInput(input.tensor);
     for (int kind = 0; kind < beside.size(); ++kind) {
       if (beside[kind] == 0) continue;
@@ -88,7 +93,8 @@ class Builder {
   int AddMove(Workload::Move move, Route route, MemoryKind kind, std::vector<int>& list) {
     const auto& steps = route.plan->steps;
     if (!steps.empty()) route.tensor.layout = steps.front().from;
-    move.result = AddBlock(route.tensor.id, steps.empty() ? route.tensor.layout : steps.back().to, kind);
+    move.result =
+        AddBlock(route.tensor.id, steps.empty() ? route.tensor.layout : steps.back().to, kind);
     list.push_back(static_cast<int>(work_.moves.size()));
     work_.moves.push_back(std::move(move));
     routes_.push_back(std::move(route));
@@ -168,7 +174,8 @@ class Builder {
     } else if (storage != tensor && !ViewedSlot(call)) {
       block_of_[tensor] = block_of_[storage];
     } else {
-      block_of_[tensor] = AddBlock(tensor, decision.strategy.layouts[slot], MemoryKind::kActivations);
+      block_of_[tensor] =
+          AddBlock(tensor, decision.strategy.layouts[slot], MemoryKind::kActivations);
       work_.moments[moment_].made.push_back(block_of_[tensor]);
     }
   }
@@ -178,8 +185,10 @@ class Builder {
     TensorSpec tensor = *node.decision.call.slots()[slot];
     tensor.layout = node.decision.strategy.layouts[slot];
     const bool is_written = !graph_.WritersOf(tensor.id).empty();
-    const GraphOutput* output = readers_[tensor.id] == 1 && !is_written ? output_of_[tensor.id] : nullptr;
-    const std::optional<int> owner = output != nullptr ? parameters_.OwnerOf(*output) : std::nullopt;
+    const GraphOutput* output =
+        readers_[tensor.id] == 1 && !is_written ? output_of_[tensor.id] : nullptr;
+    const std::optional<int> owner =
+        output != nullptr ? parameters_.OwnerOf(*output) : std::nullopt;
     if (index < 0 && !owner) return;
     const ReshardPlan& plan = index < 0 ? no_steps_ : node.decision.reshards[index].plan;
     const int result = AddMove(

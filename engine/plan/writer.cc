@@ -151,7 +151,8 @@ class Writer {
     for (size_t i = 0; i < plan.nodes.size(); ++i) {
       PlannedNode& node = plan.nodes[i];
       if (!node.decision.call.entries().empty() || model_.bindings[i].empty()) continue;
-      const auto [place, is_new] = known.try_emplace(&StrategyOf(model_.bindings[i][0].at.variable));
+      const auto [place, is_new] =
+          known.try_emplace(&StrategyOf(model_.bindings[i][0].at.variable));
       if (is_new) {
         ASSIGN_OR_RETURN(place->second, FootprintOf(registry, node.decision, model_.graph->mesh()));
       }

@@ -24,7 +24,8 @@ double ClusterSeconds(const Mesh& mesh, Collective collective, AxisSet axes, dou
            std::max(share > 1 ? within.latency : 0, hosts > 1 ? between.latency : 0);
   }
   const double lap = (ranks - hosts) * within.latency + (hosts - 1) * between.latency;
-  const double latency = cluster.launch_latency + (collective == Collective::kAllReduce ? 2 : 1) * lap;
+  const double latency =
+      cluster.launch_latency + (collective == Collective::kAllReduce ? 2 : 1) * lap;
   if (collective == Collective::kExchange) return latency + std::max(near, far);
   if (collective == Collective::kAllToAll) {
     return latency + std::lerp(far, near, (share - 1) / (ranks - 1));
@@ -35,7 +36,8 @@ double ClusterSeconds(const Mesh& mesh, Collective collective, AxisSet axes, dou
 }  // namespace
 
 CostModel::CostModel(const Mesh& mesh, Objective objective, Features features)
-    : mesh_(mesh), exchanges_(features.collectives),
+    : mesh_(mesh),
+      exchanges_(features.collectives),
       is_timed_on_cluster_(mesh.cluster() != nullptr && objective == Objective::kSeconds) {
   if (const Cluster* cluster = mesh.cluster()) {
     fastest_ = std::max(cluster->within_host.bandwidth, cluster->between_hosts.bandwidth);

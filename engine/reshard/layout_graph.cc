@@ -164,7 +164,8 @@ Price LayoutGraph::PriceOf(Layout from, const Move& move) const {
   const Traffic traffic = TrafficOf(from, move);
   double bytes = static_cast<double>(traffic.piece) * static_cast<double>(traffic.times);
   if (traffic.parts > 1) bytes = std::ceil(bytes / static_cast<double>(traffic.parts));
-  if (move.collective != Collective::kExchange) return costs_->PriceOf(move.collective, move.axes, bytes);
+  if (move.collective != Collective::kExchange)
+    return costs_->PriceOf(move.collective, move.axes, bytes);
   // One in which every rank has what it needs is local.
   return (bytes == 0 ? kStepPrice : costs_->PriceOf(move.collective, move.axes, bytes)) +
          kExchangeHandicap * kStepPrice;

@@ -1,8 +1,9 @@
 // The cheapest sequence of collectives between two layouts of a tensor.
 //
 // A step takes the largest latency of its axes, plus its bytes over their least bandwidth, unless
-// the mesh lies on a cluster. Its bytes are what the busiest rank sends, with uneven pieces padded to the largest. Those of an
-// exchange are the most that any rank sends or receives, with no padding.
+// the mesh lies on a cluster. Its bytes are what the busiest rank sends, with uneven pieces padded
+// to the largest. Those of an exchange are the most that any rank sends or receives, with no
+// padding.
 #ifndef SHARDWISE_ENGINE_RESHARD_RESHARD_H_
 #define SHARDWISE_ENGINE_RESHARD_RESHARD_H_
 

@@ -80,7 +80,7 @@ void CacheKey::Write(const Request& request, const Mesh& mesh, const SolveOption
               static_cast<uint64_t>(options.inplace) << 8 | uint64_t{options.strict} << 16 |
               uint64_t{options.no_rule} << 24 | uint64_t{options.features.collectives} << 25 |
               uint64_t{options.features.strided} << 26 | uint64_t{options.features.ragged} << 27 |
- uint64_t{mesh.cluster() != nullptr} << 28;
+              uint64_t{mesh.cluster() != nullptr} << 28;
   AddText(request.op);
   AddText(request.schema);
   // A decision does not depend on the names of axes, nor on ranks but for their hosts.

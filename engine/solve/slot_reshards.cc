@@ -77,7 +77,8 @@ Price SlotReshards::InnerPrice(const Strategy& strategy) {
   const Price spared = call_.op().def().unfused != nullptr ? kStepPrice : 0;
   Price price = 0;
   for (const StatedCollective& inner : *stated) {
-    price += costs_.PriceOf(inner.collective, inner.axes, static_cast<double>(inner.bytes)) - spared;
+    price +=
+        costs_.PriceOf(inner.collective, inner.axes, static_cast<double>(inner.bytes)) - spared;
   }
   return price;
 }

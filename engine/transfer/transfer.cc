@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "engine/base/status.h"
+#include "engine/layout/cluster.h"
 #include "engine/layout/layout_text.h"
 #include "engine/reshard/search.h"
 #include "engine/transfer/crossing.h"
-#include "engine/layout/cluster.h"
 
 namespace shardwise {
 namespace {

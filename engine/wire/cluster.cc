@@ -15,8 +15,9 @@ namespace {
 template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
-constexpr Keys<10> kClusterKeys = {"preset",      "name",          "hosts",  "ranks_per_host", "launch_latency",
-                                   "within_host", "between_hosts", "device", "note",           "source"};
+constexpr Keys<10> kClusterKeys = {
+    "preset",      "name",          "hosts",  "ranks_per_host", "launch_latency",
+    "within_host", "between_hosts", "device", "note",           "source"};
 constexpr Keys<2> kLinkKeys = {"bandwidth", "latency"};
 constexpr Keys<3> kDeviceKeys = {"flops", "memory_bandwidth", "memory"};
 
@@ -59,8 +60,8 @@ Cluster Defaults() {
 
 absl::StatusOr<Cluster> ReadObject(Json json) {
   ASSIGN_OR_RETURN(const auto members, json.Members(kClusterKeys));
-  const auto [preset, name, hosts, ranks_per_host, launch_latency, within_host, between_hosts, device,
-              note, source] = members;
+  const auto [preset, name, hosts, ranks_per_host, launch_latency, within_host, between_hosts,
+              device, note, source] = members;
   ASSIGN_OR_RETURN(Cluster cluster, preset.is_given() ? ReadPreset(preset) : Defaults());
   RETURN_IF_ERROR(ReadIfGiven(name, &Json::String, cluster.name));
   RETURN_IF_ERROR(ReadIfGiven(hosts, &Json::Int, cluster.hosts));
@@ -77,7 +78,8 @@ absl::StatusOr<Cluster> ReadObject(Json json) {
     cluster.between_hosts = cluster.within_host;
   }
   if (!within_host.is_given()) {
-    if (cluster.ranks_per_host != 1 || !between_hosts.is_given()) return json.Missing("within_host");
+    if (cluster.ranks_per_host != 1 || !between_hosts.is_given())
+      return json.Missing("within_host");
     cluster.within_host = cluster.between_hosts;
   }
   return cluster;
@@ -91,7 +93,8 @@ void WriteLink(const Cluster::Link& link, JsonWriter& out) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Cluster>> ReadCluster(Json json) {
-  ASSIGN_OR_RETURN(Cluster cluster, json.is(Json::Kind::kString) ? ReadPreset(json) : ReadObject(json));
+  ASSIGN_OR_RETURN(Cluster cluster,
+                   json.is(Json::Kind::kString) ? ReadPreset(json) : ReadObject(json));
   RETURN_IF_ERROR(json.Locate(CheckCluster(cluster)));
   return std::make_shared<const Cluster>(std::move(cluster));
 }

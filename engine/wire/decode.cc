@@ -18,8 +18,8 @@
 #include "engine/interop/printed.h"
 #include "engine/layout/layout_text.h"
 #include "engine/layout/token_routing.h"
-#include "engine/wire/notation.h"
 #include "engine/wire/cluster.h"
+#include "engine/wire/notation.h"
 
 namespace shardwise {
 namespace {
@@ -30,7 +30,7 @@ template <size_t N>
 using Keys = std::array<std::string_view, N>;
 
 constexpr Keys<10> kMeshKeys = {"shape",     "names",       "bandwidth",   "latency", "ranks",
-                               "dim_names", "process_ids", "load_factor", "routing", "cluster"};
+                                "dim_names", "process_ids", "load_factor", "routing", "cluster"};
 constexpr Keys<3> kRoutingKeys = {"tokens", "runs", "ends"};
 constexpr Keys<11> kTensorKeys = {"shape",     "dtype",        "placements",  "range",
                                   "value",     "dims_mapping", "partial",     "partition_spec",

@@ -217,6 +217,7 @@ def test_a_step_refuses_other_settings_than_were_exported(mesh):
     graph = json.loads(json.dumps(export(model, x, mesh)))
     plan = plan_once(graph)
     model.eval()
+    model.first.train()
     step = apply(model, graph, plan, mesh)
     with pytest.raises(shardwise.Error, match=r"the model: expected train\(\).* found eval"):
         step(x)
@@ -298,7 +299,7 @@ def test_the_graph_of_a_model_without_data():
 def test_export_refuses_what_no_graph_can_hold():
     model, x = nn.Linear(4, 2), torch.randn(6, 4)
     with pytest.raises(shardwise.Error, match=r"expected a scalar loss, found shape \[6, 2\]"):
-        export(model, x)
+        export(model, x, loss=torch.tanh)
     with pytest.raises(shardwise.Error, match="'wieght', which names no tensor"):
         export(model, x, placements={"wieght": ["R"]}, loss=torch.sum)
     with pytest.raises(shardwise.Error, match="found a collection"):

@@ -1,4 +1,4 @@
-"""`python -m shardwise.torch audit` and `emit`. docs/back-ends.md is the manual."""
+"""`python -m shardwise.torch`. The manuals are docs/back-ends.md and, for `calibrate`, clusters.md."""
 
 import argparse
 import dataclasses
@@ -11,8 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+import torch.distributed as dist
+
 import shardwise
 from shardwise.torch import audit, emit
+from shardwise.torch._calibrate import calibrate
 from shardwise.torch.auditing.verdict import NOT_CHECKED
 from shardwise.torch.emitting.remarks import label_of
 
@@ -56,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
             "--import", dest="imports", metavar="MODULE", help="import it first", **repeated
         )
         own.add_argument("--seed", type=int, default=0)
+    own = commands.add_parser("calibrate", help="under torchrun: measure the cluster")
+    own.set_defaults(run=_calibrate, rules=[], imports=[])
+    own.add_argument("-o", "--output", type=Path, metavar="FILE", help="in place of stdout")
+    own.add_argument("--ranks-per-host", type=int, metavar="N", help="by default, torchrun's")
+    own.add_argument("--largest", type=int, metavar="BYTES", help="of the tensors to send")
     return parser
 
 
@@ -100,6 +109,24 @@ def _emit(options: argparse.Namespace) -> int:
     for op, remarks in emitted.inexpressible.items():
         for reason, rows in remarks.items():
             print(f"{op}: {label_of(reason)}: {'; '.join(rows)}\n  {reason}")
+    return 0
+
+
+def _calibrate(options: argparse.Namespace) -> int:
+    if "LOCAL_RANK" not in os.environ:
+        raise shardwise.Error("calibrate: start it with torchrun, on every host of the cluster")
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if device.type != "cpu":
+        torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group(dist.get_default_backend_for_device(device))
+    try:
+        per_host = options.ranks_per_host or int(os.environ["LOCAL_WORLD_SIZE"])
+        largest = options.largest or 1 << (23 if device.type == "cpu" else 28)
+        text = json.dumps(calibrate(per_host, device, largest), indent=2) + "\n"
+        if dist.get_rank() == 0:
+            (options.output.write_text if options.output else sys.stdout.write)(text)
+    finally:
+        dist.destroy_process_group()
     return 0
 
 

@@ -1,7 +1,7 @@
 """Cutting a step's boxes out of a tensor into flat messages, and joining them again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -33,16 +33,25 @@ class Messages:
     def pack(self, tensor: Tensor) -> Tensor:
         """It may share the tensor's memory."""
         if self._tiling is not None and tensor.shape == self._tiling.whole:
-            dim, peers = self._tiling.dim, len(self._boxes)
-            if dim > 0:
-                tensor = tensor.unflatten(dim, (peers, -1)).movedim(dim, 0)
-            return contiguous(tensor).view(-1)
+            return contiguous(self._tiles(tensor, self._tiling.dim)).view(-1)
         parts = [tensor.new_empty(0)]
         for own, size, filled in zip(self._boxes, self.sizes, self._filled, strict=True):
             parts += [box.within(tensor).reshape(-1) for box in own]
             if size > filled:
                 parts.append(tensor.new_zeros(size - filled))
         return torch.cat(parts)
+
+    def stage(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        """As `pack`, but with one copy and no fewer, into new memory of this dtype."""
+        make = tensor.new_empty if self.sizes == self._filled else tensor.new_zeros
+        flat = make(sum(self.sizes), dtype=dtype)
+        if self._tiling is not None and tensor.shape == self._tiling.whole:
+            tiles = self._tiles(tensor, self._tiling.dim)
+            copy_(flat.view(tiles.shape), tiles)
+            return flat
+        for box, message in self._parts_of(flat):
+            copy_(message, box.within(tensor))
+        return flat
 
     def unpack(self, flat: Tensor, shape: tuple[int, ...]) -> Tensor:
         """A contiguous tensor, which may share the memory of `flat`."""
@@ -52,14 +61,22 @@ class Messages:
             blocks = flat.view(len(self._boxes), *self._boxes[0][0].shape)
             return contiguous(blocks.movedim(0, self._tiling.dim)).view(shape)
         is_covered = sum(self._filled) == math.prod(shape)
-        tensor, start = flat.new_empty(shape) if is_covered else flat.new_zeros(shape), 0
+        tensor = flat.new_empty(shape) if is_covered else flat.new_zeros(shape)
+        for box, message in self._parts_of(flat):
+            copy_(box.within(tensor), message)
+        return tensor
+
+    def _tiles(self, tensor: Tensor, dim: int) -> Tensor:
+        return tensor.unflatten(dim, (len(self._boxes), -1)).movedim(dim, 0) if dim else tensor
+
+    def _parts_of(self, flat: Tensor) -> Iterator[tuple[Box, Tensor]]:
+        start = 0
         for own, size, filled in zip(self._boxes, self.sizes, self._filled, strict=True):
             for box in own:
                 count = math.prod(box.shape)
-                copy_(box.within(tensor), flat.narrow(0, start, count).view(box.shape))
+                yield box, flat.narrow(0, start, count).view(box.shape)
                 start += count
             start += size - filled
-        return tensor
 
 
 class _Tiling(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,11 +11,31 @@ from torch.distributed.device_mesh import DeviceMesh
 from shardwise.torch import _wire
 from shardwise.torch._boxes import Box, Messages
 from shardwise.torch._hooks.groups import Group
-from shardwise.torch._kernels import contiguous
+from shardwise.torch._kernels import contiguous, copy_
 from shardwise.torch._layouts import position_in
 from shardwise.torch._values import Json
 
 _IDENTITIES = {"sum": 0, "product": 1}
+
+
+class Request(NamedTuple):
+    """A collective with all that it sends in one buffer of its own."""
+
+    kind: str
+    group: Group
+    flat: Tensor
+    reduction: str
+    sent: list[int]
+    received: list[int]
+
+    def start(self) -> Any:
+        if self.kind == "all_gather":
+            return self.group.start_all_gather(self.flat)
+        if self.kind == "all_reduce":
+            return self.group.start_all_reduce(self.flat, self.reduction)
+        if self.kind == "reduce_scatter":
+            return self.group.start_reduce_scatter(self.flat, self.reduction)
+        return self.group.start_all_to_all(self.flat, self.sent, self.received)
 
 
 class Collective:
@@ -33,7 +54,8 @@ class Collective:
         self._block = step["block"] if kind in ("all_gather", "reduce_scatter") else None
 
         own = peers = [position_in(mesh)]
-        if kind not in ("slice", "partition"):
+        self._kind, self.is_local = kind, kind in ("slice", "partition")
+        if not self.is_local:
             ranks = mesh.mesh.flatten().tolist()
             positions = {ranks[position]: position for position in step["group"]}
             self._group = Group(mesh, step["axes"], list(positions))
@@ -60,6 +82,28 @@ class Collective:
         if self._is_reordered:
             return self._run(piece.permute(self._order)).permute(self._back)
         return self._run(piece)
+
+    def can_wait(self, dtype: torch.dtype) -> bool:
+        """Whether it is one call of the back end's, which `request` and `finish` can stand around."""
+        is_empty = not math.prod(self._shape) if self._kind == "all_reduce" else self._block == 0
+        is_plain = dtype in _wire.NATIVE and self._reduction in _IDENTITIES
+        return is_plain and not (self.is_local or self._is_reordered or is_empty)
+
+    def request(self, piece: Tensor, dtype: torch.dtype) -> Request:
+        piece = piece.resolve_neg()
+        if self._kind == "all_reduce":
+            flat = copy_(piece.new_empty(piece.shape, dtype=dtype), piece).view(-1)
+        else:
+            flat = self._sent.stage(piece, dtype)
+        sizes = self._sent.sizes, self._received.sizes
+        return Request(self._kind, self._group, flat, self._reduction, *sizes)
+
+    def finish(self, arrived: Tensor) -> Tensor:
+        if self._divisor != 1:
+            arrived.div_(self._divisor, rounding_mode=None if arrived.is_floating_point() else "trunc")
+        if self._kind == "all_reduce":
+            return arrived.view(self._shape)
+        return self._received.unpack(arrived, self._shape)
 
     def _boxes(self, messages: list[Json] | None, peers: list[int]) -> list[list[Box]]:
         boxes: dict[int, list[Box]] = {peer: [] for peer in peers}

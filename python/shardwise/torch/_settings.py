@@ -33,10 +33,14 @@ def settings_in(graph: Json, model: nn.Module) -> Json:
     return settings_of(model, {}) | {"arguments": None}
 
 
-def check_settings(exported: Json, model: nn.Module, arguments: Mapping[str, Any]) -> None:
+def is_all_in_eval(model: nn.Module) -> bool:
+    return not any(module.training for module in model.modules())
+
+
+def check_settings(exported: Json, model: nn.Module, arguments: Mapping[str, Any], with_modes: bool) -> None:
     """Refuses a call that the graph would answer otherwise than the model does."""
     in_eval = set(exported["eval"])
-    for name, module in model.named_modules():
+    for name, module in model.named_modules() if with_modes else ():
         if module.training == (name in in_eval):
             expected, found = ("eval", "train") if module.training else ("train", "eval")
             subject = f"module '{name}'" if name else "the model"

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from shardwise.torch._hooks.tracing import (
     tree_map_only,
 )
 from shardwise.torch._random import draws
-from shardwise.torch._trace_stand_ins import STAND_INS, restore_ops
+from shardwise.torch._trace_stand_ins import STAND_INS, gradient_of, restore_ops
 
 NEEDS_DATA = "expected shapes and branches that do not depend on the data"
 
@@ -37,27 +37,31 @@ def trained_names(model: nn.Module) -> list[str]:
 def trace(
     model: nn.Module,
     batch: Tensors,
-    loss_of: Callable[[Tensors], torch.Tensor],
+    run: Callable[[Tensors], torch.Tensor | list[torch.Tensor]],
     device: torch.device | str | None,
+    dtypes: Mapping[str, torch.dtype],
+    followed: Sequence[str],
 ) -> fx.GraphModule:
-    """A graph from the model's state and the batch to the loss and the trained parameters'
-    gradients. No op writes in place, but for copies into its inputs at the end.
+    """A graph from the model's state and the batch to its results, and then the gradients of the
+    `followed` tensors. No op writes in place, but for copies into its inputs at the end.
 
-    `loss_of` runs the model on stand-ins for the batch.
+    `run` runs the model on stand-ins for the batch, and gives its loss or a list of results. The
+    tensors that `dtypes` names are traced in those.
     """
-    state, trained = state_of(model), trained_names(model)
+    state = state_of(model)
     tensors = {**state, **batch}
+    trained = {*trained_names(model), *(name for name, t in batch.items() if t.requires_grad)}
 
     def step(*fakes: torch.Tensor) -> Any:
         given = dict(zip(tensors, fakes, strict=True))
-        passes = _BothPasses(model, functools.partial(loss_of, given))
+        passes = _BothPasses(model, functools.partial(run, given), [given[n] for n in followed])
         with _NoConstantWeights(state):
             return torch.func.functional_call(passes, {f"model.{n}": given[n] for n in state}, ())
 
     with FakeTensorMode(allow_non_fake_inputs=True):
         fakes = [
-            torch.empty(t.shape, dtype=t.dtype, device=device or ("cpu" if t.is_meta else t.device))
-            for t in tensors.values()
+            torch.empty(t.shape, dtype=dtypes.get(n, t.dtype), device=device or ("cpu" if t.is_meta else t.device))
+            for n, t in tensors.items()
         ]
     leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
     tracer = tracing.fake_tracer
@@ -77,18 +81,17 @@ class _BothPasses(nn.Module):
     """A checkpoint runs its modules again in the backward pass, so that too must run while
     `functional_call` has the stand-ins in the model."""
 
-    def __init__(self, model: nn.Module, loss: Callable[[], torch.Tensor]) -> None:
+    def __init__(self, model: nn.Module, run: Callable[[], Any], leaves: list[torch.Tensor]) -> None:
         super().__init__()
-        self.model, self._loss = model, loss
+        self.model, self._run, self._leaves = model, run, leaves
 
     def forward(self) -> list[torch.Tensor | None]:
         state = state_of(self.model)
-        leaves = [state[name] for name in trained_names(self.model)]
         with torch.random.fork_rng(devices=[]), _RepeatedDraws():
-            loss = self._loss()
-            gradients = _gradients(loss, leaves) if leaves else []
+            results = self._run()
+            gradients = _gradients(results, self._leaves) if self._leaves else []
         self._store_assigned(state)
-        return [loss, *gradients]
+        return [*(results if isinstance(results, list) else [results]), *gradients]
 
     def _store_assigned(self, state: Tensors) -> None:
         """Makes `self.count = self.count + 1` a write to the buffer, which a graph can hold."""
@@ -100,7 +103,7 @@ class _BothPasses(nn.Module):
             state[name].copy_(new)
 
 
-def _gradients(loss: torch.Tensor, leaves: list[torch.Tensor]) -> list[torch.Tensor | None]:
+def _gradients(results: torch.Tensor | list[torch.Tensor], leaves: list[torch.Tensor]) -> list[torch.Tensor | None]:
     """As `autograd.grad`, which would miss what a reentrant checkpoint's own `backward` adds."""
     sums: list[torch.Tensor | None] = [None] * len(leaves)
 
@@ -113,7 +116,12 @@ def _gradients(loss: torch.Tensor, leaves: list[torch.Tensor]) -> list[torch.Ten
     sinks = [torch.autograd.graph.get_gradient_edge(leaf).node for leaf in leaves]
     for index, sink in enumerate(sinks):
         sink.register_prehook(functools.partial(add, index))
-    loss.backward()
+    if isinstance(results, torch.Tensor):
+        results.backward()  # type: ignore[no-untyped-call]
+        return sums
+    with torch.no_grad():
+        roots = [(r, gradient_of(r, i)) for i, r in enumerate(results) if r.requires_grad]
+    torch.autograd.backward([root for root, _ in roots], [gradient for _, gradient in roots])
     return sums
 
 

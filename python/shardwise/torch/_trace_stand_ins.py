@@ -45,6 +45,14 @@ def _in_any_float(mat1: Tensor, mat2: Tensor, offs: Tensor | None = None, *other
     return _grouped_mm(mat1, mat2, offs)
 
 
+@torch.library.custom_op("shardwise_trace::gradient_of", mutates_args=())
+def gradient_of(result: Tensor, position: int) -> Tensor:
+    """Marks where the gradient of one of the model's results comes in, as an input of the graph."""
+    return result.new_zeros(result.shape)
+
+
+gradient_of.register_fake(lambda result, position: result.new_empty(result.shape))
+
 STAND_INS = {
     aten.native_batch_norm.default: _declare_batch_norm,
     aten.cudnn_batch_norm.default: _as_native_batch_norm,

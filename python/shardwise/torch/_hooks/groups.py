@@ -27,23 +27,37 @@ class Group:
             group = _group_of(sorted(ranks), dist.get_backend(group))
         self.ranks: list[int] = dist.get_process_group_ranks(group)  # In the back end's order.
         self.size, self.index = len(self.ranks), group.rank()
-        self._name = group.group_name
+        self.name = group.group_name
 
     def all_reduce(self, terms: Tensor, reduction: str) -> Tensor:
-        return _waited(_OPS.all_reduce.default(terms, reduction, self._name))
+        return waited(_OPS.all_reduce.default(terms, reduction, self.name))
 
     def all_gather(self, own: Tensor) -> Tensor:
-        return _waited(_OPS.all_gather_into_tensor.default(own, self.size, self._name))
+        return waited(self.start_all_gather(own))
 
     def reduce_scatter(self, terms: Tensor, reduction: str) -> Tensor:
-        return _waited(_OPS.reduce_scatter_tensor.default(terms, reduction, self.size, self._name))
+        return waited(self.start_reduce_scatter(terms, reduction))
 
     def all_to_all(self, messages: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        return _waited(_OPS.all_to_all_single.default(messages, received, sent, self._name))
+        return waited(self.start_all_to_all(messages, sent, received))
+
+    # What these give is for `waited`. The first works in place.
+
+    def start_all_reduce(self, terms: Tensor, reduction: str) -> Any:
+        return _OPS.all_reduce_.default(terms, reduction, self.name)
+
+    def start_all_gather(self, own: Tensor) -> Any:
+        return _OPS.all_gather_into_tensor.default(own, self.size, self.name)
+
+    def start_reduce_scatter(self, terms: Tensor, reduction: str) -> Any:
+        return _OPS.reduce_scatter_tensor.default(terms, reduction, self.size, self.name)
+
+    def start_all_to_all(self, messages: Tensor, sent: list[int], received: list[int]) -> Any:
+        return _OPS.all_to_all_single.default(messages, received, sent, self.name)
 
 
-def _waited(tensor: Tensor) -> Tensor:
-    result: Tensor = _OPS.wait_tensor.default(tensor)
+def waited(started: Any) -> Tensor:
+    result: Tensor = _OPS.wait_tensor.default(started)
     return result
 
 

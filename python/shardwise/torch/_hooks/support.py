@@ -23,7 +23,8 @@ HOOKS = {
     "torch": "_functionalize_unsafe_set autograd._get_sequence_nr",
     "torch._C": """_get_dtensor_allow_implicit_replication _clear_DTensor_sharding_propagator_cache
         _meta_in_tls_dispatch_include _set_meta_in_tls_dispatch_include _current_autograd_node
-        _current_graph_task_id _dispatch_has_kernel _dispatch_has_kernel_for_dispatch_key""",
+        _current_graph_task_id _dispatch_has_kernel _dispatch_has_kernel_for_dispatch_key
+        _autograd._get_current_graph_task_keep_graph""",
     "torch._C._distributed_c10d": """_register_process_group _resolve_process_group
         _unregister_process_group""",
     "torch._C._dynamo": """eval_frame._FrameAction eval_frame._FrameExecStrategy

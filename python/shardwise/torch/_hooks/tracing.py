@@ -1,4 +1,4 @@
-"""Fake tensors, dispatch modes, and what autograd is doing."""
+"""Fake tensors, dispatch modes, what autograd is doing, and what a module holds."""
 
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +41,17 @@ def fake_tracer(function: Any, decompositions: Any = None) -> Callable[..., Grap
 
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() >= 0
+
+
+def retains_graph() -> bool:
+    """Whether the backward pass that is running may be run again."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined,no-any-return]
+
+
+def share_state(module: torch.nn.Module, model: torch.nn.Module) -> None:
+    """From now on `module` has the model's own parameters, buffers and submodules."""
+    for name in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
+        vars(module)[name] = vars(model)[name]
 
 
 def newest_node() -> int:

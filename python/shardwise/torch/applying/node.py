@@ -1,77 +1,54 @@
 """One node of a planned graph, ready to run on a rank's pieces."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 
 import shardwise
 from shardwise.torch import _routing
 from shardwise.torch._hooks.ops import find_op, signature
 from shardwise.torch._layouts import position_in
-from shardwise.torch._moves import OPTIONS, ROUTED_OPTIONS, Move, move_of
+from shardwise.torch._moves import OPTIONS, ROUTED_OPTIONS
 from shardwise.torch._program import Program, Source
 from shardwise.torch._random import Stream, drawn_spec, draws, redraws_mask
 from shardwise.torch._routing import Routing, has_ragged
 from shardwise.torch._values import Json, decode, slots, with_slots
+from shardwise.torch.applying.moves import Move, PlannedMoves
 
 Pieces = dict[str, torch.Tensor]
 Routings = dict[int | None, Routing]  # What one run has read so far, by the plan's numbers.
-RoutedMove = Callable[[torch.Tensor, Routing], torch.Tensor]
+
+_NO_ROUTING = Routing()
 
 
-class PlannedMoves:
-    """This rank's programs for a plan's reshards. `planned` is the plan's mesh."""
+def as_planned(node: Json, decision: Json) -> Json:
+    """The graph's node, with the call and the names of tensors that the plan has for it."""
+    renamed = decision.get("renamed", {})
 
-    def __init__(self, mesh: DeviceMesh, planned: Json | list[int]) -> None:
-        self.mesh = mesh
-        # Its links may differ in speed. Its ranks count by position here.
-        self._planned = planned | {"ranks": None} if isinstance(planned, dict) else planned
-        self._moves: dict[str, RoutedMove] = {}
+    def rename(value: Any) -> Any:
+        if isinstance(value, list):
+            return [rename(entry) for entry in value]
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: renamed.get(entry, entry) if key in ("ref", "name") and isinstance(entry, str) else rename(entry)
+            for key, entry in value.items()
+        }
 
-    def __call__(self, tensor: Json, steps: list[Json]) -> RoutedMove:
-        start = _shape_and_dtype(tensor) | {"placements": steps[0]["from"]}
-        if (key := str((start, steps))) not in self._moves:
-            self._moves[key] = self._move({"tensor": start, "to": steps[-1]["to"]}, steps)
-        return self._moves[key]
-
-    def _move(self, question: Json, steps: list[Json]) -> RoutedMove:
-        options = self._options_of(question, steps) | {"rank": position_in(self.mesh)}
-
-        def move_on(mesh: Json | list[int]) -> Move:
-            return move_of(shardwise.reshard(question | {"mesh": mesh}, **options), self.mesh)
-
-        if has_ragged((steps[0]["from"], steps[-1]["to"])):
-            return lambda piece, routing: move_on(routing.on(self._planned))(piece)
-        move = move_on(self._planned)
-        return lambda piece, _: move(piece)
-
-    def _options_of(self, question: Json, steps: list[Json]) -> Json:
-        """A plan does not say with which options it was made, but its steps show it. If none gives
-        them, as for a plan from another release, the last sends the least."""
-        for objective, features in itertools.product(("seconds", "bytes"), ([], "all")):
-            options: Json = {"objective": objective, "features": features}
-            if shardwise.reshard(question | {"mesh": self._planned}, **options)["steps"] == steps:
-                break
-        return options
-
-
-def dtype_of(tensor: Json) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, tensor.get("dtype", "float32"))
-    return dtype
+    node = rename(node) if renamed else node
+    if (replacement := decision.get("replacement")) is None:
+        return node
+    return {"op": replacement["op"], "args": [], "kwargs": replacement["args"], "outputs": node["outputs"]}
 
 
 class PlannedNode:
-    """`node` is the graph's, `decision` the plan's for it, and `tensors` the graph's by name."""
+    """`node` is as planned, `decision` the plan's for it, and `tensors` the graph's by name."""
 
     def __init__(
         self, node: Json, decision: Json, tensors: Mapping[str, Json], moves: PlannedMoves
     ) -> None:
-        if (replacement := decision.get("replacement")) is not None:
-            node = {"op": replacement["op"], "outputs": node["outputs"]}
-            node |= {"args": [], "kwargs": replacement["args"]}
         self._op, self._mesh = find_op(node["op"]), moves.mesh
         self._routing: int | None = decision.get("routing")
         self._routed_by = decision["routed_by"] if decision.get("reads_routing") else None
@@ -86,18 +63,21 @@ class PlannedNode:
 
         self.layouts = dict(zip(self._refs, filter(None, decision["inputs"]), strict=True))
         made = dict(zip(self._outputs, decision["outputs"], strict=True))
-        self._before: dict[str, RoutedMove] = {}
-        self._after: dict[str, RoutedMove] = {}
+        # By the index of the decision's reshard: its tensor's name, and its move.
+        self.moves: dict[int, tuple[str, Move]] = {}
+        self.after: list[int] = []
+        self._before: dict[str, int] = {}  # By slot.
         self._kept: list[str] = []  # The slots whose copies take the place of their tensors.
         self.copies: dict[str, str] = {}  # For each resharded slot, a name for its copy.
         self.shared: set[str] = set()  # The copies that are there already.
-        for reshard in decision["reshards"]:
+        for index, reshard in enumerate(decision["reshards"]):
             slot, ref, steps = reshard["tensor"], reshard["ref"], reshard["steps"]
+            self.moves[index] = ref, moves(tensors[ref], reshard)
             if reshard["when"] == "after":
-                self._after[ref] = moves(tensors[ref], steps)
+                self.after.append(index)
                 made[ref] = steps[0]["from"]
                 continue
-            self._before[slot] = moves(tensors[ref], steps)
+            self._before[slot] = index
             self.copies[slot] = f"{ref} as {steps[-1]['to']}"
             if "shared_with" in reshard:
                 self.shared.add(self.copies[slot])
@@ -123,9 +103,16 @@ class PlannedNode:
         """For attention's backward with dropout, the graph's name of the forward's seed."""
         return self._refs["philox_seed"] if redraws_mask(self._arguments) else None
 
-    def __call__(self, pieces: Pieces, routings: Routings) -> None:
-        """Adds the pieces of what it makes, and the part of its routing that it is first to know."""
-        routing = routings.get(self._routing, Routing())
+    def routing_in(self, routings: Routings) -> Routing:
+        return routings.get(self._routing, _NO_ROUTING)
+
+    def __call__(self, pieces: Pieces, routings: Routings, arrived: dict[int, torch.Tensor]) -> None:
+        """Adds the pieces of what it makes, before any reshard of those, and the part of its routing
+        that it is first to know. `arrived` has the results of the reshards that ran ahead."""
+        routing = self.routing_in(routings)
+        for slot, index in self._before.items():
+            if index in arrived:
+                pieces[self.copies[slot]] = arrived.pop(index)
         if (by := self._routed_by) is not None:
             whole, name = self._operand(by["argument"], pieces, routing), signature(self._op).name
             routing |= _routing.read(name, by, whole, self._mesh.shape, routing)
@@ -134,15 +121,14 @@ class PlannedNode:
         pieces.update((self._refs[slot], operands[slot]) for slot in self._kept)
         program = self._program or self._program_for(routing)
         results = program(with_slots(self._arguments, operands))
-        for name, result in zip(self._outputs, results, strict=True):
-            if name is not None:
-                pieces[name] = self._after[name](result, routing) if name in self._after else result
+        pieces.update((n, made) for n, made in zip(self._outputs, results, strict=True) if n)
 
     def _operand(self, slot: str, pieces: Pieces, routing: Routing) -> torch.Tensor:
         if (copy := self.copies.get(slot)) is None:
             return pieces[self._refs[slot]]
         if copy not in pieces:
-            pieces[copy] = self._before[slot](pieces[self._refs[slot]], routing)
+            ref, move = self.moves[self._before[slot]]
+            pieces[copy] = move(pieces[ref], routing, None).result()
         return pieces[copy]
 
     def _local_call(self, node: Json, given: Json, made: Json, tensors: Mapping[str, Json]) -> Json:
