@@ -22,6 +22,10 @@ class Reducer {
 
   std::optional<Network> Run(const Problem& problem) && {
     if (!Load(problem)) return std::nullopt;
+    // A model has a leaf for each further tensor that a node holds, and they would slow the rest.
+    for (int v = network_.size() - 1; v >= 0; --v) {
+      if (neighbours_[v].size() == 1 && IsCopy(*neighbours_[v].begin()->second)) FoldIntoNeighbour(v);
+    }
     for (int round = 0; std::ranges::count(dirty_, true) > 0 || HasForbiddenValues(); ++round) {
       if (!Round(round)) return std::nullopt;
     }
@@ -95,6 +99,8 @@ class Reducer {
   bool HasForbiddenValues() const {
     return std::ranges::any_of(network_.variables, HasForbiddenValue);
   }
+
+  static bool IsCopy(const Table& table) { return table.functional && table.transposed == &table; }
 
   void Connect(int a, int b, const Table* table) {
     if (a == b) {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <tuple>
 #include <vector>
+#include <ranges>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 
@@ -77,6 +79,35 @@ Assignment GreedyAssignment(const Model& model, Prices& prices) {
     return Rank(arrival.is_forbidden, false, Measure(cost, prices.objective()), arrival.moves);
   };
   AssignInTurn(model, prices, rank, assignment);
+  return assignment;
+}
+
+Assignment WithParametersSharded(const Model& model, Prices& prices, Assignment assignment) {
+  for (const GraphInput& input : model.graph->inputs()) {
+    if (input.role != Role::kParameter) continue;
+    const std::vector<Layout>& layouts = model.ColumnAt({input.tensor}).layouts;
+    const auto bytes_of = [&](Layout layout) { return model.BytesOf(input.tensor, layout); };
+    assignment[input.tensor] = static_cast<int>(std::ranges::min_element(layouts, {}, bytes_of) - layouts.begin());
+  }
+  return Mended(model, prices, std::move(assignment));
+}
+
+Assignment Mended(const Model& model, Prices& prices, Assignment assignment) {
+  for (int s = 0; s < assignment.size(); ++s) {
+    if (!model.leaders.empty()) assignment[s] = assignment[model.leaders[s]];
+    const auto rank = [&](int option) {
+      Arrival arrival = ArrivalAt(model, prices, assignment, s, option, Precision::kAtLeast);
+      arrival.cost += model.variables[s].set->CostOf(option);
+      return std::pair(arrival.is_forbidden, Measure(arrival.cost, prices.objective()));
+    };
+    const auto is_allowed = [&](int index) {
+      const Use& use = model.uses[index];
+      return model.Allows(use, model.LayoutAt(model.items[use.item].producer, assignment), model.LayoutAt(use.at, assignment));
+    };
+    const bool follows = !model.leaders.empty() && model.leaders[s] != s;
+    if (follows || std::ranges::all_of(model.variables[s].uses, is_allowed)) continue;
+    assignment[s] = std::ranges::min(std::views::iota(0, model.variables[s].set->size()), {}, rank);
+  }
   return assignment;
 }
 

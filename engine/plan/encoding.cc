@@ -42,13 +42,23 @@ int AuxiliaryOption(int layout_index, bool copies) { return 2 * layout_index + c
 
 class Encoder {
  public:
-  Encoder(const Model& model, Prices& prices, const std::function<bool()>& should_stop,
+  Encoder(const Model& model, Prices& prices, const Watch& watch, const std::function<bool()>& should_stop,
           Encoding& encoding)
       : model_(model),
         prices_(prices),
+        watch_(watch),
         should_stop_(should_stop),
         encoding_(encoding),
         problem_(encoding.problem_) {}
+
+  // In the problem's own time.
+  Lifetime Seen(Lifetime lifetime) const {
+    if (!watch_.moments) return lifetime;
+    const auto before = [&](int moment) {
+      return static_cast<int>(std::ranges::lower_bound(*watch_.moments, moment) - watch_.moments->begin());
+    };
+    return {before(lifetime.start), before(lifetime.end)};
+  }
 
   void AddVariable(int index) {
     const DecisionVariable& variable = model_.variables[index];
@@ -60,7 +70,7 @@ class Encoder {
       problem_.nodes[node].costs[option] += Units(variable.set->CostOf(option));
     }
     for (const int item : variable.items) {
-      if (!problem_.usage_limit || model_.items[item].counted.length() == 0) continue;
+      if (!problem_.usage_limit || Seen(model_.items[item].counted).length() == 0) continue;
       Hold(node, model_.items[item].counted,
            UsagesOf(item, model_.ColumnAt(model_.items[item].producer), /*with_companions=*/true));
     }
@@ -176,10 +186,16 @@ class Encoder {
   }
 
   // A node holds one thing, so any further one is held by a duplicate of it.
-  void Hold(int node, Lifetime lifetime, const std::vector<int64_t>& usages) {
+  void Hold(int node, Lifetime held, const std::vector<int64_t>& usages) {
     const int options = static_cast<int>(usages.size());
-    const int holder =
-        problem_.nodes[node].end > 0 ? AddNode(encoding_.origins_[node], options) : node;
+    const Lifetime lifetime = Seen(held);
+    const auto [place, is_new] = holders_.try_emplace({node, lifetime.start, lifetime.end});
+    int& holder = place->second;
+    if (!is_new && watch_.moments) {
+      for (int i = 0; i < options; ++i) problem_.nodes[holder].usages[i] += usages[i];
+      return;
+    }
+    holder = problem_.nodes[node].end > 0 ? AddNode(encoding_.origins_[node], options) : node;
     problem_.nodes[holder].usages = usages;
     problem_.nodes[holder].start = lifetime.start;
     problem_.nodes[holder].end = lifetime.end;
@@ -222,6 +238,7 @@ class Encoder {
 
   const Model& model_;
   Prices& prices_;
+  const Watch& watch_;
   const std::function<bool()>& should_stop_;
   Encoding& encoding_;
   optimise::Problem& problem_;
@@ -230,21 +247,22 @@ class Encoder {
   std::map<std::array<int, 4>, int> auxiliaries_;  // By the node and slot of each end.
   std::map<std::array<int, 3>, size_t> edges_;     // By their ends and table.
   std::vector<int64_t> edge_counts_;
+  std::map<std::array<int, 3>, int> holders_;  // By the node that they hold for, and their lifetime.
 };
 
 std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
                                          std::optional<int64_t> memory_limit,
-                                         const std::vector<bool>& watched,
+                                         const Watch& watch,
                                          const std::function<bool()>& should_stop) {
   Encoding encoding(model, prices.objective());
   encoding.unit_ = ChooseUnit(model, prices.objective());
   encoding.problem_.usage_limit = memory_limit;
-  Encoder encoder(model, prices, should_stop, encoding);
+  Encoder encoder(model, prices, watch, should_stop, encoding);
   for (int variable = 0; variable < model.variables.size(); ++variable) {
     encoder.AddVariable(variable);
     for (const int use : model.variables[variable].uses) {
       if (should_stop()) return std::nullopt;
-      if (memory_limit && watched[use] && !model.uses[use].is_pinned) {
+      if (memory_limit && watch.uses[use] && !model.uses[use].is_pinned && encoder.Seen(model.uses[use].buffer).length() > 0) {
         encoder.AddWatchedUse(use);
       } else {
         encoder.AddUse(model.uses[use]);

@@ -22,13 +22,20 @@
 
 namespace shardwise {
 
+// What the problem sees of memory.
+struct Watch {
+  std::vector<bool> uses;
+  // If there are any, only these moments, in order. Holdings that then look alike become one.
+  std::optional<std::vector<int>> moments;
+};
+
 class Encoding {
  public:
-  // `watched` has a flag for each use. Nothing, if `should_stop` said so, which it then
+  // Nothing, if `should_stop` said so, which it then
   // always must.
   static std::optional<Encoding> Create(const Model& model, Prices& prices,
                                         std::optional<int64_t> memory_limit,
-                                        const std::vector<bool>& watched,
+                                        const Watch& watch,
                                         const std::function<bool()>& should_stop);
 
   const optimise::Problem& problem() const { return problem_; }

@@ -13,7 +13,7 @@ absl::StatusOr<optimise::Problem> ProblemOf(const Registry& registry, const Grap
   ASSIGN_OR_RETURN(const Model model, BuildModel(registry, graph, options, monitor));
   Prices prices(model, options.objective, monitor);
   while (prices.estimates()) prices.Refine();
-  const std::vector<bool> all(model.uses.size(), true);
+  const Watch all = {.uses = std::vector<bool>(model.uses.size(), true)};
   const std::optional<Encoding> encoding = Encoding::Create(
       model, prices, options.memory_limit, all, [&] { return monitor.IsCancelled(); });
   RETURN_IF_ERROR(monitor.Check());

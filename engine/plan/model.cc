@@ -338,18 +338,13 @@ int64_t Model::CompanionBytesOf(int item, Layout layout, int kind) const {
   return std::llround(static_cast<double>(elements) * items[item].beside[kind]);
 }
 
-Assignment Model::Led(Assignment assignment) const {
-  for (size_t i = 0; i < leaders.size(); ++i) assignment[i] = assignment[leaders[i]];
-  return assignment;
-}
-
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options, SearchMonitor& monitor) {
+                                 const PlanOptions& options, SearchMonitor& monitor, const Model* peer) {
   RETURN_IF_ERROR(CheckOptions(options));
   const Mesh& mesh = graph.mesh();
   Model model = {.graph = &graph,
                  .features = options.features,
-                 .pool = std::make_unique<StrategySetPool>(registry, mesh, options.device,
+                 .pool = peer != nullptr ? peer->pool : std::make_shared<StrategySetPool>(registry, mesh, options.device,
                                                            MostOptions(graph), options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;

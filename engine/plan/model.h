@@ -84,7 +84,7 @@ struct Model {
   const Graph* graph = nullptr;
   Features features;
   AxisSet idle_axes = 0;  // Those of one rank.
-  std::unique_ptr<StrategySetPool> pool;
+  std::shared_ptr<StrategySetPool> pool;
   Routings routings;  // Empty without Features::ragged.
   // Each of these three lists is in the order of execution. The graph's inputs are the first
   // variables and the first items.
@@ -108,6 +108,10 @@ struct Model {
   bool Differ(Layout a, Layout b) const {
     return a != b && (idle_axes == 0 || a.Without(idle_axes) != b.Without(idle_axes));
   }
+  bool Allows(const Use& use, Layout from, Layout to) const {
+    if (use.is_pinned) return !Differ(from, to);
+    return use.may_reduce || (from.partial_axes() & from.AxesUnlike(to)) == 0;
+  }
   // Whether `use` needs a buffer.
   bool Copies(const Use& use, const Assignment& assignment) const {
     return Differ(LayoutAt(items[use.item].producer, assignment), LayoutAt(use.at, assignment)) ||
@@ -120,13 +124,11 @@ struct Model {
   // What a rank holds of `item` in `layout`, and of its companion of one kind.
   int64_t BytesOf(int item, Layout layout) const;
   int64_t CompanionBytesOf(int item, Layout layout, int kind) const;
-  // With each variable as its leader is.
-  Assignment Led(Assignment assignment) const;
 };
 
-// Refuses options that are out of range. The arguments must outlive the model.
+// Refuses options that are out of range. The arguments must outlive the model. It shares the strategies of `peer`, if that is given, which must have the same mesh and options.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options, SearchMonitor& monitor);
+                                 const PlanOptions& options, SearchMonitor& monitor, const Model* peer = nullptr);
 
 }  // namespace shardwise
 

@@ -1,6 +1,7 @@
 #include "engine/plan/monitor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/base/status.h"
 
@@ -27,7 +28,7 @@ double SearchMonitor::Left() const {
   const double limit = options_.work_limit
                            ? static_cast<double>(*options_.work_limit) * kSecondsPerStep
                            : options_.time_limit_seconds;
-  return std::max(0.0, part_ends_at_.value_or(limit * Share()) - Spent());
+  return std::max(0.0, std::min(limit * Share(), part_ends_at_.value_or(limit)) - Spent());
 }
 
 void SearchMonitor::Poll(double now) {
@@ -53,6 +54,13 @@ bool SearchMonitor::ShouldStop() {
   return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds * Share() ||
          (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1)) ||
          (part_ends_at_ && Spent() >= *part_ends_at_);
+}
+
+void SearchMonitor::OutsidePart(absl::FunctionRef<void()> work) {
+  const double started = Spent();
+  const std::optional<double> ends_at = std::exchange(part_ends_at_, std::nullopt);
+  work();
+  if (ends_at) part_ends_at_ = *ends_at + Spent() - started;
 }
 
 bool SearchMonitor::IsCancelled() {

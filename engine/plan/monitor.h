@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "engine/plan/options.h"
+#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 
@@ -38,6 +39,8 @@ class SearchMonitor {
   // which may be weighted, are not reported. ShouldStop starts afresh at the end.
   void BeginPart(double share) { part_ends_at_ = Spent() + share * Left(); }
   void EndPart() { part_ends_at_.reset(); }
+  // Does work that later parts gain from too, so that it is not this one's to stop or to pay for.
+  void OutsidePart(absl::FunctionRef<void()> work);
 
   void Record(std::optional<double> cost, double lower_bound);
 

@@ -15,7 +15,7 @@ namespace {
 
 // It also starts from `chosen`, and leaves its own layouts there.
 absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
-                            const PlanOptions& options, SearchMonitor& monitor, Layouts& chosen) {
+                            const PlanOptions& options, SearchMonitor& monitor, Chosen& chosen) {
   if (graph.mesh().cluster() != nullptr || options.recompute || options.uniform_layers) {
     return TunePlan(registry, graph, options, monitor, chosen);
   }
@@ -23,14 +23,14 @@ absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
   Prices prices(model, options.objective, monitor);
   std::vector<Assignment> starts = {GreedyAssignment(model, prices),
                                     DataParallelAssignment(model, prices)};
-  if (!chosen.empty()) starts.push_back(AssignmentOf(model, chosen, starts[0]));
+  if (!chosen.layouts.empty()) starts.push_back(AssignmentOf(model, chosen.layouts, starts[0]));
   ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor));
   ASSIGN_OR_RETURN(Plan plan,
                    WritePlan(registry, model, prices, options, found.assignment, monitor));
   plan.lower_bound = found.lower_bound;
   plan.greedy = TotalsOf(model, prices, options, starts[0]);
   plan.data_parallel = TotalsOf(model, prices, options, starts[1]);
-  chosen = LayoutsOf(model, found.assignment);
+  chosen.layouts = LayoutsOf(model, found.assignment);
   return plan;
 }
 
@@ -51,7 +51,7 @@ absl::StatusOr<Plan> SearchWithFeatures(const Registry& registry, const Graph& g
                                         PlanOptions options, SearchMonitor& monitor) {
   const Features used = {.strided = UsesStrides(graph)};
   const Features asked = std::exchange(options.features, used) | used;
-  Layouts chosen;
+  Chosen chosen;
   if (asked == used) return Search(registry, graph, options, monitor, chosen);
   monitor.SetPreliminary(true);
   absl::StatusOr<Plan> plain = Search(registry, graph, options, monitor, chosen);

@@ -29,19 +29,20 @@ struct Prices::Memo {
 
   CostModel costs;
   Budget effort;
+  absl::flat_hash_map<std::pair<Shape, int>, int> kinds;  // By shape and the size of an element.
+  std::vector<TensorSpec> tensors;  // By kind.
   Costs moves;
   Costs estimates;
 };
 
-Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor)
+Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor, const Prices* peer)
     : model_(model),
       objective_(objective),
       monitor_(monitor),
-      memo_(std::make_unique<Memo>(model.graph->mesh(), objective, model.features)) {
-  absl::flat_hash_map<std::pair<Shape, int>, int> kinds;
+      memo_(peer != nullptr ? peer->memo_ : std::make_shared<Memo>(model.graph->mesh(), objective, model.features)) {
   const auto kind_of = [&](const Shape& shape, DType dtype) {
-    const auto [place, is_new] = kinds.try_emplace({shape, ByteSize(dtype)}, tensors_.size());
-    if (is_new) tensors_.push_back({shape, dtype});
+    const auto [place, is_new] = memo_->kinds.try_emplace({shape, ByteSize(dtype)}, memo_->tensors.size());
+    if (is_new) memo_->tensors.push_back({shape, dtype});
     return place->second;
   };
   for (int item = 0; item < model.items.size(); ++item) {
@@ -52,8 +53,6 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor)
                                       : kinds_[use.item]);
   }
 }
-
-Prices::~Prices() = default;
 
 bool Prices::estimates() const { return memo_->effort < kMostEffort; }
 
@@ -69,7 +68,7 @@ Cost Prices::Estimate(int kind, Layout from, Layout to) {
   const auto [place, is_new] = memo_->estimates.try_emplace(key);
   if (!is_new || monitor_.IsCancelled()) return place->second;
   const CostModel& costs = memo_->costs;
-  const LayoutGraph layouts(tensors_[kind], costs);
+  const LayoutGraph layouts(memo_->tensors[kind], costs);
   const Layout start = costs.ActivePart(from);
   const Layout goal = costs.ActivePart(to);
   Path path = DirectPath(layouts, start, goal);
@@ -88,7 +87,7 @@ Cost Prices::OfMove(const Use& use, Layout from, Layout to, Precision precision)
   if (precision == Precision::kAtLeast && estimates()) return Estimate(kind, from, to);
   const auto [place, is_new] = memo_->moves.try_emplace({kind, from, to});
   if (is_new && !monitor_.IsCancelled()) {
-    TensorSpec tensor = tensors_[kind];
+    TensorSpec tensor = memo_->tensors[kind];
     tensor.layout = from;
     // The graph has checked the tensor, and its layouts come from there or from a rule.
     place->second =
@@ -98,7 +97,8 @@ Cost Prices::OfMove(const Use& use, Layout from, Layout to, Precision precision)
 }
 
 std::optional<Cost> Prices::OfReading(const Use& use, Layout from, Layout to, Precision precision) {
-  if (!use.may_reduce && (from.partial_axes() & from.AxesUnlike(to)) != 0) return std::nullopt;
+  if (!model_.Allows(use, from, to)) return std::nullopt;
+  if (use.is_pinned) return Cost();
   Cost cost = OfMove(use, from, to, precision);
   cost.seconds *= WeightOf(use);
   return cost;
@@ -106,9 +106,8 @@ std::optional<Cost> Prices::OfReading(const Use& use, Layout from, Layout to, Pr
 
 std::optional<Cost> Prices::OfUse(const Use& use, Layout source, int option, Precision precision) {
   const Layout wanted = model_.ColumnAt(use.at).layouts[option];
-  if (use.is_pinned) return model_.Differ(source, wanted) ? std::nullopt : std::optional(Cost());
   std::optional<Cost> cost = OfReading(use, source, wanted, precision);
-  if (cost && use.restored_slot >= 0) {
+  if (cost && !use.is_pinned && use.restored_slot >= 0) {
     const Column& written = model_.ColumnAt({use.at.variable, use.restored_slot});
     *cost += OfMove(use, written.layouts[option], source, precision);
   }

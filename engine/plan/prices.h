@@ -22,8 +22,8 @@ class Prices {
  public:
   // The references must outlive it. Once `monitor` is cancelled a new reshard costs nothing, which
   // brings every loop over prices to a quick end.
-  Prices(const Model& model, Objective objective, SearchMonitor& monitor);
-  ~Prices();
+  // It shares what it finds with `peer`, if that is given, whose mesh and features must be alike.
+  Prices(const Model& model, Objective objective, SearchMonitor& monitor, const Prices* peer = nullptr);
 
   Objective objective() const { return objective_; }
   // Items of one kind have the same size, and uses of one kind the same prices.
@@ -42,7 +42,7 @@ class Prices {
 
   // With no weight.
   Cost OfMove(const Use& use, Layout from, Layout to, Precision precision = Precision::kExact);
-  // With the use's weight, as all below. Nothing, if it would reduce and may not.
+  // With the use's weight, as all below. Nothing, if the model does not allow it.
   std::optional<Cost> OfReading(const Use& use, Layout from, Layout to, Precision precision);
   // Of bringing the item from `source` to `option` of the use's variable, and back if it is
   // written. Nothing, if the use is pinned and would have to move.
@@ -61,10 +61,9 @@ class Prices {
   const Objective objective_;
   SearchMonitor& monitor_;
   double overlap_weight_ = 1;
-  std::vector<TensorSpec> tensors_;  // By kind.
   std::vector<int> kinds_;           // By item.
   std::vector<int> sent_kinds_;      // By use.
-  std::unique_ptr<Memo> memo_;
+  std::shared_ptr<Memo> memo_;
 };
 
 }  // namespace shardwise

@@ -18,7 +18,7 @@ class RangeMaxTree {
       : all_{0, static_cast<int>(profile.size())},
         added_(4 * profile.size()),
         most_(4 * profile.size()) {
-    for (int moment = 0; moment < all_.end; ++moment) Add({moment, moment + 1}, profile[moment]);
+    if (!profile.empty()) Fill(1, all_, profile);
   }
 
   void Add(Lifetime range, int64_t bytes) { Add(1, all_, range, bytes); }
@@ -27,6 +27,13 @@ class RangeMaxTree {
  private:
   static bool Misses(Lifetime a, Lifetime b) { return a.end <= b.start || b.end <= a.start; }
   static bool Covers(Lifetime a, Lifetime b) { return a.start <= b.start && b.end <= a.end; }
+
+  int64_t Fill(int node, Lifetime span, absl::Span<const int64_t> profile) {
+    if (span.length() == 1) return most_[node] = added_[node] = profile[span.start];
+    const int middle = std::midpoint(span.start, span.end);
+    return most_[node] = std::max(Fill(2 * node, {span.start, middle}, profile),
+                                  Fill(2 * node + 1, {middle, span.end}, profile));
+  }
 
   void Add(int node, Lifetime span, Lifetime range, int64_t bytes) {
     if (Misses(range, span)) return;

@@ -82,6 +82,10 @@ void SchedulePlan(const Graph& graph, const PlanOptions& options, Plan& plan) {
   const int64_t limit = options.memory_limit.value_or(std::numeric_limits<int64_t>::max());
   const Playback serial = Play(work, plan, graph.mesh(), {});
   std::optional<Playback> best;
+  // A step cannot end sooner than its compute does.
+  const auto is_settled = [&] {
+    return serial.peak_bytes > limit || (best && best->seconds * (1 - kLeastGain) <= plan.totals.compute_seconds);
+  };
   const int64_t bucket_bytes = std::min(kLargestBucket, serial.peak_bytes / kBucketsInPeak);
   // Buckets win a tie, as each call costs the host some time that is not counted.
   for (const int64_t bucket : {bucket_bytes, int64_t{0}}) {
@@ -92,6 +96,7 @@ void SchedulePlan(const Graph& graph, const PlanOptions& options, Plan& plan) {
     for (const Transfer& each : overlap.transfers)
       largest = std::max(largest, each.footprint.most());
     for (const double depth : {0.25, 1.0, 2.0, 4.0, 16.0}) {
+      if (is_settled()) break;
       overlap.window = static_cast<double>(largest) * depth;
       Playback played = Play(work, plan, graph.mesh(), overlap);
       const double to_beat = (best ? *best : serial).seconds * (1 - kLeastGain);

@@ -11,6 +11,7 @@
 #include "engine/optimise/optimiser.h"
 #include "engine/plan/encoding.h"
 #include "engine/plan/memory.h"
+#include "engine/plan/baselines.h"
 
 namespace shardwise {
 namespace {
@@ -20,6 +21,7 @@ constexpr double kGap = 0.002;
 
 // How many moments are watched first. Each further step adds twice as many as the one before.
 constexpr int kFirstMoments = 100;
+constexpr size_t kStretches = 12;
 
 struct Candidate {
   Assignment assignment;
@@ -34,17 +36,19 @@ class Search {
         prices_(prices),
         options_(options),
         monitor_(monitor),
-        watched_(model.uses.size()),
+        is_sampled_(!model.leaders.empty() && !model.is_small()),
+        watch_{.uses = std::vector<bool>(model.uses.size(), is_sampled_)},
         watched_moments_(model.moments()) {}
 
   absl::StatusOr<Found> Run(const std::vector<Assignment>& starts) && {
     for (const DecisionVariable& variable : model_.variables) {
       bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
-    for (const Assignment& assignment : starts) Consider(model_.Led(assignment));
+    for (const Assignment& assignment : starts) Consider(Mended(model_, prices_, assignment));
     Record();
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
-    if (model_.is_small() || !Fits()) Watch(Assignment(model_.variables.size()));
+    if (is_sampled_ && best_) WatchMore(best_->assignment);
+    if (model_.is_small() || is_sampled_ || !Fits()) WatchMore(Assignment(model_.variables.size()));
     for (bool is_over = false; !is_over && !ShouldStop();) {
       ASSIGN_OR_RETURN(is_over, Round());
       patience_ *= 2;
@@ -94,9 +98,10 @@ class Search {
 
   // Watches the buffers that last, and those of the moments at which `assignment` holds the most.
   // Says whether any is new.
-  bool Watch(const Assignment& assignment) {
+  bool WatchMore(const Assignment& assignment) {
     if (!options_.memory_limit) return false;
     const std::vector<int64_t> profile = Profile(model_, BlocksOf(model_, assignment));
+    if (is_sampled_) return SampleMore(profile);
     std::vector<int> moments(profile.size());
     std::iota(moments.begin(), moments.end(), 0);
     std::erase_if(moments, [&](int moment) { return watched_moments_[moment]; });
@@ -107,9 +112,24 @@ class Search {
     for (const int moment : moments) watched_moments_[moment] = true;
     for (int i = 0; i < model_.uses.size(); ++i) {
       const Lifetime buffer = model_.uses[i].buffer;
-      watched_[i] = buffer.length() > 1 || watched_moments_[buffer.start];
+      watch_.uses[i] = buffer.length() > 1 || watched_moments_[buffer.start];
     }
     return !moments.empty();
+  }
+
+  // Watches the fullest moment of each stretch of time. Says whether any is new.
+  bool SampleMore(const std::vector<int64_t>& profile) {
+    std::vector<int>& moments = watch_.moments ? *watch_.moments : watch_.moments.emplace();
+    const size_t before = moments.size();
+    for (size_t i = 0; i < kStretches; ++i) {
+      const auto fullest = std::max_element(profile.begin() + i * profile.size() / kStretches,
+                                            profile.begin() + (i + 1) * profile.size() / kStretches);
+      const int moment = static_cast<int>(fullest - profile.begin());
+      if (!watched_moments_[moment]) moments.push_back(moment);
+      watched_moments_[moment] = true;
+    }
+    std::ranges::sort(moments);
+    return moments.size() > before;
   }
 
   // Ends early once the best solution owes its place to the relaxation, and has had a while to be
@@ -144,15 +164,17 @@ class Search {
 
   // Optimises with the present watch and prices. Says whether the search is over.
   absl::StatusOr<bool> Round() {
-    const std::optional<Encoding> encoding = Encoding::Create(
-        model_, prices_, options_.memory_limit, watched_, [this] { return ShouldStop(); });
+    std::optional<Encoding> encoding;
+    monitor_.OutsidePart([&] {
+      encoding = Encoding::Create(model_, prices_, options_.memory_limit, watch_, [this] { return ShouldStop(); });
+    });
     if (!encoding) return true;
     std::atomic<bool> gave_up = false;
     ASSIGN_OR_RETURN(const optimise::Result result, Optimise(*encoding, gave_up));
     const Assignment assignment = encoding->Decode(result.solution);
     const bool fits = Consider(assignment);
     Report();
-    const bool watches_more = !fits && PeakOf(assignment) > result.peak_usage && Watch(assignment);
+    const bool watches_more = !fits && PeakOf(assignment) > result.peak_usage && WatchMore(assignment);
     const bool is_underpriced = IsUnderpriced(assignment, encoding->BoundOf(result.cost));
     if (is_underpriced) prices_.Refine();
     return !watches_more && !is_underpriced && !gave_up;
@@ -162,7 +184,9 @@ class Search {
   Prices& prices_;
   const PlanOptions& options_;
   SearchMonitor& monitor_;
-  std::vector<bool> watched_;
+  // With layers alike, so are most moments, and a few stand for all.
+  const bool is_sampled_;
+  Watch watch_;
   std::vector<bool> watched_moments_;
   size_t moments_to_watch_ = kFirstMoments;
   double patience_ = 2;  // Seconds.

@@ -18,13 +18,15 @@
 namespace shardwise {
 namespace {
 
-// From no overlap at all, which gives the bound, to links that are nearly always hidden.
-constexpr std::array<double, 3> kOverlapWeights = {1, 0.3, 0.03};
+// No overlap at all comes first, as it gives the bound, and then the likeliest.
+constexpr std::array<double, 4> kOverlapWeights = {1, 0.3, 0.55, 0.08};
 // Kernels hold a little that no schedule counts, so a plan leaves this much of the limit if it can.
 constexpr double kMargin = 0.02;
 // Copies that are kept for sharing leave room to prefetch so many of the largest parameter.
 constexpr int64_t kPrefetchRoom = 3;
 constexpr int kMostAttempts = 4;
+// A plan with less of the limit than this is not one that a little more room would help.
+constexpr double kAmpleMemory = 0.8;
 // About how many levels of recomputation are tried, for sharing out the time.
 constexpr int kLevelsToTry = 6;
 
@@ -36,6 +38,12 @@ struct Setup {
   std::optional<Prices> prices;
   std::vector<Assignment> starts;  // The two baselines come first.
   std::optional<double> bound;     // Of a search with true costs and the true limit.
+  bool is_hopeless = false;  // It cannot fit, and a higher level is there to be tried.
+  bool fits = false;         // Some plan of it has.
+
+  absl::Span<const int> origins() const {
+    return recomputation ? absl::MakeConstSpan(recomputation->node_origins) : absl::Span<const int>();
+  }
 };
 
 struct Outcome {
@@ -45,11 +53,25 @@ struct Outcome {
   Plan plan;
 };
 
+// With every tensor in its smallest layout, and no buffer.
+int64_t LeastPeak(const Model& model) {
+  std::vector<Block> blocks;
+  for (int i = 0; i < model.items.size(); ++i) {
+    const Item& item = model.items[i];
+    if (item.counted.length() == 0) continue;
+    const auto bytes_of = [&](Layout layout) { return model.BytesOf(i, layout); };
+    const Layout layout = std::ranges::min(model.ColumnAt(item.producer).distinct, {}, bytes_of);
+    int64_t& bytes = blocks.emplace_back(Holding{.bytes = bytes_of(layout)}, item.counted).holding.bytes;
+    for (int kind = 0; kind < item.beside.size(); ++kind) bytes += model.CompanionBytesOf(i, layout, kind);
+  }
+  return std::ranges::max(Profile(model, blocks));
+}
+
 class Tuner {
  public:
   Tuner(const Registry& registry, const Graph& graph, const PlanOptions& options,
-        SearchMonitor& monitor)
-      : registry_(registry),
+        SearchMonitor& monitor, Chosen& chosen)
+      : chosen_(chosen), registry_(registry),
         graph_(graph),
         options_(options),
         monitor_(monitor),
@@ -58,18 +80,20 @@ class Tuner {
     if (aim_ && is_scheduled_) *aim_ -= static_cast<int64_t>(kMargin * static_cast<double>(*aim_));
     const bool overlaps = is_scheduled_ && options.objective == Objective::kSeconds;
     weights_ = absl::MakeConstSpan(kOverlapWeights).first(overlaps ? kOverlapWeights.size() : 1);
-    searches_left_ = static_cast<int>(weights_.size()) + options.uniform_layers +
-                     (options.recompute && aim_ ? kLevelsToTry : 0);
+    if (options.recompute && aim_) recomputer_.emplace(graph);
+    searches_left_ = static_cast<int>(weights_.size()) + options.uniform_layers + (recomputer_ ? kLevelsToTry : 0);
   }
 
-  absl::StatusOr<Plan> Run(Layouts& chosen) && {
+  absl::StatusOr<Plan> Run() && {
     ASSIGN_OR_RETURN(const std::shared_ptr<Setup> plain, SetUp(0, nullptr));
-    if (!chosen.empty())
-      plain->starts.push_back(AssignmentOf(plain->model, chosen, plain->starts[0]));
     NoteLeastCompute(plain->model);
-    for (const double weight : weights_) RETURN_IF_ERROR(Try(plain, weight));
-    chosen = LayoutsOf(plain->model, best_->assignment);
-    if (options_.recompute && aim_) RETURN_IF_ERROR(TryRecomputing());
+    const int earlier_level = chosen_.level;
+    RETURN_IF_ERROR(Try(plain, weights_[0]));
+    RETURN_IF_ERROR(TryLevel(earlier_level));
+    for (const double weight : weights_.subspan(1)) {
+      if (plain->fits) RETURN_IF_ERROR(Try(plain, weight));
+    }
+    if (recomputer_) RETURN_IF_ERROR(TryRecomputing());
     const std::optional<double> bound = best_->setup->bound;
     ASSIGN_OR_RETURN(const std::optional<Totals> unlike, TryUnlikeLayers());
     Plan& plan = best_->plan;
@@ -88,10 +112,15 @@ class Tuner {
     setup->level = level;
     setup->recomputation = std::move(recomputation);
     const Graph& graph = level == 0 ? graph_ : setup->recomputation->graph;
-    ASSIGN_OR_RETURN(setup->model, BuildModel(registry_, graph, options_, monitor_));
-    Prices& prices = setup->prices.emplace(setup->model, options_.objective, monitor_);
+    ASSIGN_OR_RETURN(setup->model, BuildModel(registry_, graph, options_, monitor_, best_ ? &best_->setup->model : nullptr));
+    const Model& model = setup->model;
+    setup->is_hopeless = recomputer_ && level < recomputer_->highest_level() && LeastPeak(model) > *aim_;
+    if (setup->is_hopeless && best_) return setup;
+    Prices& prices = setup->prices.emplace(setup->model, options_.objective, monitor_, best_ ? &*best_->setup->prices : nullptr);
     setup->starts = {GreedyAssignment(setup->model, prices),
                      DataParallelAssignment(setup->model, prices)};
+    setup->starts.push_back(WithParametersSharded(model, prices, setup->starts[1]));
+    if (!chosen_.layouts.empty()) setup->starts.push_back(AssignmentOf(model, chosen_.layouts, setup->starts[0], setup->origins()));
     return setup;
   }
 
@@ -142,7 +171,7 @@ class Tuner {
   absl::StatusOr<Assignment> Search(Setup& setup, double weight, std::optional<int64_t> limit) {
     PlanOptions options = options_;
     options.memory_limit = limit;
-    monitor_.BeginPart(1.0 / (searches_left_ + is_scheduled_));
+    monitor_.BeginPart(setup.is_hopeless ? 0 : 1.0 / (searches_left_ + is_scheduled_));
     absl::StatusOr<Found> found =
         FindAssignment(setup.model, *setup.prices, options, setup.starts, monitor_);
     monitor_.EndPart();
@@ -184,19 +213,21 @@ class Tuner {
     absl::StatusOr<Outcome> outcome = Settle(setup, weight);
     // A later search may find nothing in its time.
     if (!outcome.ok()) return best_ ? monitor_.Check() : outcome.status();
+    setup->fits |= outcome->plan.totals.fits;
     if (best_ && RatingOf(best_->plan.totals) <= RatingOf(outcome->plan.totals))
       return absl::OkStatus();
     best_ = *std::move(outcome);
+    if (best_->plan.totals.fits) chosen_ = {LayoutsOf(setup->model, best_->assignment, setup->origins()), setup->level, weight};
     RecordPlan(best_->plan, options_.objective, monitor_);
     return absl::OkStatus();
   }
 
-  absl::Status TryLevel(const Recomputer& recomputer, int level) {
-    if (level < 1 || level > recomputer.highest_level() || !tried_levels_.insert(level).second ||
+  absl::Status TryLevel(int level) {
+    if (level < 1 || !recomputer_ || level > recomputer_->highest_level() || !tried_levels_.insert(level).second ||
         monitor_.ShouldStop()) {
       return monitor_.Check();
     }
-    ASSIGN_OR_RETURN(Recomputation recomputation, recomputer.At(level));
+    ASSIGN_OR_RETURN(Recomputation recomputation, recomputer_->At(level));
     Cost least;
     for (const int origin : recomputation.node_origins) least.seconds += least_compute_[origin];
     if (RatingOf(best_->plan.totals) <= std::pair(int64_t{0}, Measure(least, options_.objective))) {
@@ -204,20 +235,22 @@ class Tuner {
     }
     ASSIGN_OR_RETURN(const std::shared_ptr<Setup> setup,
                      SetUp(level, std::make_shared<const Recomputation>(std::move(recomputation))));
+    if (setup->is_hopeless) return absl::OkStatus();
     // Where nothing fits yet, the best plan's weight says little.
-    return Try(setup, best_->plan.totals.fits ? best_->weight : weights_[weights_.size() / 2]);
+    return Try(setup, best_->plan.totals.fits ? best_->weight : chosen_.overlap_weight.value_or(weights_[weights_.size() > 1]));
   }
 
   // More recomputation frees memory and costs time, so the best level is closed in on by halves.
   absl::Status TryRecomputing() {
-    const Recomputer recomputer(graph_);
-    const int highest = recomputer.highest_level();
-    RETURN_IF_ERROR(TryLevel(recomputer, highest));
-    RETURN_IF_ERROR(TryLevel(recomputer, highest / 2));
+    const int highest = recomputer_->highest_level();
+    RETURN_IF_ERROR(TryLevel(highest / 2));
+    RETURN_IF_ERROR(TryLevel(highest));
+    const double share = static_cast<double>(best_->plan.totals.peak_bytes) / static_cast<double>(*aim_);
+    if (best_->setup->level == 0 && share < kAmpleMemory) return absl::OkStatus();
     for (int stride = (highest + 3) / 4; stride > 0; stride = stride == 1 ? 0 : (stride + 1) / 2) {
       const int middle = best_->setup->level;
-      RETURN_IF_ERROR(TryLevel(recomputer, middle - stride));
-      if (best_->setup->level == middle) RETURN_IF_ERROR(TryLevel(recomputer, middle + stride));
+      RETURN_IF_ERROR(TryLevel(middle - stride));
+      if (best_->setup->level == middle) RETURN_IF_ERROR(TryLevel(middle + stride));
     }
     const std::shared_ptr<Setup> setup = best_->setup;
     const double tried = best_->weight;
@@ -236,6 +269,7 @@ class Tuner {
                     [&](const Totals& a, const Totals& b) { return RatingOf(a) < RatingOf(b); });
   }
 
+  Chosen& chosen_;
   const Registry& registry_;
   const Graph& graph_;
   const PlanOptions& options_;
@@ -246,6 +280,7 @@ class Tuner {
   absl::Span<const double> weights_;
   int searches_left_ = 0;
   std::vector<double> least_compute_;  // By node.
+  std::optional<Recomputer> recomputer_;
   std::set<int> tried_levels_;
   std::optional<Outcome> best_;
 };
@@ -253,8 +288,8 @@ class Tuner {
 }  // namespace
 
 absl::StatusOr<Plan> TunePlan(const Registry& registry, const Graph& graph,
-                              const PlanOptions& options, SearchMonitor& monitor, Layouts& chosen) {
-  return Tuner(registry, graph, options, monitor).Run(chosen);
+                              const PlanOptions& options, SearchMonitor& monitor, Chosen& chosen) {
+  return Tuner(registry, graph, options, monitor, chosen).Run();
 }
 
 void RecordPlan(const Plan& plan, Objective objective, SearchMonitor& monitor) {

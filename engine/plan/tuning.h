@@ -13,9 +13,16 @@
 
 namespace shardwise {
 
-// It also starts from `chosen`, and leaves its own layouts there.
+// What an earlier search of the graph chose, for the next to start from.
+struct Chosen {
+  Layouts layouts;
+  int level = 0;  // Of recomputation.
+  std::optional<double> overlap_weight;
+};
+
+// It also starts from `chosen`, and leaves its own choice there.
 absl::StatusOr<Plan> TunePlan(const Registry& registry, const Graph& graph,
-                              const PlanOptions& options, SearchMonitor& monitor, Layouts& chosen);
+                              const PlanOptions& options, SearchMonitor& monitor, Chosen& chosen);
 
 // Tells the monitor what `plan` comes to, and the bound on that.
 void RecordPlan(const Plan& plan, Objective objective, SearchMonitor& monitor);

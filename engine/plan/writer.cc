@@ -203,6 +203,20 @@ class Writer {
   const std::vector<int64_t> profile_;
 };
 
+std::vector<Layouts::key_type> KeysOf(const Model& model, absl::Span<const int> origins) {
+  constexpr int kInputs = -1;
+  constexpr int kEnd = -2;
+  std::vector<Layouts::key_type> keys;
+  for (int i = 0, place = 0, last = kInputs; i < model.variables.size(); ++i, ++place) {
+    const int moment = i < model.graph->inputs().size() ? kInputs : model.variables[i].moment;
+    if (std::exchange(last, moment) != moment) place = 0;
+    const bool is_of_node = moment >= 0 && moment < model.moments() - 1;
+    const int node = is_of_node && !origins.empty() ? origins[moment] : moment;
+    keys.emplace_back(is_of_node || moment == kInputs ? node : kEnd, place);
+  }
+  return keys;
+}
+
 }  // namespace
 
 std::optional<Totals> TotalsOf(const Model& model, Prices& prices, const PlanOptions& options,
@@ -216,18 +230,22 @@ absl::StatusOr<Plan> WritePlan(const Registry& registry, const Model& model, Pri
   return Writer(model, prices, options, assignment).Write(registry, monitor);
 }
 
-Layouts LayoutsOf(const Model& model, const Assignment& assignment) {
+Layouts LayoutsOf(const Model& model, const Assignment& assignment, absl::Span<const int> origins) {
   Layouts layouts;
-  for (size_t i = 0; i < model.variables.size(); ++i) {
-    layouts.push_back(model.variables[i].set->strategies[assignment[i]].layouts);
+  const std::vector<Layouts::key_type> keys = KeysOf(model, origins);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    layouts.try_emplace(keys[i], model.variables[i].set->strategies[assignment[i]].layouts);
   }
   return layouts;
 }
 
-Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment) {
-  for (size_t i = 0; layouts.size() == assignment.size() && i < layouts.size(); ++i) {
+Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment, absl::Span<const int> origins) {
+  const std::vector<Layouts::key_type> keys = KeysOf(model, origins);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto chosen = layouts.find(keys[i]);
+    if (chosen == layouts.end()) continue;
     const std::vector<Strategy>& options = model.variables[i].set->strategies;
-    const auto found = std::ranges::find(options, layouts[i], &Strategy::layouts);
+    const auto found = std::ranges::find(options, chosen->second, &Strategy::layouts);
     if (found != options.end()) assignment[i] = static_cast<int>(found - options.begin());
   }
   return assignment;

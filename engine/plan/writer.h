@@ -4,6 +4,8 @@
 
 #include <optional>
 #include <vector>
+#include <map>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "engine/plan/model.h"
@@ -20,12 +22,13 @@ absl::StatusOr<Plan> WritePlan(const Registry& registry, const Model& model, Pri
                                const PlanOptions& options, const Assignment& assignment,
                                SearchMonitor& monitor);
 
-// The layouts that each variable has, which carry an assignment to another model of the graph.
-using Layouts = std::vector<decltype(Strategy::layouts)>;
+// The layouts that each variable has, by its node of the original graph and its place among that
+// node's. They carry an assignment to another model. `origins` is empty if the model is of that graph.
+using Layouts = std::map<std::pair<int, int>, decltype(Strategy::layouts)>;
 
-Layouts LayoutsOf(const Model& model, const Assignment& assignment);
+Layouts LayoutsOf(const Model& model, const Assignment& assignment, absl::Span<const int> origins = {});
 // Where the model lacks one of them, the variable stays as it is in `assignment`.
-Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment);
+Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment, absl::Span<const int> origins = {});
 
 }  // namespace shardwise
 

@@ -85,20 +85,47 @@ int64_t LayoutGraph::PieceBytes(Layout layout) const {
   return OverlapBytes(layout, Layout());
 }
 
-// On each dim both pieces start at 0, so the finer cut decides.
+inline int64_t LayoutGraph::LargestPart(int64_t size, AxisSet axes) const {
+  if (size >= int64_t{1} << 48) return CeilDiv(size, costs_->ranks(axes));
+  // Quicker than to divide. The half keeps rounding from crossing an integer.
+  return static_cast<int64_t>((static_cast<double>(size + costs_->ranks(axes)) - 0.5) * costs_->share(axes));
+}
+
+int64_t LayoutGraph::LargestOn(int dim, Layout layout) const {
+  const AxisSet axes = layout.AxesSplitting(dim);
+  int64_t size = shape()[dim];
+  if ((axes & layout.strided_axes()) == 0) return LargestPart(size, axes);
+  for (int turn = 0; turn < Layout::CountAxes(axes); ++turn) {
+    for (const int axis : EachAxis(axes)) {
+      if (layout.turn(axis) != turn) continue;
+      const int64_t groups = layout.groups(axis);
+      size = groups * LargestPart(size / groups, 1U << axis);
+    }
+  }
+  return size;
+}
+
+// On each dim both pieces start at 0, so the finer cut decides. Among patterns it is what they have
+// in common only if no dim is cut otherwise in each, as in an all_to_all.
 int64_t LayoutGraph::OverlapBytes(Layout a, Layout b) const {
   int64_t bytes = element_bytes_;
-  if (!a.is_plain() || !b.is_plain()) {
-    // It is what they have in common only if no dim is cut otherwise in each, as in an all_to_all.
+  const absl::Span<const int64_t> sizes = shape();
+  if (a.is_plain() && b.is_plain()) {
+    for (int dim = 0; dim < sizes.size(); ++dim) {
+      const AxisSet of_a = a.AxesSplitting(dim);
+      const AxisSet of_b = b.AxesSplitting(dim);
+      bytes *= LargestPart(sizes[dim], costs_->ranks(of_a) > costs_->ranks(of_b) ? of_a : of_b);
+    }
+    return bytes;
+  }
+  if (a.is_ragged() || b.is_ragged()) {
     const Shape of_a = LargestPiece(shape(), a, costs_->mesh());
     const Shape of_b = LargestPiece(shape(), b, costs_->mesh());
     for (int dim = 0; dim < shape().size(); ++dim) bytes *= std::min(of_a[dim], of_b[dim]);
     return bytes;
   }
   for (int dim = 0; dim < shape().size(); ++dim) {
-    const int64_t parts =
-        std::max(costs_->ranks(a.AxesSplitting(dim)), costs_->ranks(b.AxesSplitting(dim)));
-    bytes *= parts == 1 ? shape()[dim] : CeilDiv(shape()[dim], parts);
+    bytes *= std::min(LargestOn(dim, a), LargestOn(dim, b));
   }
   return bytes;
 }

@@ -58,6 +58,8 @@ class LayoutGraph {
   // The `open` axes are not placed yet at one end, where they read as R. It holds whatever
   // placements they get, as long as they take their turns after the others.
   Price LowerBound(Layout from, Layout to, AxisSet open = 0) const;
+  // On that one move, from what the first rank lacks.
+  Price ExchangeAtLeast(Layout from, const Move& exchange) const;
   // With no open axes. It takes longer, and is higher where splits must trade places without an
   // exchange.
   Price TightBound(Layout from, Layout to) const;
@@ -73,6 +75,9 @@ class LayoutGraph {
   Traffic TrafficOf(Layout from, const Move& move) const;
   Traffic ExchangeTraffic(Layout from, Layout to) const;
   Traffic RaggedTraffic(Layout from, const Move& move) const;
+  int64_t LargestPart(int64_t size, AxisSet axes) const;
+  // The first rank's size on a dim that is not ragged.
+  int64_t LargestOn(int dim, Layout layout) const;
   // Of the first rank's piece, which is the largest.
   int64_t PieceBytes(Layout layout) const;
   // What the first rank's pieces in the two layouts have in common.

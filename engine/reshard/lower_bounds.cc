@@ -66,6 +66,13 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   return bound + bytes;
 }
 
+Price LayoutGraph::ExchangeAtLeast(Layout from, const Move& exchange) const {
+  // Among strides the overlap is only the most that the pieces can have in common.
+  const int64_t lacking = PieceBytes(exchange.to) - OverlapBytes(from, exchange.to);
+  if (lacking == 0) return 0;
+  return costs_->PriceOf(Collective::kExchange, exchange.axes, static_cast<double>(lacking));
+}
+
 // LowerBound allows for one collective that delivers each new piece. Where axes conflict, only a
 // permute can be that collective. So this bounds the paths with a permute and those without, and
 // takes the lesser.

@@ -9,34 +9,42 @@
 namespace shardwise {
 namespace {
 
-// The direct moves. Where an exchange may end the path once all is reduced, the cheapest such end.
-void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Path& path) {
-  const bool exchanges = graph.costs().exchanges();
-  size_t exchange_at = 0;
-  Move exchange;
-  Price with_exchange = kNoPrice;
+// The direct moves. Where an exchange may end the path once all is reduced, the cheapest such end,
+// unless that is not below `ceiling`.
+void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Path& path) {
+  struct Fork {
+    size_t moves;
+    Price price;
+    Layout from;
+  };
+  const bool exchanges = graph.costs().exchanges() && !to.is_ragged();
+  absl::InlinedVector<Fork, 2> forks;
   while (from != to) {
-    const AxisSet unlike =
-        exchanges && !from.is_ragged() && !to.is_ragged() ? from.AxesUnlike(to) : 0;
+    const AxisSet unlike = exchanges && !from.is_ragged() ? from.AxesUnlike(to) : 0;
     if ((unlike & from.partial_axes()) == 0 && (unlike & from.split_axes()) != 0 &&
-        (with_exchange == kNoPrice || IsLocal(path.moves.back().collective))) {
-      const Move move =
-          LayoutGraph::Exchange(from, to.WithoutInnermost(unlike & to.partial_axes()));
-      const Price price = path.price + graph.PriceOf(from, move) + (move.to == to ? 0 : kStepPrice);
-      if (IsCheaper(price, with_exchange)) {
-        std::tie(exchange_at, exchange, with_exchange) = std::tuple(path.moves.size(), move, price);
-      }
+        (forks.empty() || IsLocal(path.moves.back().collective))) {
+      forks.push_back({path.moves.size(), path.price, from});
     }
     const Move move = DirectMove(graph, from, to);
     path.price += graph.PriceOf(from, move);
     path.moves.push_back(move);
     from = move.to;
   }
-  if (!IsCheaper(with_exchange, path.price)) return;
-  path.moves.resize(exchange_at);
+  const Fork* taken = nullptr;
+  Move exchange;
+  for (const Fork& fork : forks) {
+    const Layout split = to.WithoutInnermost(fork.from.AxesUnlike(to) & to.partial_axes());
+    const Move move = LayoutGraph::Exchange(fork.from, split);
+    const Price so_far = fork.price + (split == to ? 0 : kStepPrice);
+    // To count an exchange takes long.
+    if (!IsCheaper(so_far + graph.ExchangeAtLeast(fork.from, move), std::min(path.price, ceiling))) continue;
+    const Price price = so_far + graph.PriceOf(fork.from, move);
+    if (IsCheaper(price, path.price)) std::tie(taken, exchange, path.price) = std::tuple(&fork, move, price);
+  }
+  if (taken == nullptr) return;
+  path.moves.resize(taken->moves);
   path.moves.push_back(exchange);
   if (exchange.to != to) path.moves.push_back(DirectMove(graph, exchange.to, to));
-  path.price = with_exchange;
 }
 
 // The layouts reached so far, each with the cheapest way to it. Small searches stay on the stack.
@@ -138,7 +146,7 @@ class Search {
   // Tries the way to `node` followed by direct moves. An early incumbent prunes the most.
   void FinishDirectly(int node) {
     Path rest = {.price = reached_[node].price};
-    AppendDirectMoves(graph_, reached_[node].move.to, goal_, rest);
+    AppendDirectMoves(graph_, reached_[node].move.to, goal_, best_.price, rest);
     if (!IsCheaper(rest.price, best_.price)) return;
     best_.moves.clear();
     for (; node != 0; node = reached_[node].parent) best_.moves.push_back(reached_[node].move);
@@ -199,7 +207,7 @@ AxisSet UnchangedUnitAxes(Layout from, Layout to, const Path& path, AxisSet acti
 
 Path DirectPath(const LayoutGraph& graph, Layout from, Layout to) {
   Path path;
-  AppendDirectMoves(graph, from, to, path);
+  AppendDirectMoves(graph, from, to, kNoPrice, path);
   path.bound = from == to ? 0 : graph.TightBound(from, to);
   // An exchange meets the bound but for its steps, and a search would only break that tie.
   constexpr Price kTie = 8 * kStepPrice;
