@@ -1,6 +1,6 @@
 """Calibrates this machine on gloo, and holds the cluster's model to what then really happens.
 
-    ./dev bench cluster [--ranks N]
+./dev bench cluster [--ranks N]
 """
 
 import argparse
@@ -37,16 +37,26 @@ def collective_rows(cluster: Json) -> Iterator[Row]:
         for elements in (ranks * 3 * 4**power for power in range(3, 10)):
             start, end = ENDS[kind]
             tensor = {"shape": [elements], "placements": [start]}
-            answer = shardwise.reshard({"mesh": [ranks], "tensor": tensor, "to": [end]}, cluster=cluster)
+            answer = shardwise.reshard(
+                {"mesh": [ranks], "tensor": tensor, "to": [end]}, cluster=cluster
+            )
             measured = seconds_of(collective_of(kind, torch.zeros(elements), world), CPU, 21)
             errors.append(answer["cost"]["seconds"] / measured - 1)
-        yield [kind, f"{statistics.median(map(abs, errors)):.0%}", f"{min(errors):+.0%} to {max(errors):+.0%}"]
+        yield [
+            kind,
+            f"{statistics.median(map(abs, errors)):.0%}",
+            f"{min(errors):+.0%} to {max(errors):+.0%}",
+        ]
 
 
-def step_row(name: str, cluster: Json, mesh: DeviceMesh, tokens: tuple[int, int], **options: Any) -> Row:
+def step_row(
+    name: str, cluster: Json, mesh: DeviceMesh, tokens: tuple[int, int], **options: Any
+) -> Row:
     torch.manual_seed(0)
     sizes: Json = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=1024, num_attention_heads=8, use_cache=False, **sizes))
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=1024, num_attention_heads=8, use_cache=False, **sizes)
+    )
     batch = dict.fromkeys(("input_ids", "labels"), torch.randint(1024, tokens))
     split = {name: ["S(0)"] for name, _ in model.named_parameters()}
     graph = shardwise.torch.export(model, batch, mesh, placements=split)
@@ -93,9 +103,13 @@ def run(rank: int, ranks: int, store: str) -> None:
     ]
     if rank == 0:
         print(f"Calibrated: {cluster}")
-        print_table("Predicted over measured time", ["collective", "median error", "range"], collectives)
+        print_table(
+            "Predicted over measured time", ["collective", "median error", "range"], collectives
+        )
         headings = ["a Llama's step", "predicted (ms)", "measured (ms)", "error"]
-        print_table("Planned steps", [*headings, "peak over the plan's", "peak over the limit"], steps)
+        print_table(
+            "Planned steps", [*headings, "peak over the plan's", "peak over the limit"], steps
+        )
     dist.destroy_process_group()
 
 

@@ -177,7 +177,9 @@ def against_recipes(folder: Path) -> None:
         return ", recomputing" if any("recomputed" in node for node in run.answer["nodes"]) else ""
 
     def row(name: str, graph: plan_graphs.Graph) -> Row:
-        ours = plan(saved(graph, folder), *training, "--recompute", "--choose-mesh", "--time-limit", "50")
+        ours = plan(
+            saved(graph, folder), *training, "--recompute", "--choose-mesh", "--time-limit", "50"
+        )
         by_hand = {}
         for recipe in plan_recipes.recipes(has_experts="mixtral" in name):
             # That is the best with recomputation or without, and the best amount of it.
@@ -197,8 +199,18 @@ def against_recipes(folder: Path) -> None:
 
     graphs = {name: partial(plan_graphs.load, name) for name in ("llama3-8b", "mixtral-8x7b")}
     graphs["llama3-70b"] = partial(plan_recipes.llama_70b)
-    headings = ["model", "our mesh", "our step (s)", "found in (s)", "best recipe", "its step (s)", "ours over it"]
-    print_table("On H100s, with Adam", headings, (row(name, make()) for name, make in graphs.items()))
+    headings = [
+        "model",
+        "our mesh",
+        "our step (s)",
+        "found in (s)",
+        "best recipe",
+        "its step (s)",
+        "ours over it",
+    ]
+    print_table(
+        "On H100s, with Adam", headings, (row(name, make()) for name, make in graphs.items())
+    )
 
 
 def layers(folder: Path) -> None:

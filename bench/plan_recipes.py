@@ -2,6 +2,7 @@
 
 A recipe pins how each parameter is stored, how each product reads it, and how products, norms and
 residual sums leave their results. The planner fills in the rest, and schedules it, as for any graph.
+Ragged rows cannot be pinned, so in every recipe it also chooses how the experts' products run.
 """
 
 import copy
@@ -61,7 +62,10 @@ def _split_dim(tensor: dict[str, Any], recipe: Recipe) -> int | None:
 
 
 def _stored(tensor: dict[str, Any], split: int | None, recipe: Recipe) -> list[str]:
-    free = max((d for d in range(len(tensor["shape"])) if d != split), key=lambda d: (tensor["shape"][d] >= 512, -d))
+    free = max(
+        (d for d in range(len(tensor["shape"])) if d != split),
+        key=lambda d: (tensor["shape"][d] >= 512, -d),
+    )
     inner = f"S({split})" if split is not None else "R" if "TP" in recipe.job else f"S({free})"
     return [f"S({free})" if recipe.shards_outer else "R", inner]
 
@@ -84,7 +88,9 @@ def _pin_nodes(graph: Graph, splits: dict[str, int | None], recipe: Recipe, oute
             if split is not None:
                 node["to"] = [["S(0)", "P(sum)" if split else "S(1)"]]
             elif not has_tp:
-                node["to"] = [["S(0)", "S(0)" if data == "S(0)" else f"S(0/{max(batch // outer, 1)})"]]
+                node["to"] = [
+                    ["S(0)", "S(0)" if data == "S(0)" else f"S(0/{max(batch // outer, 1)})"]
+                ]
         elif node["op"] == "aten.add.Tensor" and result["shape"] == [batch, length, hidden]:
             node["to"] = [stream]
 
@@ -96,7 +102,11 @@ def llama_70b() -> Graph:
 
     import shardwise.torch
 
-    sizes: dict[str, Any] = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
+    sizes: dict[str, Any] = {
+        "hidden_size": 8192,
+        "intermediate_size": 28672,
+        "num_hidden_layers": 80,
+    }
     sizes |= {"num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256}
     with torch.device("meta"):
         model = LlamaForCausalLM(LlamaConfig(use_cache=False, **sizes)).eval()

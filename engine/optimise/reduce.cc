@@ -24,7 +24,8 @@ class Reducer {
     if (!Load(problem)) return std::nullopt;
     // A model has a leaf for each further tensor that a node holds, and they would slow the rest.
     for (int v = network_.size() - 1; v >= 0; --v) {
-      if (neighbours_[v].size() == 1 && IsCopy(*neighbours_[v].begin()->second)) FoldIntoNeighbour(v);
+      if (neighbours_[v].size() == 1 && IsCopy(*neighbours_[v].begin()->second))
+        FoldIntoNeighbour(v);
     }
     for (int round = 0; std::ranges::count(dirty_, true) > 0 || HasForbiddenValues(); ++round) {
       if (!Round(round)) return std::nullopt;

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <tuple>
-#include <vector>
 #include <ranges>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 
@@ -87,7 +87,8 @@ Assignment WithParametersSharded(const Model& model, Prices& prices, Assignment 
     if (input.role != Role::kParameter) continue;
     const std::vector<Layout>& layouts = model.ColumnAt({input.tensor}).layouts;
     const auto bytes_of = [&](Layout layout) { return model.BytesOf(input.tensor, layout); };
-    assignment[input.tensor] = static_cast<int>(std::ranges::min_element(layouts, {}, bytes_of) - layouts.begin());
+    assignment[input.tensor] =
+        static_cast<int>(std::ranges::min_element(layouts, {}, bytes_of) - layouts.begin());
   }
   return Mended(model, prices, std::move(assignment));
 }
@@ -102,7 +103,8 @@ Assignment Mended(const Model& model, Prices& prices, Assignment assignment) {
     };
     const auto is_allowed = [&](int index) {
       const Use& use = model.uses[index];
-      return model.Allows(use, model.LayoutAt(model.items[use.item].producer, assignment), model.LayoutAt(use.at, assignment));
+      return model.Allows(use, model.LayoutAt(model.items[use.item].producer, assignment),
+                          model.LayoutAt(use.at, assignment));
     };
     const bool follows = !model.leaders.empty() && model.leaders[s] != s;
     if (follows || std::ranges::all_of(model.variables[s].uses, is_allowed)) continue;

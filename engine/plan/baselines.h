@@ -14,7 +14,8 @@ Assignment GreedyAssignment(const Model& model, Prices& prices);
 // op treats all axes alike, and communicates as little as it can.
 Assignment DataParallelAssignment(const Model& model, Prices& prices);
 
-// `assignment` with each free parameter split as finely as it can be, on its first dim if that does.
+// `assignment` with each free parameter split as finely as it can be, on its first dim if that
+// does.
 Assignment WithParametersSharded(const Model& model, Prices& prices, Assignment assignment);
 
 // Each variable takes its leader's option. One whose option is not allowed takes the cheapest.

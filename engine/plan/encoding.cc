@@ -42,8 +42,8 @@ int AuxiliaryOption(int layout_index, bool copies) { return 2 * layout_index + c
 
 class Encoder {
  public:
-  Encoder(const Model& model, Prices& prices, const Watch& watch, const std::function<bool()>& should_stop,
-          Encoding& encoding)
+  Encoder(const Model& model, Prices& prices, const Watch& watch,
+          const std::function<bool()>& should_stop, Encoding& encoding)
       : model_(model),
         prices_(prices),
         watch_(watch),
@@ -55,7 +55,8 @@ class Encoder {
   Lifetime Seen(Lifetime lifetime) const {
     if (!watch_.moments) return lifetime;
     const auto before = [&](int moment) {
-      return static_cast<int>(std::ranges::lower_bound(*watch_.moments, moment) - watch_.moments->begin());
+      return static_cast<int>(std::ranges::lower_bound(*watch_.moments, moment) -
+                              watch_.moments->begin());
     };
     return {before(lifetime.start), before(lifetime.end)};
   }
@@ -247,12 +248,12 @@ class Encoder {
   std::map<std::array<int, 4>, int> auxiliaries_;  // By the node and slot of each end.
   std::map<std::array<int, 3>, size_t> edges_;     // By their ends and table.
   std::vector<int64_t> edge_counts_;
-  std::map<std::array<int, 3>, int> holders_;  // By the node that they hold for, and their lifetime.
+  std::map<std::array<int, 3>, int>
+      holders_;  // By the node that they hold for, and their lifetime.
 };
 
 std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
-                                         std::optional<int64_t> memory_limit,
-                                         const Watch& watch,
+                                         std::optional<int64_t> memory_limit, const Watch& watch,
                                          const std::function<bool()>& should_stop) {
   Encoding encoding(model, prices.objective());
   encoding.unit_ = ChooseUnit(model, prices.objective());
@@ -262,7 +263,8 @@ std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
     encoder.AddVariable(variable);
     for (const int use : model.variables[variable].uses) {
       if (should_stop()) return std::nullopt;
-      if (memory_limit && watch.uses[use] && !model.uses[use].is_pinned && encoder.Seen(model.uses[use].buffer).length() > 0) {
+      if (memory_limit && watch.uses[use] && !model.uses[use].is_pinned &&
+          encoder.Seen(model.uses[use].buffer).length() > 0) {
         encoder.AddWatchedUse(use);
       } else {
         encoder.AddUse(model.uses[use]);

@@ -34,8 +34,7 @@ class Encoding {
   // Nothing, if `should_stop` said so, which it then
   // always must.
   static std::optional<Encoding> Create(const Model& model, Prices& prices,
-                                        std::optional<int64_t> memory_limit,
-                                        const Watch& watch,
+                                        std::optional<int64_t> memory_limit, const Watch& watch,
                                         const std::function<bool()>& should_stop);
 
   const optimise::Problem& problem() const { return problem_; }

@@ -339,13 +339,16 @@ int64_t Model::CompanionBytesOf(int item, Layout layout, int kind) const {
 }
 
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options, SearchMonitor& monitor, const Model* peer) {
+                                 const PlanOptions& options, SearchMonitor& monitor,
+                                 const Model* peer) {
   RETURN_IF_ERROR(CheckOptions(options));
   const Mesh& mesh = graph.mesh();
   Model model = {.graph = &graph,
                  .features = options.features,
-                 .pool = peer != nullptr ? peer->pool : std::make_shared<StrategySetPool>(registry, mesh, options.device,
-                                                           MostOptions(graph), options.features)};
+                 .pool = peer != nullptr ? peer->pool
+                                         : std::make_shared<StrategySetPool>(
+                                               registry, mesh, options.device, MostOptions(graph),
+                                               options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
   }

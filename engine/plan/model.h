@@ -126,9 +126,11 @@ struct Model {
   int64_t CompanionBytesOf(int item, Layout layout, int kind) const;
 };
 
-// Refuses options that are out of range. The arguments must outlive the model. It shares the strategies of `peer`, if that is given, which must have the same mesh and options.
+// Refuses options that are out of range. The arguments must outlive the model. It shares the
+// strategies of `peer`, if that is given, which must have the same mesh and options.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
-                                 const PlanOptions& options, SearchMonitor& monitor, const Model* peer = nullptr);
+                                 const PlanOptions& options, SearchMonitor& monitor,
+                                 const Model* peer = nullptr);
 
 }  // namespace shardwise
 

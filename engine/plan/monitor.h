@@ -9,9 +9,9 @@
 #include <optional>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "engine/plan/options.h"
-#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 

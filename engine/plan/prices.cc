@@ -30,7 +30,7 @@ struct Prices::Memo {
   CostModel costs;
   Budget effort;
   absl::flat_hash_map<std::pair<Shape, int>, int> kinds;  // By shape and the size of an element.
-  std::vector<TensorSpec> tensors;  // By kind.
+  std::vector<TensorSpec> tensors;                        // By kind.
   Costs moves;
   Costs estimates;
 };
@@ -39,9 +39,12 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor, 
     : model_(model),
       objective_(objective),
       monitor_(monitor),
-      memo_(peer != nullptr ? peer->memo_ : std::make_shared<Memo>(model.graph->mesh(), objective, model.features)) {
+      memo_(peer != nullptr
+                ? peer->memo_
+                : std::make_shared<Memo>(model.graph->mesh(), objective, model.features)) {
   const auto kind_of = [&](const Shape& shape, DType dtype) {
-    const auto [place, is_new] = memo_->kinds.try_emplace({shape, ByteSize(dtype)}, memo_->tensors.size());
+    const auto [place, is_new] =
+        memo_->kinds.try_emplace({shape, ByteSize(dtype)}, memo_->tensors.size());
     if (is_new) memo_->tensors.push_back({shape, dtype});
     return place->second;
   };

@@ -23,7 +23,8 @@ class Prices {
   // The references must outlive it. Once `monitor` is cancelled a new reshard costs nothing, which
   // brings every loop over prices to a quick end.
   // It shares what it finds with `peer`, if that is given, whose mesh and features must be alike.
-  Prices(const Model& model, Objective objective, SearchMonitor& monitor, const Prices* peer = nullptr);
+  Prices(const Model& model, Objective objective, SearchMonitor& monitor,
+         const Prices* peer = nullptr);
 
   Objective objective() const { return objective_; }
   // Items of one kind have the same size, and uses of one kind the same prices.
@@ -61,8 +62,8 @@ class Prices {
   const Objective objective_;
   SearchMonitor& monitor_;
   double overlap_weight_ = 1;
-  std::vector<int> kinds_;           // By item.
-  std::vector<int> sent_kinds_;      // By use.
+  std::vector<int> kinds_;       // By item.
+  std::vector<int> sent_kinds_;  // By use.
   std::shared_ptr<Memo> memo_;
 };
 

@@ -84,7 +84,8 @@ void SchedulePlan(const Graph& graph, const PlanOptions& options, Plan& plan) {
   std::optional<Playback> best;
   // A step cannot end sooner than its compute does.
   const auto is_settled = [&] {
-    return serial.peak_bytes > limit || (best && best->seconds * (1 - kLeastGain) <= plan.totals.compute_seconds);
+    return serial.peak_bytes > limit ||
+           (best && best->seconds * (1 - kLeastGain) <= plan.totals.compute_seconds);
   };
   const int64_t bucket_bytes = std::min(kLargestBucket, serial.peak_bytes / kBucketsInPeak);
   // Buckets win a tie, as each call costs the host some time that is not counted.

@@ -9,9 +9,9 @@
 
 #include "engine/base/status.h"
 #include "engine/optimise/optimiser.h"
+#include "engine/plan/baselines.h"
 #include "engine/plan/encoding.h"
 #include "engine/plan/memory.h"
-#include "engine/plan/baselines.h"
 
 namespace shardwise {
 namespace {
@@ -45,6 +45,7 @@ class Search {
       bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
     for (const Assignment& assignment : starts) Consider(Mended(model_, prices_, assignment));
+    if (!best_) Consider(Mended(model_, prices_, Assignment(model_.variables.size())));
     Record();
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
     if (is_sampled_ && best_) WatchMore(best_->assignment);
@@ -122,8 +123,9 @@ class Search {
     std::vector<int>& moments = watch_.moments ? *watch_.moments : watch_.moments.emplace();
     const size_t before = moments.size();
     for (size_t i = 0; i < kStretches; ++i) {
-      const auto fullest = std::max_element(profile.begin() + i * profile.size() / kStretches,
-                                            profile.begin() + (i + 1) * profile.size() / kStretches);
+      const auto fullest =
+          std::max_element(profile.begin() + i * profile.size() / kStretches,
+                           profile.begin() + (i + 1) * profile.size() / kStretches);
       const int moment = static_cast<int>(fullest - profile.begin());
       if (!watched_moments_[moment]) moments.push_back(moment);
       watched_moments_[moment] = true;
@@ -166,7 +168,8 @@ class Search {
   absl::StatusOr<bool> Round() {
     std::optional<Encoding> encoding;
     monitor_.OutsidePart([&] {
-      encoding = Encoding::Create(model_, prices_, options_.memory_limit, watch_, [this] { return ShouldStop(); });
+      encoding = Encoding::Create(model_, prices_, options_.memory_limit, watch_,
+                                  [this] { return ShouldStop(); });
     });
     if (!encoding) return true;
     std::atomic<bool> gave_up = false;
@@ -174,7 +177,8 @@ class Search {
     const Assignment assignment = encoding->Decode(result.solution);
     const bool fits = Consider(assignment);
     Report();
-    const bool watches_more = !fits && PeakOf(assignment) > result.peak_usage && WatchMore(assignment);
+    const bool watches_more =
+        !fits && PeakOf(assignment) > result.peak_usage && WatchMore(assignment);
     const bool is_underpriced = IsUnderpriced(assignment, encoding->BoundOf(result.cost));
     if (is_underpriced) prices_.Refine();
     return !watches_more && !is_underpriced && !gave_up;

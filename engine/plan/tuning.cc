@@ -38,11 +38,12 @@ struct Setup {
   std::optional<Prices> prices;
   std::vector<Assignment> starts;  // The two baselines come first.
   std::optional<double> bound;     // Of a search with true costs and the true limit.
-  bool is_hopeless = false;  // It cannot fit, and a higher level is there to be tried.
-  bool fits = false;         // Some plan of it has.
+  bool is_hopeless = false;        // It cannot fit, and a higher level is there to be tried.
+  bool fits = false;               // Some plan of it has.
 
   absl::Span<const int> origins() const {
-    return recomputation ? absl::MakeConstSpan(recomputation->node_origins) : absl::Span<const int>();
+    return recomputation ? absl::MakeConstSpan(recomputation->node_origins)
+                         : absl::Span<const int>();
   }
 };
 
@@ -61,8 +62,10 @@ int64_t LeastPeak(const Model& model) {
     if (item.counted.length() == 0) continue;
     const auto bytes_of = [&](Layout layout) { return model.BytesOf(i, layout); };
     const Layout layout = std::ranges::min(model.ColumnAt(item.producer).distinct, {}, bytes_of);
-    int64_t& bytes = blocks.emplace_back(Holding{.bytes = bytes_of(layout)}, item.counted).holding.bytes;
-    for (int kind = 0; kind < item.beside.size(); ++kind) bytes += model.CompanionBytesOf(i, layout, kind);
+    int64_t& bytes =
+        blocks.emplace_back(Holding{.bytes = bytes_of(layout)}, item.counted).holding.bytes;
+    for (int kind = 0; kind < item.beside.size(); ++kind)
+      bytes += model.CompanionBytesOf(i, layout, kind);
   }
   return std::ranges::max(Profile(model, blocks));
 }
@@ -71,7 +74,8 @@ class Tuner {
  public:
   Tuner(const Registry& registry, const Graph& graph, const PlanOptions& options,
         SearchMonitor& monitor, Chosen& chosen)
-      : chosen_(chosen), registry_(registry),
+      : chosen_(chosen),
+        registry_(registry),
         graph_(graph),
         options_(options),
         monitor_(monitor),
@@ -81,7 +85,8 @@ class Tuner {
     const bool overlaps = is_scheduled_ && options.objective == Objective::kSeconds;
     weights_ = absl::MakeConstSpan(kOverlapWeights).first(overlaps ? kOverlapWeights.size() : 1);
     if (options.recompute && aim_) recomputer_.emplace(graph);
-    searches_left_ = static_cast<int>(weights_.size()) + options.uniform_layers + (recomputer_ ? kLevelsToTry : 0);
+    searches_left_ = static_cast<int>(weights_.size()) + options.uniform_layers +
+                     (recomputer_ ? kLevelsToTry : 0);
   }
 
   absl::StatusOr<Plan> Run() && {
@@ -112,15 +117,20 @@ class Tuner {
     setup->level = level;
     setup->recomputation = std::move(recomputation);
     const Graph& graph = level == 0 ? graph_ : setup->recomputation->graph;
-    ASSIGN_OR_RETURN(setup->model, BuildModel(registry_, graph, options_, monitor_, best_ ? &best_->setup->model : nullptr));
+    ASSIGN_OR_RETURN(setup->model, BuildModel(registry_, graph, options_, monitor_,
+                                              best_ ? &best_->setup->model : nullptr));
     const Model& model = setup->model;
-    setup->is_hopeless = recomputer_ && level < recomputer_->highest_level() && LeastPeak(model) > *aim_;
+    setup->is_hopeless =
+        recomputer_ && level < recomputer_->highest_level() && LeastPeak(model) > *aim_;
     if (setup->is_hopeless && best_) return setup;
-    Prices& prices = setup->prices.emplace(setup->model, options_.objective, monitor_, best_ ? &*best_->setup->prices : nullptr);
+    Prices& prices = setup->prices.emplace(setup->model, options_.objective, monitor_,
+                                           best_ ? &*best_->setup->prices : nullptr);
     setup->starts = {GreedyAssignment(setup->model, prices),
                      DataParallelAssignment(setup->model, prices)};
     setup->starts.push_back(WithParametersSharded(model, prices, setup->starts[1]));
-    if (!chosen_.layouts.empty()) setup->starts.push_back(AssignmentOf(model, chosen_.layouts, setup->starts[0], setup->origins()));
+    if (!chosen_.layouts.empty())
+      setup->starts.push_back(
+          AssignmentOf(model, chosen_.layouts, setup->starts[0], setup->origins()));
     return setup;
   }
 
@@ -217,14 +227,16 @@ class Tuner {
     if (best_ && RatingOf(best_->plan.totals) <= RatingOf(outcome->plan.totals))
       return absl::OkStatus();
     best_ = *std::move(outcome);
-    if (best_->plan.totals.fits) chosen_ = {LayoutsOf(setup->model, best_->assignment, setup->origins()), setup->level, weight};
+    if (best_->plan.totals.fits)
+      chosen_ = {LayoutsOf(setup->model, best_->assignment, setup->origins()), setup->level,
+                 weight};
     RecordPlan(best_->plan, options_.objective, monitor_);
     return absl::OkStatus();
   }
 
   absl::Status TryLevel(int level) {
-    if (level < 1 || !recomputer_ || level > recomputer_->highest_level() || !tried_levels_.insert(level).second ||
-        monitor_.ShouldStop()) {
+    if (level < 1 || !recomputer_ || level > recomputer_->highest_level() ||
+        !tried_levels_.insert(level).second || monitor_.ShouldStop()) {
       return monitor_.Check();
     }
     ASSIGN_OR_RETURN(Recomputation recomputation, recomputer_->At(level));
@@ -237,7 +249,9 @@ class Tuner {
                      SetUp(level, std::make_shared<const Recomputation>(std::move(recomputation))));
     if (setup->is_hopeless) return absl::OkStatus();
     // Where nothing fits yet, the best plan's weight says little.
-    return Try(setup, best_->plan.totals.fits ? best_->weight : chosen_.overlap_weight.value_or(weights_[weights_.size() > 1]));
+    return Try(setup, best_->plan.totals.fits
+                          ? best_->weight
+                          : chosen_.overlap_weight.value_or(weights_[weights_.size() > 1]));
   }
 
   // More recomputation frees memory and costs time, so the best level is closed in on by halves.
@@ -245,7 +259,8 @@ class Tuner {
     const int highest = recomputer_->highest_level();
     RETURN_IF_ERROR(TryLevel(highest / 2));
     RETURN_IF_ERROR(TryLevel(highest));
-    const double share = static_cast<double>(best_->plan.totals.peak_bytes) / static_cast<double>(*aim_);
+    const double share =
+        static_cast<double>(best_->plan.totals.peak_bytes) / static_cast<double>(*aim_);
     if (best_->setup->level == 0 && share < kAmpleMemory) return absl::OkStatus();
     for (int stride = (highest + 3) / 4; stride > 0; stride = stride == 1 ? 0 : (stride + 1) / 2) {
       const int middle = best_->setup->level;

@@ -239,7 +239,8 @@ Layouts LayoutsOf(const Model& model, const Assignment& assignment, absl::Span<c
   return layouts;
 }
 
-Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment, absl::Span<const int> origins) {
+Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment,
+                        absl::Span<const int> origins) {
   const std::vector<Layouts::key_type> keys = KeysOf(model, origins);
   for (size_t i = 0; i < keys.size(); ++i) {
     const auto chosen = layouts.find(keys[i]);

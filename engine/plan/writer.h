@@ -2,10 +2,10 @@
 #ifndef SHARDWISE_ENGINE_PLAN_WRITER_H_
 #define SHARDWISE_ENGINE_PLAN_WRITER_H_
 
-#include <optional>
-#include <vector>
 #include <map>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/plan/model.h"
@@ -23,12 +23,15 @@ absl::StatusOr<Plan> WritePlan(const Registry& registry, const Model& model, Pri
                                SearchMonitor& monitor);
 
 // The layouts that each variable has, by its node of the original graph and its place among that
-// node's. They carry an assignment to another model. `origins` is empty if the model is of that graph.
+// node's. They carry an assignment to another model. `origins` is empty if the model is of that
+// graph.
 using Layouts = std::map<std::pair<int, int>, decltype(Strategy::layouts)>;
 
-Layouts LayoutsOf(const Model& model, const Assignment& assignment, absl::Span<const int> origins = {});
+Layouts LayoutsOf(const Model& model, const Assignment& assignment,
+                  absl::Span<const int> origins = {});
 // Where the model lacks one of them, the variable stays as it is in `assignment`.
-Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment, absl::Span<const int> origins = {});
+Assignment AssignmentOf(const Model& model, const Layouts& layouts, Assignment assignment,
+                        absl::Span<const int> origins = {});
 
 }  // namespace shardwise
 

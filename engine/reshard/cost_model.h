@@ -35,6 +35,7 @@ class CostModel {
   const Mesh& mesh() const { return mesh_; }
   // Whether a path may hold an exchange.
   bool exchanges() const { return exchanges_; }
+  bool is_timed_on_cluster() const { return is_timed_on_cluster_; }
   // The axes of two or more ranks. Nothing moves along the others.
   AxisSet active_axes() const { return active_axes_; }
   // `layout` with R on the other axes.

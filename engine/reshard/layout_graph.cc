@@ -88,7 +88,8 @@ int64_t LayoutGraph::PieceBytes(Layout layout) const {
 inline int64_t LayoutGraph::LargestPart(int64_t size, AxisSet axes) const {
   if (size >= int64_t{1} << 48) return CeilDiv(size, costs_->ranks(axes));
   // Quicker than to divide. The half keeps rounding from crossing an integer.
-  return static_cast<int64_t>((static_cast<double>(size + costs_->ranks(axes)) - 0.5) * costs_->share(axes));
+  return static_cast<int64_t>((static_cast<double>(size + costs_->ranks(axes)) - 0.5) *
+                              costs_->share(axes));
 }
 
 int64_t LayoutGraph::LargestOn(int dim, Layout layout) const {
@@ -149,13 +150,12 @@ LayoutGraph::Traffic LayoutGraph::RaggedTraffic(Layout from, const Move& move) c
   for (const int axis : EachAxis(move.axes)) any_stays |= stays(axis);
   if (!any_stays) return {OverlapBytes(from, move.to), ranks - 1};
   const int64_t piece = std::max(PieceBytes(from), PieceBytes(move.to));
-  constexpr Pattern kByToken = Pattern::ByToken();
   for (const int left : EachAxis(move.axes)) {
     for (const int entered : EachAxis(move.axes)) {
-      if (from[left] != move.to[entered] ||
-          (from.pattern(left) == kByToken) == (move.to.pattern(entered) == kByToken)) {
-        return {piece};
-      }
+      const Pattern before = from.pattern(left);
+      const Pattern after = move.to.pattern(entered);
+      const bool is_dispatch = before.is_ragged() && after.is_ragged() && before.kind != after.kind;
+      if (from[left] != move.to[entered] || !is_dispatch) return {piece};
     }
   }
   return {piece, ranks - 1, ranks};

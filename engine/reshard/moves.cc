@@ -143,8 +143,10 @@ bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) cons
     if (!visit(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
   }
   // An R axis that is to split between two pending ones can join them, and save a step's latency.
+  // On a cluster it also lends its links to a tensor that it cannot split.
   const CostModel& costs = graph_.costs();
-  if (Layout::CountAxes(pending) >= 2 && costs.latency(pending) > 0) {
+  if ((Layout::CountAxes(pending) >= 2 && costs.latency(pending) > 0) ||
+      costs.is_timed_on_cluster()) {
     const AxisSet whole = costs.active_axes() & ~pending & ~from.split_axes();
     for (AxisSet axes = whole; axes != 0; axes = NextSubset(axes, whole)) {
       Layout next = from;

@@ -11,7 +11,8 @@ namespace {
 
 // The direct moves. Where an exchange may end the path once all is reduced, the cheapest such end,
 // unless that is not below `ceiling`.
-void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Path& path) {
+void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price ceiling,
+                       Path& path) {
   struct Fork {
     size_t moves;
     Price price;
@@ -37,9 +38,11 @@ void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price c
     const Move move = LayoutGraph::Exchange(fork.from, split);
     const Price so_far = fork.price + (split == to ? 0 : kStepPrice);
     // To count an exchange takes long.
-    if (!IsCheaper(so_far + graph.ExchangeAtLeast(fork.from, move), std::min(path.price, ceiling))) continue;
+    if (!IsCheaper(so_far + graph.ExchangeAtLeast(fork.from, move), std::min(path.price, ceiling)))
+      continue;
     const Price price = so_far + graph.PriceOf(fork.from, move);
-    if (IsCheaper(price, path.price)) std::tie(taken, exchange, path.price) = std::tuple(&fork, move, price);
+    if (IsCheaper(price, path.price))
+      std::tie(taken, exchange, path.price) = std::tuple(&fork, move, price);
   }
   if (taken == nullptr) return;
   path.moves.resize(taken->moves);

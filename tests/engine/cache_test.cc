@@ -5,6 +5,7 @@
 
 #include "api/engine.h"
 #include "catch2/catch_test_macros.hpp"
+#include "engine/layout/cluster.h"
 #include "engine/layout/layout_text.h"
 #include "engine/op/value_text.h"
 
@@ -41,6 +42,7 @@ std::string Answer(const Engine& engine, const Question& question) {
 
 // Neighbours differ in one thing, and no two have the same answer.
 std::vector<Question> NearTwins() {
+  const auto h100 = std::make_shared<const Cluster>(*ClusterPreset("h100"));
   const std::string_view clash = "f32[8,8]@R, f32[8,8]@S(0)";
   return {
       Ask("mul.Scalar", "f32[4]@P(max), 3.0"),
@@ -60,6 +62,8 @@ std::vector<Question> NearTwins() {
       Ask("add_", clash, {.shape = {4}}),
       Ask("add_", clash, {.shape = {2}, .bandwidth = {1e3}}),
       Ask("add_", clash, {.shape = {2}, .latency = {1}}),
+      Ask("add_", clash, {.shape = {2}, .cluster = h100}),
+      Ask("add_", clash, {.shape = {2}, .ranks = {0, 8}, .cluster = h100}),
       Ask("add_", clash, {.shape = {2}}, {.inplace = InPlace::kFollow}),
       Ask("add_", clash, {.shape = {2}}, {.to = {Layout{Placement::Shard(1)}}}),
       Ask("add_", clash, {.shape = {2}}, {.no_rule = true}),

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT))  # For the benchmarks' code.
 TORCH = tuple(map(int, metadata.version("torch").split(".")[:2]))
 IS_OLDEST_TORCH = TORCH == (2, 10)
 

@@ -142,20 +142,26 @@ def test_the_peak_is_the_plans(mesh, accumulate, rows, length):
             step(**batch).backward()
     assert live.peak <= limit
     if dist.get_rank() == 0:
-        assert live.peak == pytest.approx(plan["peak_bytes"], rel=0.05), live.peak / plan["peak_bytes"]
+        assert live.peak == pytest.approx(plan["peak_bytes"], rel=0.05), (
+            live.peak / plan["peak_bytes"]
+        )
 
 
 @pytest.mark.parametrize("mesh", [(4,)], ids=str)
 @on_ranks
 def test_mixed_precision(mesh):
     def make():
-        return nn.Sequential(nn.Linear(32, 64, bias=False), nn.Tanh(), nn.Linear(64, 32, bias=False))
+        return nn.Sequential(
+            nn.Linear(32, 64, bias=False), nn.Tanh(), nn.Linear(64, 32, bias=False)
+        )
 
     def loss_of(y):
         return y.float().square().sum()
 
     model, narrow, x = seeded(make), seeded(make).bfloat16(), torch.randn(512, 32)
-    graph = export(model, x, mesh, loss=loss_of, compute_dtype=torch.bfloat16, placements=sharded(model, mesh))
+    graph = export(
+        model, x, mesh, loss=loss_of, compute_dtype=torch.bfloat16, placements=sharded(model, mesh)
+    )
     options = {"cluster": CLUSTER, "compute_dtype": torch.bfloat16}
     with pytest.raises(shardwise.Error, match="stores '0.weight' as bfloat16, found float32"):
         apply(model, graph, plan_once(graph, **options), mesh)
@@ -172,7 +178,9 @@ def test_mixed_precision(mesh):
     # Each rank's term is in bfloat16, and their sum is not rounded to that again.
     for index, ours in enumerate(model.parameters()):
         weight = list(narrow.parameters())[index]
-        terms = [torch.autograd.grad(loss_of(narrow(rows)), weight)[0] for rows in x.bfloat16().chunk(4)]
+        terms = [
+            torch.autograd.grad(loss_of(narrow(rows)), weight)[0] for rows in x.bfloat16().chunk(4)
+        ]
         assert ours.dtype == ours.grad.dtype == torch.float32
         assert_equal(ours.grad, torch.stack(terms).float().sum(0))
 
@@ -185,7 +193,9 @@ class Results(NamedTuple):
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout(0.25), nn.Linear(8, 6))
+        self.layers = nn.Sequential(
+            nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Dropout(0.25), nn.Linear(8, 6)
+        )
         self.scale = nn.Parameter(torch.ones(6))
 
     def reset_parameters(self):

@@ -120,6 +120,7 @@ def test_json_is_accepted(text, shell, folder):
         text = f'{{"ops": [{text}]}}'
     (folder / "snippet.json").write_text(text)
     commands = {"ops": "ops --rules", "nodes": "plan", "tensor": "reshard", "op": "solve"}
+    commands["ranks_per_host"] = "solve neg --mesh 2 'f32[4]' --cluster"
     command = next(command for key, command in commands.items() if key in json.loads(text))
     shell(f"shardwise {command} snippet.json")
 

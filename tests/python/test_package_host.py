@@ -14,9 +14,6 @@ import pytest
 from conftest import ROOT
 
 import shardwise
-
-sys.path.insert(0, str(ROOT))
-
 from bench import plan_graphs
 
 # So tight a limit leaves a gap that the search never closes.

@@ -8,13 +8,10 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from conftest import ROOT
-
-sys.path.insert(0, str(ROOT))
 
 from bench import plan_graphs, plan_highs
 

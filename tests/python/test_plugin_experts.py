@@ -134,7 +134,9 @@ def test_a_bad_routing_raises_on_every_rank(mesh):
         changed[-1, -1] = index
         return place(changed, mesh, S0)
 
-    with pytest.raises(shardwise.Error, match="'indices' holds the index -1, which is out of range"):
+    with pytest.raises(
+        shardwise.Error, match="'indices' holds the index -1, which is out of range"
+    ):
         moe.token_permute(tokens, with_last(-1))
     rows = moe.token_permute(tokens, with_last(8))[0]
     with pytest.raises(shardwise.Error, match="for 8 experts, but a token is routed to expert 8"):

@@ -19,6 +19,7 @@ COMMANDS = {
     "reshard": ["test", "file.json"],
     "graph": ["test", "file.json"],
     "rules": ["ops", "neg", "--rules", "file.json"],
+    "cluster": ["reshard", "--cluster", "file.json", "--mesh", "2", "f32[4]", "--to", "R"],
     "iopddl": ["plan", "--iopddl", "file.json"],
 }
 
@@ -29,7 +30,7 @@ SAMPLES = {
     "description": {
         "op": "f",
         "schema": "f(Tensor a) -> Tensor",
-        "mesh": {"shape": [2]},
+        "mesh": {"shape": [2], "routing": {"ends": [4]}},
         "args": [{"shape": [4]}],
         "outputs": [{"shape": [4]}],
         "strategy": WHOLE,
@@ -60,6 +61,7 @@ SAMPLES = {
             },
         ]
     },
+    "cluster": {"preset": "h100", "within_host": {"latency": 0}, "device": {}},
     "iopddl": {
         "problem": {
             "nodes": {"intervals": [[0, 1]], "costs": [[1]], "usages": [[1]]},
@@ -75,6 +77,7 @@ def validator(kind):
 
 def kind_of(value):
     keys = {"op": "description", "tensor": "reshard", "nodes": "graph", "ops": "rules"}
+    keys["ranks_per_host"] = "cluster"
     return next((kind for key, kind in {**keys, "problem": "iopddl"}.items() if key in value), None)
 
 

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <numeric>
 #include <set>
+
+#include "engine/layout/cluster.h"
+#include "engine/reshard/cost_model.h"
 
 namespace shardwise {
 namespace {
@@ -101,6 +105,16 @@ Mesh RandomMesh(Random& random, int axes, const std::vector<int64_t>& sizes) {
   return *Mesh::Create(options);
 }
 
+Mesh OnRandomCluster(Random& random, const Mesh& mesh) {
+  const auto link = [&] {
+    return Cluster::Link{1e9 * (1 + Pick(random, 12)), 1e-7 * Pick(random, 4)};
+  };
+  return *mesh.OnCluster(std::make_shared<Cluster>(Cluster{.ranks_per_host = 1 + Pick(random, 8),
+                                                           .launch_latency = 1e-7 * Pick(random, 4),
+                                                           .within_host = link(),
+                                                           .between_hosts = link()}));
+}
+
 Layout RandomLayout(Random& random, const Mesh& mesh, int dims, Reduce reduce) {
   std::vector<int> order(mesh.axes());
   std::iota(order.begin(), order.end(), 0);
@@ -131,6 +145,10 @@ std::optional<Step> SingleStep(const TensorSpec& tensor, Layout from, Layout to,
             {Bytes(LargestPiece(tensor.shape, from, mesh), tensor)}};
   }
   if (IsLocal(step->collective)) return step;
+  if (mesh.cluster() != nullptr) {  // tests/python/test_cluster.py holds this to its formulas.
+    step->cost.seconds = StepSeconds(mesh, step->collective, step->axes, step->cost.bytes);
+    return step;
+  }
   double latency = 0;
   double bandwidth = std::numeric_limits<double>::infinity();
   for (const int axis : EachAxis(step->axes)) {

@@ -19,6 +19,7 @@ inline int Pick(Random& random, size_t count) { return static_cast<int>(random()
 
 // With links of different speeds half of the time.
 Mesh RandomMesh(Random& random, int axes, const std::vector<int64_t>& sizes);
+Mesh OnRandomCluster(Random& random, const Mesh& mesh);
 // Any order of turns; pending reductions are of kind `reduce`.
 Layout RandomLayout(Random& random, const Mesh& mesh, int dims, Reduce reduce = Reduce::kSum);
 

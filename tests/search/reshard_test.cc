@@ -42,8 +42,10 @@ void RequireLegalSteps(const ReshardPlan& plan, const TensorSpec& tensor, const 
   }
 }
 
-void CompareWithBruteForce(Random& random, int axes, int dims, int targets) {
-  const Mesh mesh = RandomMesh(random, axes, {2, 2, 3, 4});
+void CompareWithBruteForce(Random& random, int axes, int dims, int targets,
+                           bool on_cluster = false) {
+  Mesh mesh = RandomMesh(random, axes, {2, 2, 3, 4});
+  if (on_cluster) mesh = OnRandomCluster(random, mesh);
   const TensorSpec tensor = RandomTensor(random, mesh, dims);
   const Objective objective = RandomObjective(random);
   const std::vector<Distance> distances = AllDistances(tensor, mesh, objective);
@@ -72,6 +74,13 @@ TEST_CASE("A reshard is as cheap as brute force finds, on up to three axes") {
 TEST_CASE("A reshard is as cheap as brute force finds, on four axes") {
   Random random(2);
   for (int trial = 0; trial < 24; ++trial) CompareWithBruteForce(random, 4, 1 + trial % 3, 100);
+}
+
+TEST_CASE("A reshard is as cheap as brute force finds, on a cluster") {
+  Random random(6);
+  for (int trial = 0; trial < 300; ++trial) {
+    CompareWithBruteForce(random, 1 + trial % 3, Pick(random, 4), 30, /*on_cluster=*/true);
+  }
 }
 
 TEST_CASE("Interchangeable dims hide no cheaper reshard") {

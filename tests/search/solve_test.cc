@@ -219,6 +219,16 @@ TEST_CASE("The solver equals brute force on up to four axes") {
   }
 }
 
+TEST_CASE("The solver equals brute force on a cluster") {
+  const std::vector<Call> calls = {Bind("mm", "f32[1152,576], f32[576,2304]", 1),
+                                   Bind("add_", "f32[7,1000], f32[1000]", 1)};
+  Random random(4);
+  for (int trial = 0; trial < 100; ++trial) {
+    const Mesh mesh = OnRandomCluster(random, RandomMesh(random, 1 + trial % 3, {2, 2, 3, 4}));
+    RequireEqualsBruteForce(RandomQuestion(random, calls[trial % calls.size()], mesh));
+  }
+}
+
 TEST_CASE("The entries of a foreach op cost what they cost alone") {
   const Mesh mesh = *Mesh::Create({.shape = {2, 3}});
   const std::string first = "f32[6,12]@S(0),P";

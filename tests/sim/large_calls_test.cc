@@ -127,8 +127,12 @@ TEST_CASE("Strategies that are too large together are proven apart") {
   }));
   const Report wrong = validate();
   CHECK(wrong.verdict == Verdict::kFailed);
-  // The first two rows, plain and strided, and the plan.
-  CHECK(wrong.failures.size() == 5);
+  // The first two rows, plain and strided, and the plan. One dim is drawn to be ragged as well.
+  const auto is_ragged = [](const Failure& failure) {
+    return absl::StrContains(failure.message, "/tokens") ||
+           absl::StrContains(failure.message, "/experts");
+  };
+  CHECK(wrong.failures.size() - std::ranges::count_if(wrong.failures, is_ragged) == 5);
 }
 
 TEST_CASE("A reshard is validated, and shrunk unless its values are given") {

@@ -63,7 +63,9 @@ def _stored_dtypes(graph: Json, plan: Json) -> dict[str, torch.dtype]:
     return stored
 
 
-def _check(model: nn.Module, graph: Json, plan: Json, mesh: DeviceMesh, stored: Mapping[str, torch.dtype]) -> None:
+def _check(
+    model: nn.Module, graph: Json, plan: Json, mesh: DeviceMesh, stored: Mapping[str, torch.dtype]
+) -> None:
     planned = plan["mesh"]["shape"] if isinstance(plan["mesh"], dict) else plan["mesh"]
     if planned != list(mesh.shape):
         raise shardwise.Error(f"apply: the plan is for mesh {planned}, found {list(mesh.shape)}")
@@ -140,11 +142,20 @@ class _Modes:
         """It is planned when it is first needed, with the parameters where they are."""
         if self._in_eval is None:
             graph = self._pinned(graph)
-            options = {k: self._plan[k] for k in ("parameter_dtype", "reduce_dtype") if k in self._plan}
-            options |= {"memory_limit": self._plan["peak_bytes"], "time_limit": _SECONDS_TO_PLAN_EVAL}
+            options = {
+                k: self._plan[k] for k in ("parameter_dtype", "reduce_dtype") if k in self._plan
+            }
+            options |= {
+                "memory_limit": self._plan["peak_bytes"],
+                "time_limit": _SECONDS_TO_PLAN_EVAL,
+            }
             plan: Json | str | None = None
             try:
-                plan = None if any(self._mesh.get_coordinate() or ()) else shardwise.plan(graph, **options)
+                plan = (
+                    None
+                    if any(self._mesh.get_coordinate() or ())
+                    else shardwise.plan(graph, **options)
+                )
             except shardwise.Error as error:
                 plan = str(error)
             if isinstance(plan := _from_first_rank(plan, self._mesh), str):
@@ -172,8 +183,13 @@ class _Mode:
         self._structure = source.get("results", {"output": 0})
         late = {f"grad_output_{i}" for i in range(len(self._passes.results)) if "results" in source}
         self._inputs = [entry for entry in graph["inputs"] if entry["name"] not in late]
-        self._constants = {e["name"]: _constant(e).to(mesh.device_type) for e in self._inputs if "value" in e}
-        self._followed = {*source.get("followed", ()), *(e["name"] for e in self._inputs if "role" in e)}
+        self._constants = {
+            e["name"]: _constant(e).to(mesh.device_type) for e in self._inputs if "value" in e
+        }
+        self._followed = {
+            *source.get("followed", ()),
+            *(e["name"] for e in self._inputs if "role" in e),
+        }
 
     def checked(self, values: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         given = {**values, **self._constants}

@@ -35,7 +35,9 @@ def calibrate(ranks_per_host: int, device: torch.device, largest: int) -> Json:
             f"{dist.get_world_size()}; start it with torchrun"
         )
     if largest < 1 << 16:
-        raise shardwise.Error(f"calibrate: expected a largest size of 65536 or more, found {largest}")
+        raise shardwise.Error(
+            f"calibrate: expected a largest size of 65536 or more, found {largest}"
+        )
     launch, links = _fit(list(_samples(hosts, ranks_per_host, device, largest)))
     return {
         "note": f"Measured with {dist.get_backend()} on {device.type}.",
@@ -85,30 +87,42 @@ def _samples(hosts: int, per_host: int, device: torch.device, largest: int) -> I
         length = rows.size(1)
         for ranks in sorted({length, 2 if length % 2 == 0 else length} - {1}):
             group, _ = dist.new_subgroups_by_enumeration(rows.reshape(-1, ranks).tolist())  # type: ignore[no-untyped-call]
-            for kind, size in itertools.product(RINGS, (1 << 10, largest >> 6, largest >> 3, largest)):
+            for kind, size in itertools.product(
+                RINGS, (1 << 10, largest >> 6, largest >> 3, largest)
+            ):
                 whole = torch.zeros(max(size // 4 // ranks, 1) * ranks, device=device)
                 laps = 2 if kind == "all_reduce" else 1
                 seconds = seconds_of(collective_of(kind, whole, group), device)
-                yield _Sample(crosses, laps * (ranks - 1), laps * (1 - 1 / ranks) * whole.nbytes, seconds)
+                yield _Sample(
+                    crosses, laps * (ranks - 1), laps * (1 - 1 / ranks) * whole.nbytes, seconds
+                )
 
 
 def _fit(samples: list[_Sample]) -> tuple[float, Json]:
     """The launch's latency and the links with the least relative error, none of them negative."""
     kinds = sorted({sample.crosses_hosts for sample in samples})
     rows = [
-        [1, *(x * (s.crosses_hosts == kind) for kind in kinds for x in (s.hops, s.bytes))] for s in samples
+        [1, *(x * (s.crosses_hosts == kind) for kind in kinds for x in (s.hops, s.bytes))]
+        for s in samples
     ]
     terms = np.array(rows) / np.array([[sample.seconds] for sample in samples])
     scales = terms.max(0)
     fits = []
     for has_latency in itertools.product((1, 0), repeat=1 + len(kinds)):
         mask = np.array([has_latency[0], *(x for has in has_latency[1:] for x in (has, 1))])
-        weights = np.linalg.lstsq(terms / scales * mask, np.ones(len(samples)), rcond=None)[0] * mask / scales
+        weights = (
+            np.linalg.lstsq(terms / scales * mask, np.ones(len(samples)), rcond=None)[0]
+            * mask
+            / scales
+        )
         if (weights >= 0).all() and (weights[2::2] > 0).all():
             fits.append((np.square(terms @ weights - 1).sum(), weights.tolist()))
     launch, *rest = min(fits)[1]
     links = {
-        "between_hosts" if crosses else "within_host": {"bandwidth": _rounded(1 / slowness), "latency": _rounded(hop)}
+        "between_hosts" if crosses else "within_host": {
+            "bandwidth": _rounded(1 / slowness),
+            "latency": _rounded(hop),
+        }
         for crosses, hop, slowness in zip(kinds, rest[::2], rest[1::2], strict=True)
     }
     return _rounded(launch), links

@@ -100,7 +100,9 @@ class Collective:
 
     def finish(self, arrived: Tensor) -> Tensor:
         if self._divisor != 1:
-            arrived.div_(self._divisor, rounding_mode=None if arrived.is_floating_point() else "trunc")
+            arrived.div_(
+                self._divisor, rounding_mode=None if arrived.is_floating_point() else "trunc"
+            )
         if self._kind == "all_reduce":
             return arrived.view(self._shape)
         return self._received.unpack(arrived, self._shape)

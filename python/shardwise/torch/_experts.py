@@ -155,7 +155,8 @@ def _is_whole_matrix(tensor: DTensor) -> bool:
 
 def _transposed(spec: Spec, routing: Routing) -> Spec:
     layout = [
-        text if (dim := dim_of(text)) is None else f"S({1 - dim}{text[3:]}" for text in layout_of(spec)
+        text if (dim := dim_of(text)) is None else f"S({1 - dim}{text[3:]}"
+        for text in layout_of(spec)
     ]
     shape = spec.shape[::-1]
     return spec_with(layout, spec.mesh, shape, dense_strides(shape), specs.dtype_of(spec), routing)

@@ -55,13 +55,17 @@ def export(
     if device is None and isinstance(mesh, DeviceMesh):
         device = mesh.device_type
     if compute_dtype is not None and not getattr(compute_dtype, "is_floating_point", False):
-        raise shardwise.Error(f"export: expected a dtype of floats to compute in, found {compute_dtype!r}")
+        raise shardwise.Error(
+            f"export: expected a dtype of floats to compute in, found {compute_dtype!r}"
+        )
     graph_mesh = _describe_mesh(mesh)
     layouts = {
         name: [p if isinstance(p, str) else encode_placement(p) for p in layout]
         for name, layout in (placements or {}).items()
     }
-    exporter = _Exporter(model, args, kwargs, len(graph_mesh["shape"]), layouts, loss, device, compute_dtype)
+    exporter = _Exporter(
+        model, args, kwargs, len(graph_mesh["shape"]), layouts, loss, device, compute_dtype
+    )
     graph = exporter.graph()
     graph["source"] |= settings_of(model, exporter.arguments)
     if not is_all_in_eval(model):
@@ -85,9 +89,14 @@ class _Exporter:
         self._loss, self._device = loss, device
         self.arguments, self._keywords = name_arguments(model, args, kwargs), list(kwargs)
         self._batch = {n: v for n, v in self.arguments.items() if isinstance(v, torch.Tensor)}
-        self._parameters, self._buffers = dict(model.named_parameters()), dict(model.named_buffers())
+        self._parameters, self._buffers = (
+            dict(model.named_parameters()),
+            dict(model.named_buffers()),
+        )
         if twice := sorted((self._parameters | self._buffers).keys() & self._batch.keys()):
-            raise shardwise.Error(f"export: '{twice[0]}' names an input, and a tensor of the model too")
+            raise shardwise.Error(
+                f"export: '{twice[0]}' names an input, and a tensor of the model too"
+            )
         self._dtypes = {
             name: compute_dtype
             for name, tensor in (self._parameters | self._batch).items()
@@ -156,7 +165,9 @@ class _Exporter:
 
     def _layout_of(self, position: int, result: torch.Tensor) -> list[str]:
         """A result that begins with the batch's dim is split as the batch is by default."""
-        has_batch = result.dim() and any(t.shape[:1] == result.shape[:1] for t in self._batch.values())
+        has_batch = result.dim() and any(
+            t.shape[:1] == result.shape[:1] for t in self._batch.values()
+        )
         default = ["S(0)" if has_batch else "R"] + ["R"] * (self._axes - 1)
         return self._layouts.get(f"output_{position}", default) if result.dim() else default
 

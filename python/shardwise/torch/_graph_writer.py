@@ -59,7 +59,11 @@ class GraphWriter:
             if gradient is not None
         ]
         nodes = self._with_updates_forward(outputs)
-        return {"inputs": self._inputs, "nodes": nodes, "outputs": outputs + gradients + self._updates}
+        return {
+            "inputs": self._inputs,
+            "nodes": nodes,
+            "outputs": outputs + gradients + self._updates,
+        }
 
     def _with_updates_forward(self, results: Sequence[Json]) -> list[Json]:
         """The trace stores buffers last, but that is a part of the forward pass."""
@@ -89,7 +93,10 @@ class GraphWriter:
     def _add_constant(self, node: fx.Node, axes: int) -> None:
         value = getattr(self._traced, str(node.target))
         numbers = encode(value.flatten().tolist(), self._ref, fx.Node)
-        entry = tensor_entry(self._name(node), value) | {"placements": ["R"] * axes, "value": numbers}
+        entry = tensor_entry(self._name(node), value) | {
+            "placements": ["R"] * axes,
+            "value": numbers,
+        }
         self._inputs.append(entry)
 
     def _add_call(self, node: fx.Node) -> None:

@@ -52,7 +52,9 @@ class Routing:
     def agrees_with(self, other: "Routing", ranks: int) -> bool:
         if self.ends and other.ends and self.ends != other.ends:
             return False
-        return not (self.by_token and other.by_token) or self.by_token.cuts_as(other.by_token, ranks)
+        return not (self.by_token and other.by_token) or self.by_token.cuts_as(
+            other.by_token, ranks
+        )
 
     def on(self, mesh: Json | Sequence[int]) -> Json:
         """The mesh, as the engine is told of it, with this routing."""
@@ -73,7 +75,10 @@ class Ragged(Placement):
         self._hash = hash((text, self.routing))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Ragged) and (self.text, self.routing) == (other.text, other.routing)
+        return isinstance(other, Ragged) and (self.text, self.routing) == (
+            other.text,
+            other.routing,
+        )
 
     def __hash__(self) -> int:
         return self._hash

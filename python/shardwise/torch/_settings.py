@@ -37,7 +37,9 @@ def is_all_in_eval(model: nn.Module) -> bool:
     return not any(module.training for module in model.modules())
 
 
-def check_settings(exported: Json, model: nn.Module, arguments: Mapping[str, Any], with_modes: bool) -> None:
+def check_settings(
+    exported: Json, model: nn.Module, arguments: Mapping[str, Any], with_modes: bool
+) -> None:
     """Refuses a call that the graph would answer otherwise than the model does."""
     in_eval = set(exported["eval"])
     for name, module in model.named_modules() if with_modes else ():

@@ -45,7 +45,9 @@ def unflatten(structure: Json, tensors: Sequence[Tensor]) -> Any:
 def _container(path: str) -> Any:
     """None for a class that is local to a function. A graph is data, so it imports nothing."""
     module, _, name = path.partition(":")
-    kind = functools.reduce(lambda o, n: getattr(o, n, None), name.split("."), sys.modules.get(module))
+    kind = functools.reduce(
+        lambda o, n: getattr(o, n, None), name.split("."), sys.modules.get(module)
+    )
     is_container = isinstance(kind, type) and (
         issubclass(kind, (list, tuple, dict)) or dataclasses.is_dataclass(kind)
     )

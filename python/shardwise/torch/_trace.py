@@ -60,7 +60,11 @@ def trace(
 
     with FakeTensorMode(allow_non_fake_inputs=True):
         fakes = [
-            torch.empty(t.shape, dtype=dtypes.get(n, t.dtype), device=device or ("cpu" if t.is_meta else t.device))
+            torch.empty(
+                t.shape,
+                dtype=dtypes.get(n, t.dtype),
+                device=device or ("cpu" if t.is_meta else t.device),
+            )
             for n, t in tensors.items()
         ]
     leaves = [f.detach().requires_grad_(n in trained) for n, f in zip(tensors, fakes, strict=True)]
@@ -81,7 +85,9 @@ class _BothPasses(nn.Module):
     """A checkpoint runs its modules again in the backward pass, so that too must run while
     `functional_call` has the stand-ins in the model."""
 
-    def __init__(self, model: nn.Module, run: Callable[[], Any], leaves: list[torch.Tensor]) -> None:
+    def __init__(
+        self, model: nn.Module, run: Callable[[], Any], leaves: list[torch.Tensor]
+    ) -> None:
         super().__init__()
         self.model, self._run, self._leaves = model, run, leaves
 
@@ -103,7 +109,9 @@ class _BothPasses(nn.Module):
             state[name].copy_(new)
 
 
-def _gradients(results: torch.Tensor | list[torch.Tensor], leaves: list[torch.Tensor]) -> list[torch.Tensor | None]:
+def _gradients(
+    results: torch.Tensor | list[torch.Tensor], leaves: list[torch.Tensor]
+) -> list[torch.Tensor | None]:
     """As `autograd.grad`, which would miss what a reentrant checkpoint's own `backward` adds."""
     sums: list[torch.Tensor | None] = [None] * len(leaves)
 

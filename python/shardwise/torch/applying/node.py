@@ -33,14 +33,21 @@ def as_planned(node: Json, decision: Json) -> Json:
         if not isinstance(value, dict):
             return value
         return {
-            key: renamed.get(entry, entry) if key in ("ref", "name") and isinstance(entry, str) else rename(entry)
+            key: renamed.get(entry, entry)
+            if key in ("ref", "name") and isinstance(entry, str)
+            else rename(entry)
             for key, entry in value.items()
         }
 
     node = rename(node) if renamed else node
     if (replacement := decision.get("replacement")) is None:
         return node
-    return {"op": replacement["op"], "args": [], "kwargs": replacement["args"], "outputs": node["outputs"]}
+    return {
+        "op": replacement["op"],
+        "args": [],
+        "kwargs": replacement["args"],
+        "outputs": node["outputs"],
+    }
 
 
 class PlannedNode:
@@ -106,7 +113,9 @@ class PlannedNode:
     def routing_in(self, routings: Routings) -> Routing:
         return routings.get(self._routing, _NO_ROUTING)
 
-    def __call__(self, pieces: Pieces, routings: Routings, arrived: dict[int, torch.Tensor]) -> None:
+    def __call__(
+        self, pieces: Pieces, routings: Routings, arrived: dict[int, torch.Tensor]
+    ) -> None:
         """Adds the pieces of what it makes, before any reshard of those, and the part of its routing
         that it is first to know. `arrived` has the results of the reshards that ran ahead."""
         routing = self.routing_in(routings)
@@ -145,13 +154,17 @@ class PlannedNode:
             call["schema"] = node["schema"]
         return call
 
-    def _local_program(self, call: Json, given: Json, price: int, routing: Routing | None) -> Program:
+    def _local_program(
+        self, call: Json, given: Json, price: int, routing: Routing | None
+    ) -> Program:
         mesh = self._mesh
         options = OPTIONS if routing is None else ROUTED_OPTIONS
         call = call | {"mesh": mesh.shape if routing is None else routing.on(mesh.shape)}
         answer = shardwise.solve(call, rank=position_in(mesh), with_reshards=True, **options)
         if answer["cost"]["bytes"] > price:
-            raise shardwise.Error(f"apply: the plan has a strategy that {call['op']} does not offer")
+            raise shardwise.Error(
+                f"apply: the plan has a strategy that {call['op']} does not offer"
+            )
         stream = Stream(drawn_spec(answer, mesh)) if draws(self._op, given) else None
         source = Source(self._op, call["args"], "rewrite" in answer, stream)
         return Program(answer["local"], mesh, source)

@@ -86,7 +86,9 @@ class _Call:
             copy_(piece_of(self._given[name]), run.output(index))  # type: ignore[arg-type]
         self._after_forward = run
         return tuple(
-            passes.wrapped(run.output(index).detach(), shape, layout) if shape else run.output(index).clone()
+            passes.wrapped(run.output(index).detach(), shape, layout)
+            if shape
+            else run.output(index).clone()
             for index, shape, layout in passes.results
         )
 
@@ -99,7 +101,9 @@ class _Call:
     def begin_backward(self, gradients: Sequence[Tensor | None]) -> None:
         passes, run = self._passes, self._after_forward
         if run is None:
-            raise RuntimeError("a planned step's backward pass has run before; pass retain_graph=True")
+            raise RuntimeError(
+                "a planned step's backward pass has run before; pass retain_graph=True"
+            )
         self._after_forward = run.again() if retains_graph() else None
         self._run, self._scale = run, gradients[0] if passes.is_loss else None
         for position, (_, shape, _) in enumerate(passes.results):
@@ -126,7 +130,11 @@ class _Call:
         if not isinstance(owner, DTensor):
             return passes.mover.whole(piece, spec_of(gradient))
         wanted = layout_of(spec_of(owner))
-        return gradient if any(map(is_pending, wanted)) else placed(gradient, passes.mesh, wanted, passes.mover)
+        return (
+            gradient
+            if any(map(is_pending, wanted))
+            else placed(gradient, passes.mesh, wanted, passes.mover)
+        )
 
 
 def _local(tensor: Tensor) -> Tensor:
@@ -139,7 +147,9 @@ class _Results(torch.autograd.Function):
         results = call.forward()
         ctx.call, ctx.tokens = call, [token.detach() for token in tokens]
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(r for r in results if not (r.is_floating_point() or r.is_complex())))
+        ctx.mark_non_differentiable(
+            *(r for r in results if not (r.is_floating_point() or r.is_complex()))
+        )
         ctx.save_for_backward(*call.still_needed())
         return results
 

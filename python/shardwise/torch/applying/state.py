@@ -75,7 +75,9 @@ def _fill(
     """What the function leaves out is NaN, so that it cannot pass for a value."""
     for name, old in own:
         blank = torch.nan if old.is_floating_point() else 0
-        setattr(module, name, _like(old, torch.full(old.shape, blank, dtype=old.dtype, device=device)))
+        setattr(
+            module, name, _like(old, torch.full(old.shape, blank, dtype=old.dtype, device=device))
+        )
     with torch.no_grad():
         if initialise is None:
             cast(Callable[[], None], module.reset_parameters)()

@@ -44,7 +44,10 @@ class Step:
         self._check_dropout()
         self.outputs: list[Json] = graph["outputs"]
         self.last_moves = [
-            (moves(tensors[output["ref"]], output) if output["steps"] else None, output.get("routing"))
+            (
+                moves(tensors[output["ref"]], output) if output["steps"] else None,
+                output.get("routing"),
+            )
             for output in plan["outputs"]
         ]
         refs = [output["ref"] for output in self.outputs]
@@ -153,7 +156,9 @@ class Run:
         return self.output(index), False
 
     def _next(self) -> Instruction | None:
-        return self._instructions[self._position] if self._position < len(self._instructions) else None
+        return (
+            self._instructions[self._position] if self._position < len(self._instructions) else None
+        )
 
     def _advance(self) -> None:
         moment, transfer, is_last = self._instructions[self._position]

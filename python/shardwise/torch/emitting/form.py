@@ -57,7 +57,9 @@ class Form:
         self.op_name = reference.name if reference.name.count(".") == 2 else own
         self.stem = self.op_name.split(".")[1]
         self.taken = self._arguments_taken()
-        self.local_counts: dict[object, tuple[str, ...]] = {}  # What probes.py has asked the engine.
+        self.local_counts: dict[
+            object, tuple[str, ...]
+        ] = {}  # What probes.py has asked the engine.
 
     @property
     def op(self) -> Op | None:

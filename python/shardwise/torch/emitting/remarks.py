@@ -85,5 +85,4 @@ def _remarks(rule: Rule, sample: Probe, given: set[Placements]) -> Iterator[tupl
                 needs += f", and a handler for the rewrite {rewrite}, which makes {counts} local"
             elif rewrite:
                 needs += f", and the rewrite {rewrite} mends others"
-            yield (
-                f"it needs {needs}. {_NARROWED}", text)
+            yield (f"it needs {needs}. {_NARROWED}", text)

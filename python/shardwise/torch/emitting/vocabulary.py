@@ -307,7 +307,9 @@ class Vocabulary:
                     yield from (Test(f"{own} == {sign}math.inf") for sign in ("", "-"))
         for name, named in self._letters.items():
             has_word = None not in self._seen(name)
-            yield from (Test(f'"{own}" in {name}', 0.9) for own in named if has_word and not own[1:])
+            yield from (
+                Test(f'"{own}" in {name}', 0.9) for own in named if has_word and not own[1:]
+            )
         for dims, tensor in itertools.product(self._dims, self.tensors[:1]):
             own = self._dims_in(dims.name, tensor)
             yield from (

@@ -104,7 +104,11 @@ def function_of(rule: Rule, remarks: Sequence[str]) -> str:
         after += [f"make_size_local({op}, {size})"] * (size is not None)
         after = ["", "", *after, f"give_way_to_rule({op})"]
     name = "_".join([*form.op_name.removesuffix(".default").split(".")[1:], "rule"]).lower()
-    lines = [decorator, *["@for_whole_op"] * form.is_taken_apart, *_call(f"def {name}", list(_parameters(form)), 0, ":")]
+    lines = [
+        decorator,
+        *["@for_whole_op"] * form.is_taken_apart,
+        *_call(f"def {name}", list(_parameters(form)), 0, ":"),
+    ]
     return "\n".join([*lines, _docstring(form, remarks), *_body(rule), *after])
 
 
@@ -243,7 +247,9 @@ def _additions(form: Form, statements: Sequence[Statement], depth: int) -> Itera
         shared = placed.pop() if len(placed) == 1 and placed <= set(PENDING) else ""
         row = tuple("pending" if text == shared else text for text in statement.placements)
         method = "add" if statement.has_one_size else "add_at_any_sizes"
-        counts = ", ".join(f'"{a.key}": {a.name}' for a in form.arguments if a.key in statement.local)
+        counts = ", ".join(
+            f'"{a.key}": {a.name}' for a in form.arguments if a.key in statement.local
+        )
         alike.setdefault((method, counts, *row), []).append(shared)
     by_loop = itertools.groupby(sorted(alike, key=lambda row: -len(alike[row])), alike.__getitem__)
     for pending, rows in by_loop:
