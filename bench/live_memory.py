@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class LiveMemory(TorchDispatchMode):
-    """It follows `held`, and whatever an op returns within it. A kernel's own scratch is not seen."""
+    """Follows `held`, and whatever an op returns within it. A kernel's scratch is not seen."""
 
     def __init__(self, held: Iterable[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

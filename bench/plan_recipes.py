@@ -1,7 +1,7 @@
 """Training recipes as people write them by hand, as pins on a decoder's graph.
 
 A recipe pins how each parameter is stored, how each product reads it, and how products, norms and
-residual sums leave their results. The planner fills in the rest, and schedules it, as for any graph.
+residual sums leave their results. The planner fills in the rest and schedules it, as for any graph.
 Ragged rows cannot be pinned, so in every recipe it also chooses how the experts' products run.
 """
 

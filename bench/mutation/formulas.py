@@ -131,7 +131,7 @@ def _gather_rows(tokens: Tensor, order: Tensor) -> Tensor:
 def _sum_rows(rows: Tensor, order: Tensor, token_count: int) -> Tensor:
     _require(len(rows) == len(order) >= token_count and len(order) % token_count == 0)
     by_visit = torch.zeros_like(rows).index_add(0, order.long(), rows)
-    return by_visit.unflatten(0, (token_count, -1)).sum(1)
+    return torch.unflatten(by_visit, 0, (token_count, -1)).sum(1)
 
 
 def _gating(x: Tensor, finished: Tensor | None, k: int) -> list[Tensor]:

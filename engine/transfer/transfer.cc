@@ -131,8 +131,8 @@ class Search {
         costs_(meshes.from(), objective, features),
         graph_(tensor, costs_),
         pending_(TermAxes(tensor.layout, meshes.from())) {
-    for (int8_t dim = 0; dim < tensor.dims(); ++dim) {
-      if (tensor.shape[dim] > 1) dims_.push_back(dim);
+    for (int dim = 0; dim < tensor.dims(); ++dim) {
+      if (tensor.shape[dim] > 1) dims_.push_back(static_cast<int8_t>(dim));
     }
     // Under a small budget only the first are tried, and long dims split most evenly.
     std::ranges::stable_sort(dims_, std::greater(), [&](int8_t dim) { return tensor.shape[dim]; });

@@ -82,7 +82,7 @@ def test_a_schedule_overlaps_and_trains_right(mesh):
     graph = export(split, batch, mesh, placements=sharded(split, mesh))
     if mesh.ndim == 2:
         graph["mesh"]["ranks"] = [0, 2, 1, 3]
-    plan = plan_once(graph, cluster=CLUSTER)
+    plan = plan_once(graph, cluster=CLUSTER | {"launch_latency": 5e-5})  # So that buckets pay.
     transfers = plan["schedule"]["transfers"]
     assert plan["step_lower_bound"] <= plan["step_seconds"] < 0.95 * plan["cost"]["seconds"]
     assert any(len(members) > 1 for members in transfers)
@@ -163,7 +163,7 @@ def test_mixed_precision(mesh):
         model, x, mesh, loss=loss_of, compute_dtype=torch.bfloat16, placements=sharded(model, mesh)
     )
     options = {"cluster": CLUSTER, "compute_dtype": torch.bfloat16}
-    with pytest.raises(shardwise.Error, match="stores '0.weight' as bfloat16, found float32"):
+    with pytest.raises(shardwise.Error, match=r"stores '0\.weight' as bfloat16, found float32"):
         apply(model, graph, plan_once(graph, **options), mesh)
     plan = plan_once(graph, parameter_dtype=torch.float32, reduce_dtype="float32", **options)
     step = apply(model, graph, plan, mesh)
@@ -328,7 +328,7 @@ def test_a_meta_module_needs_a_way_to_be_filled(mesh):
     batch = batch_of(4, 8)
     graph = export(model, batch, mesh)
     plan = plan_once(graph)
-    with pytest.raises(shardwise.Error, match="LlamaRMSNorm .* has no `reset_parameters`"):
+    with pytest.raises(shardwise.Error, match=r"LlamaRMSNorm .* has no `reset_parameters`"):
         apply(model, graph, plan, mesh)
     step = apply(model, graph, plan, mesh, initialise=model._init_weights)
     assert model.lm_head.weight is model.model.embed_tokens.weight

@@ -102,7 +102,7 @@ def test_a_wrong_cluster_is_refused_with_the_cause(run, tmp_path, cluster, messa
 def test_what_does_not_go_together_is_refused(mm):
     with pytest.raises(shardwise.Error, match="no 'bandwidth' or 'latency'"):
         shardwise.solve(mm | {"mesh": {"shape": [2], "cluster": "h100", "latency": [0]}})
-    with pytest.raises(shardwise.Error, match="h1000.*expected the preset"):
+    with pytest.raises(shardwise.Error, match=r"h1000.*expected the preset"):
         shardwise.solve(mm, cluster="h1000")
     for flags, message in {
         ("--choose-mesh",): "to choose a mesh, give a cluster",

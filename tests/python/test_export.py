@@ -134,11 +134,11 @@ def test_a_planned_llama_equals_one_process(mesh):
         tokens = torch.randint(VOCABULARY, (4, 8))
         with Products() as products:
             loss = step(tokens, labels=tokens)
+            (loss / 2).backward()
         assert products.shapes
         assert products.shapes == planned_products(graph, plan, mesh)
         expected = whole(tokens, labels=tokens).loss
         torch.testing.assert_close(loss, expected)
-        (loss / 2).backward()
         (expected / 2).backward()
         assert_same_gradients(split, whole)
         for optimizer in optimizers:

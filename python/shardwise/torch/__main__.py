@@ -1,4 +1,4 @@
-"""`python -m shardwise.torch`. The manuals are docs/back-ends.md and, for `calibrate`, clusters.md."""
+"""`python -m shardwise.torch`. See docs/back-ends.md and, for `calibrate`, docs/clusters.md."""
 
 import argparse
 import dataclasses

@@ -30,7 +30,7 @@ def apply(
     *,
     initialise: Initialise | None = None,
 ) -> "PlannedModule":
-    """Places the model's parameters and buffers as the plan says, and returns a module that runs it.
+    """Places the model's parameters and buffers by the plan, and returns a module that runs it.
 
     `graph` is what `export` made of the model. Every rank of the mesh must call this. All take the
     first rank's plan and weights, so the others may pass None for the plan. A module on the meta
@@ -82,8 +82,8 @@ def _check(
             # It is widened to the dtype that the plan stores, but never rounded.
             if torch.promote_types(dtype, wanted) != wanted:
                 raise shardwise.Error(
-                    f"apply: the plan stores '{name}' as {name_of(wanted)}, found {name_of(dtype)}; "
-                    "plan with that parameter_dtype, or convert the model"
+                    f"apply: the plan stores '{name}' as {name_of(wanted)}, "
+                    f"found {name_of(dtype)}; plan with that parameter_dtype, or convert the model"
                 )
             wanted = dtype
         _check_tensor(entry, wanted, state[name])
@@ -133,7 +133,7 @@ class _Modes:
         in_eval = self._settings.get("in_eval") if is_all_in_eval(self.model) else None
         if isinstance(in_eval, dict) and "error" in in_eval:
             raise shardwise.Error(f"the model has no graph for eval(): {in_eval['error']}")
-        mode = self._exported if in_eval in (None, "same") else self._mode_of(in_eval)
+        mode = self._mode_of(in_eval) if isinstance(in_eval, dict) else self._exported
         given = mode.checked(state_of(self.model) | arguments)
         check_settings(self._settings, self.model, arguments, with_modes=in_eval is None)
         return mode.run(given)

@@ -27,7 +27,7 @@ class _Sample(NamedTuple):
 
 
 def calibrate(ranks_per_host: int, device: torch.device, largest: int) -> Json:
-    """Every rank of the world must call it. `largest` is the bytes of the largest tensor to send."""
+    """Every rank of the world must call it. `largest` is the most bytes to send at once."""
     hosts, odd = divmod(dist.get_world_size(), max(ranks_per_host, 1))
     if odd or ranks_per_host < 1 or dist.get_world_size() < 2:
         raise shardwise.Error(
@@ -86,7 +86,8 @@ def _samples(hosts: int, per_host: int, device: torch.device, largest: int) -> I
     for crosses, rows in ((False, by_host), (True, by_host.t())):
         length = rows.size(1)
         for ranks in sorted({length, 2 if length % 2 == 0 else length} - {1}):
-            group, _ = dist.new_subgroups_by_enumeration(rows.reshape(-1, ranks).tolist())  # type: ignore[no-untyped-call]
+            group, _ = dist.new_subgroups_by_enumeration(rows.reshape(-1, ranks).tolist())
+            assert isinstance(group, dist.ProcessGroup)  # Every rank is in a row.
             for kind, size in itertools.product(
                 RINGS, (1 << 10, largest >> 6, largest >> 3, largest)
             ):

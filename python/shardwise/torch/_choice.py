@@ -59,9 +59,9 @@ def choose(call: Call) -> Choice:
     if call.routing is not None:
         answer = _choose_routed(call, _Question(call, described))
         return Choice(described, answer, [()] * len(answer["outputs"]))
-    if draws(call.op, call.arguments) and (answer := _draw_in_groups(call, described)):
+    if draws(call.op, call.arguments) and (drawn := _draw_in_groups(call, described)):
         kept = next(iter(call.kept.values()))
-        return Choice(described, answer, [kept] * len(answer["outputs"]))
+        return Choice(described, drawn, [kept] * len(drawn["outputs"]))
     question = _Question(call, described)
     if (model := _model_layout(call, described)) is not None:
         return Choice(described, question.ask([model]), [call.kept["self"]])

@@ -84,7 +84,7 @@ class Collective:
         return self._run(piece)
 
     def can_wait(self, dtype: torch.dtype) -> bool:
-        """Whether it is one call of the back end's, which `request` and `finish` can stand around."""
+        """Whether it is one call of the back end's, between `request` and `finish`."""
         is_empty = not math.prod(self._shape) if self._kind == "all_reduce" else self._block == 0
         is_plain = dtype in _wire.NATIVE and self._reduction in _IDENTITIES
         return is_plain and not (self.is_local or self._is_reordered or is_empty)

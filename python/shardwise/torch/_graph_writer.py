@@ -43,7 +43,7 @@ class GraphWriter:
         self._names = {node: e["name"] for node, e in zip(placeholders, inputs, strict=True)}
 
     def graph(self, followed: Sequence[str], results: Sequence[Json], axes: int) -> Json:
-        """`results` has the keys of each of the model's results among the outputs, but for `ref`."""
+        """`results` has the keys of each model result among the outputs, but for `ref`."""
         for node in self._traced.graph.nodes:
             if node.op == "get_attr":
                 self._add_constant(node, axes)

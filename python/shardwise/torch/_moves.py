@@ -20,8 +20,8 @@ from shardwise.torch._values import Inexpressible, Json
 
 Move = Callable[[Tensor], Tensor]
 
-# DTensor is held to bytes, and the default objective would trade some for fewer steps. Ragged pieces
-# are for a call whose routing can be read.
+# DTensor is held to bytes, and the default objective would trade some for fewer steps. Ragged
+# pieces are for a call whose routing can be read.
 OPTIONS: Json = {"features": ["collectives", "strided"], "objective": "bytes"}
 ROUTED_OPTIONS: Json = OPTIONS | {"features": "all"}
 

@@ -138,7 +138,7 @@ def read(op: str, by: Json, whole: Tensor, mesh: Sequence[int], known: Routing) 
 
 def _runs_of(values: Tensor) -> Pairs:
     """Each value and how often it comes in a row."""
-    return tuple(map(tuple, torch.stack(values.unique_consecutive(return_counts=True), 1).tolist()))  # type: ignore[no-untyped-call]
+    return tuple(map(tuple, torch.stack(values.unique_consecutive(return_counts=True), 1).tolist()))
 
 
 def _read_ends(name: str, given: list[int], rows: int, known: Routing) -> tuple[int, ...]:

@@ -27,8 +27,8 @@ def flatten(value: Any, tensors: list[Tensor]) -> Json:
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return kind | {"members": {key: flatten(entry, tensors) for key, entry in value.items()}}
     raise shardwise.Error(
-        "export: expected results of tensors and numbers, in tuples, lists, dataclasses or dicts by "
-        f"name, found {type(value).__name__}; `loss=` can make one scalar of them"
+        "export: expected results of tensors and numbers, in tuples, lists, dataclasses or dicts "
+        f"by name, found {type(value).__name__}; `loss=` can make one scalar of them"
     )
 
 

@@ -125,7 +125,7 @@ def _gradients(
     for index, sink in enumerate(sinks):
         sink.register_prehook(functools.partial(add, index))
     if isinstance(results, torch.Tensor):
-        results.backward()  # type: ignore[no-untyped-call]
+        results.backward()
         return sums
     with torch.no_grad():
         roots = [(r, gradient_of(r, i)) for i, r in enumerate(results) if r.requires_grad]

@@ -64,7 +64,7 @@ def transfer(
     with torch.no_grad():
         agreement.share(prepare, group)
         batches.run(jobs.values(), group, claims.settings["to_mesh"].device, bucket_bytes)
-    leaves = {}
+    leaves: dict[Any, Any] = {}
     for path, facts in claims.entries.items():
         if path in results:
             leaves[path] = specs.wrap(jobs[path].piece, results[path])

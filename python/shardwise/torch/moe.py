@@ -203,7 +203,7 @@ def _sum_rows(rows: Tensor, order: Tensor, token_count: int) -> Tensor:
     by_visit = rows.index_select(0, order.argsort())
     if order.size(0) == token_count:
         return by_visit
-    return _wide(by_visit).unflatten(0, (token_count, -1)).sum(1).to(rows.dtype)
+    return torch.unflatten(_wide(by_visit), 0, (token_count, -1)).sum(1).to(rows.dtype)
 
 
 def _save_for_permute(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:

@@ -45,7 +45,7 @@ def is_in_backward() -> bool:
 
 def retains_graph() -> bool:
     """Whether the backward pass that is running may be run again."""
-    return torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined,no-any-return]
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def share_state(module: torch.nn.Module, model: torch.nn.Module) -> None:

@@ -130,7 +130,8 @@ class PlannedMoves:
         return self._moves[key]
 
     def _move(self, question: Json, steps: list[Json]) -> Move:
-        options = self._options_of(question, steps) | {"rank": self._ranks[position_in(self.mesh)]}
+        options: Json = {"rank": self._ranks[position_in(self.mesh)]}
+        options |= self._options_of(question, steps)
         sent = dtype_of(question["tensor"])
 
         def steps_on(mesh: Json | list[int]) -> list[Collective]:

@@ -91,8 +91,8 @@ class PlannedNode:
             if reshard.get("kept"):
                 self._kept.append(slot)
         price = sum(collective["bytes"] for collective in decision.get("collectives", ()))
-        call = self._local_call(node, given, made, tensors)
-        self._program_for = functools.partial(self._local_program, call, given, price)
+        local = self._local_call(node, given, made, tensors)
+        self._program_for = functools.partial(self._local_program, local, given, price)
         # With ragged pieces, each run has a program of its own.
         is_routed = has_ragged((*self.layouts.values(), *made.values()))
         self._program = None if is_routed else self._program_for(None)
@@ -116,7 +116,7 @@ class PlannedNode:
     def __call__(
         self, pieces: Pieces, routings: Routings, arrived: dict[int, torch.Tensor]
     ) -> None:
-        """Adds the pieces of what it makes, before any reshard of those, and the part of its routing
+        """Adds the pieces that it makes, before any reshard of those, and the part of its routing
         that it is first to know. `arrived` has the results of the reshards that ran ahead."""
         routing = self.routing_in(routings)
         for slot, index in self._before.items():

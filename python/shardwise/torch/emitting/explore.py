@@ -85,7 +85,8 @@ class Explorer:
 
     def _mended(self, arguments: Arguments, tries: int, kept: str = "") -> Probe | None:
         """A refusal names the argument that does not fit the others, so that one is changed."""
-        call, blamed = self._try(arguments), []
+        call = self._try(arguments)
+        blamed: list[Argument] = []
         for _ in range(tries):
             words = re.findall(r"'(\w+)'", self._refusal)
             blamed = [a for a in self._form.arguments if a.key in words and a.key != kept] or blamed

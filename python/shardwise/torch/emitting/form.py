@@ -89,8 +89,8 @@ class Form:
         taken += [a for a in self.arguments if a.is_keyword_only and a.key in keywords]
         if len(taken) < len(own) or not all(a in taken or a.has_default for a in self.arguments):
             raise Error(
-                f"{self.op_name}: expected the arguments of the registry's {self.reference.schema}, "
-                f"found {signature(self.op).schema}"
+                f"{self.op_name}: expected the arguments of the registry's "
+                f"{self.reference.schema}, found {signature(self.op).schema}"
             )
         return taken
 

@@ -68,9 +68,10 @@ def probe(form: Form, arguments: Arguments) -> Probe:
     rows: dict[Placements, list[Needs]] = {}
     for row in answer["rows"]:
         placements = by_operand(tensors, row["placements"])
-        if placements and not obstacle(form, tensors, placements, row):
-            if (needs := _needs_of(form, arguments, row)) is not None:
-                rows.setdefault(placements, []).append(needs)
+        if not placements or obstacle(form, tensors, placements, row):
+            continue
+        if (needs := _needs_of(form, arguments, row)) is not None:
+            rows.setdefault(placements, []).append(needs)
     # An entry that is None has a slot too, so the written slots are counted among the others.
     slots = [a.name for a in form.tensors for _ in _slots_of(arguments[a.key], a)]
     absent = tuple(index for index, own in enumerate(tensors) if not own)

@@ -330,8 +330,8 @@ class Vocabulary:
                 yield Test(f'"{kind}" in kinds_of({name})', cost + 1)
             for rank in self._ranks(tensor)[:6]:
                 yield from (Test(f"{ndim} == {rank}", cost + 1), Test(f"{ndim} < {rank}", cost))
-            for dim in (0, 1, -1, -2):
-                size = self.size(tensor, dim, None)
+            for index in (0, 1, -1, -2):
+                size = self.size(tensor, index, None)
                 yield Test(f"{size} == 1", 3)
                 for number in self._numbers if tensor in self._form.tensors else ():
                     yield from (Test(f"{size} {sign} {number}", 3) for sign in ("==", "<", ">"))

@@ -1,4 +1,4 @@
-"""Boxes of tensors of any dtypes as a stream of bytes for each peer, to be sent a part at a time."""
+"""Boxes of tensors of any dtypes as a stream of bytes for each peer, sent a part at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
