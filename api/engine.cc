@@ -45,8 +45,7 @@ absl::StatusOr<Engine> Engine::Create(const EngineOptions& options) {
   AddBuiltinOps(ops);
   AddMoeOps(ops);
   Engine engine(options);
-  RETURN_IF_ERROR(engine.registry_.AddAll(std::move(ops)));
-  RETURN_IF_ERROR(AddPaddleOps(engine.registry_));
+  engine.registry_.Defer(std::move(ops), AddPaddleOps);
   return engine;
 }
 

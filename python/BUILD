@@ -15,6 +15,8 @@ MODULES = {STABLE: "@deps//:nanobind"} | {
             "convert.cc",
             "convert.h",
             "native.cc",
+            "plain.cc",
+            "plain.h",
             "reference.cc",
             "reference.h",
         ],

@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+#include <unordered_map>
 
 #include "api/service.h"
 #include "api/version.h"
@@ -21,6 +22,8 @@
 #include "nanobind/stl/string_view.h"
 #include "python/convert.h"
 #include "python/reference.h"
+#include "python/plain.h"
+#include "absl/strings/match.h"
 
 namespace shardwise {
 namespace {
@@ -133,7 +136,7 @@ class Native {
                           nb::handle kernel, nb::handle on_progress) {
     const OpenQuestion question(this);
     const std::shared_ptr<const Service> service = Current();
-    service->prover();  // A fork must not find it half made.
+    service->prover();  // A fork must not find it, or the registry, half made.
     const AskCallbacks callbacks = {KernelOf(kernel), ProgressOf(on_progress)};
     absl::StatusOr<std::string> answer;
     {
@@ -145,12 +148,24 @@ class Native {
   }
 
   // For the other commands. Getting the GIL back from a busy thread takes longer than most do.
-  std::string Ask(std::string_view command, std::string description, std::string options) {
+  nb::object Ask(std::string_view command, nb::handle description, const nb::dict& options) {
+    std::string asked = TextOfPlain(description);
+    std::string settings = options.size() == 0 ? "" : TextOfPlain(options);
+    std::string key = absl::StrCat(command, settings, " ", asked);
+    if (const auto known = answers_.find(key); known != answers_.end()) {
+      return PlainOf(*std::shared_ptr(known->second));
+    }
     const OpenQuestion question(this);
     const std::shared_ptr<const Service> service = Current();
-    auto answer = service->Ask(command, std::move(description), std::move(options));
+    const size_t changes = changes_.size();
+    auto answer = service->Ask(command, std::move(asked), std::move(settings));
     question.PassOn();
-    return ValueOrRaise(std::move(answer));
+    const auto text = std::make_shared<const std::string>(ValueOrRaise(std::move(answer)));
+    // A cluster's file may change.
+    if (changes == changes_.size() && !absl::StrContains(key, R"("cluster":")")) {
+      Remember(std::move(key), text);
+    }
+    return PlainOf(*text);
   }
 
   // A function of reference.h. It too keeps the GIL.
@@ -174,11 +189,28 @@ class Native {
     Apply([entry, callbacks](Service& service) { return service.Define(entry, callbacks); });
   }
 
-  void ClearCache() { Current()->engine().ClearCache(); }
+  void ClearCache() {
+    ForgetAnswers();
+    Current()->engine().ClearCache();
+  }
 
  private:
   // It runs no Python code, so no other thread sees it half done.
   using Change = std::function<absl::Status(Service&)>;
+
+  static constexpr size_t kMostRememberedBytes = size_t{1} << 20;
+
+  void Remember(std::string question, std::shared_ptr<const std::string> answer) {
+    const size_t bytes = question.size() + answer->size();
+    if (remembered_bytes_ + bytes > kMostRememberedBytes) return ForgetAnswers();
+    remembered_bytes_ += bytes;
+    answers_.emplace(std::move(question), std::move(answer));
+  }
+
+  void ForgetAnswers() {
+    answers_.clear();
+    remembered_bytes_ = 0;
+  }
 
   const std::shared_ptr<Service>& Current() {
     if (service_ != nullptr) return service_;
@@ -192,6 +224,7 @@ class Native {
     if (OpenQuestion::IsAnyOf(this)) {
       throw Error("a rule or a kernel cannot add ops to the engine that is running it");
     }
+    ForgetAnswers();
     if (service_.use_count() > 1) service_ = nullptr;
     Service& service = *Current();
     RaiseIfError(changes_.emplace_back(std::move(change))(service));
@@ -199,6 +232,9 @@ class Native {
 
   std::shared_ptr<Service> service_;  // Made when it is first needed.
   std::vector<Change> changes_;
+  // By the text of the question. Shared, since making objects of one may run any Python code.
+  std::unordered_map<std::string, std::shared_ptr<const std::string>> answers_;
+  size_t remembered_bytes_ = 0;
 };
 
 }  // namespace
@@ -209,7 +245,7 @@ void DefineModule(nb::module_& module) {
   module.attr("VERSION") = kVersion;
   nb::class_<Native>(module, "Service")
       .def(nb::init<>())
-      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description"), nb::arg("options"))
+      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description").none(), nb::arg("options"))
       .def("ask_at_length", &Native::AskAtLength, nb::arg("command"), nb::arg("description"),
            nb::arg("options"), nb::arg("kernel").none(), nb::arg("on_progress").none())
       .def("samples", &Native::Refer<SamplesOf, std::string_view>, nb::arg("op"))

@@ -1,5 +1,6 @@
 // The rows that follow from an op's declared algebra: the only way that a pending reduction passes.
 #include "engine/op/strategies.h"
+#include <cmath>
 
 namespace shardwise {
 namespace {
@@ -106,8 +107,7 @@ Strategies& Strategies::AffineIn(Operands inputs, Operands results) {
 }
 
 Strategies& Strategies::MonotoneIn(Operand input, double slope, Operands results) {
-  const bool has_direction = slope >= 0 || slope < 0;  // NaN has none.
-  if (!has_direction || !DTypesAllow(Needs::kOrder, {input}, results)) return *this;
+  if (std::isnan(slope) || !DTypesAllow(Needs::kOrder, {input}, results)) return *this;
   for (const Reduce reduce : {Reduce::kMax, Reduce::kMin}) {
     Pass(reduce, slope < 0 ? Opposite(reduce) : reduce, {input}, results);
   }

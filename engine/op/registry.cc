@@ -4,6 +4,9 @@
 #include <string>
 #include <unordered_map>
 #include <utility>
+#include <atomic>
+#include <mutex>
+#include <stdexcept>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -15,6 +18,7 @@
 #include "engine/op/first_release.h"
 #include "engine/op/forms.h"
 #include "engine/op/infer.h"
+#include "engine/op/deferred_ops.h"
 
 namespace shardwise {
 namespace {
@@ -75,7 +79,12 @@ absl::StatusOr<std::unique_ptr<Op>> MakeOp(const Registry& registry, OpDef given
   return op;
 }
 
-absl::StatusOr<Call> BindToFirst(const Overloads& overloads, const Request& request) {
+// A fault in a built-in op is no fault of the input, and any test shows it.
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw std::logic_error(std::string(status.message()));
+}
+
+absl::StatusOr<Call> BindToFirst(absl::Span<const Op* const> overloads, const Request& request) {
   absl::StatusOr<Call> first = Call::Bind(*overloads[0], request);
   for (int i = 1; i < overloads.size() && !first.ok(); ++i) {
     absl::StatusOr<Call> other = Call::Bind(*overloads[i], request);
@@ -96,13 +105,21 @@ struct Registry::Index {
   std::vector<RuleFn> former_rules;
   std::unordered_map<std::string, Overloads, NameHash, std::equal_to<>> by_name;
 
-  const Overloads* Lookup(std::string_view name) const {
+
+  // While `is_deferring`, all of the index is under `mutex`.
+  std::atomic<bool> is_deferring = false;
+  std::recursive_mutex mutex;
+  std::optional<DeferredOps> deferred;
+  absl::Status (*add_rest)(Registry&) = nullptr;
+  std::vector<std::pair<int, const Op*>> places;  // Of the listed ops, among the definitions.
+
+  absl::Span<const Op* const> Lookup(std::string_view name) const {
     auto found = by_name.find(name);
-    if (found != by_name.end()) return &found->second;
+    if (found != by_name.end()) return found->second;
     const std::string_view trimmed = absl::StripAsciiWhitespace(name);
     found =
         by_name.find(absl::StrReplaceAll(absl::StripPrefix(trimmed, "torch.ops."), {{"::", "."}}));
-    return found == by_name.end() ? nullptr : &found->second;
+    return found == by_name.end() ? absl::Span<const Op* const>() : found->second;
   }
 
   // The op that has this one's exact name.
@@ -152,6 +169,7 @@ struct Registry::Index {
   }
 
   bool YieldsToUsers(const Op& op) const {
+    if (is_deferring) return !WasInFirstRelease(op.schema.name);  // All are built in so far.
     const auto is_it = [&](const std::unique_ptr<Op>& other) { return other.get() == &op; };
     return !WasInFirstRelease(op.schema.name) &&
            std::any_of(owned.begin(), owned.begin() + built_in, is_it);
@@ -194,7 +212,7 @@ Registry::Registry(Registry&& other) noexcept = default;
 Registry& Registry::operator=(Registry&& other) noexcept = default;
 Registry::~Registry() = default;
 
-absl::Status Registry::Insert(OpDef def, bool replace) {
+absl::Status Registry::Insert(OpDef def, bool replace) const {
   ASSIGN_OR_RETURN(std::unique_ptr<Op> op, MakeOp(*this, std::move(def)));
   RETURN_IF_ERROR(index_->CheckFree(*op, replace));
   ASSIGN_OR_RETURN(DerivedForms forms, Within(op->id, DeriveForms(*op)));
@@ -212,18 +230,53 @@ absl::Status Registry::Insert(OpDef def, bool replace) {
   return absl::OkStatus();
 }
 
-absl::Status Registry::Add(OpDef def) { return Insert(std::move(def), /*replace=*/false); }
+void Registry::Defer(OpList defs, absl::Status (*rest)(Registry&)) {
+  index_->deferred.emplace(std::move(defs));
+  index_->add_rest = rest;
+  index_->is_deferring = true;
+}
+
+void Registry::AddDeferred(int place, OpDef def) const {
+  Require(Insert(std::move(def), /*replace=*/false));
+  for (size_t i = index_->places.size(); i < index_->listed.size(); ++i) {
+    index_->places.emplace_back(place, index_->listed[i]);
+  }
+}
+
+void Registry::AddAllDeferred() const {
+  if (!index_->is_deferring) return;
+  const std::scoped_lock lock(index_->mutex);
+  const auto add_rest = std::exchange(index_->add_rest, nullptr);
+  if (add_rest == nullptr) return;  // It is done, or under way on this thread.
+  index_->deferred->WakeAll([&](int place, OpDef def) { AddDeferred(place, std::move(def)); });
+  index_->deferred.reset();
+  std::ranges::stable_sort(index_->places, {}, &std::pair<int, const Op*>::first);
+  std::ranges::transform(index_->places, index_->listed.begin(), &std::pair<int, const Op*>::second);
+  Require(add_rest(const_cast<Registry&>(*this)));
+  index_->built_in = std::ssize(index_->owned);
+  index_->is_deferring = false;
+}
+
+absl::Status Registry::Add(OpDef def) {
+  AddAllDeferred();
+  return Insert(std::move(def), /*replace=*/false);
+}
 
 absl::Status Registry::AddAll(OpList defs) {
+  AddAllDeferred();
   index_->by_name.reserve(index_->by_name.size() + 8 * defs.size());
   for (OpDef& def : defs) RETURN_IF_ERROR(Add(std::move(def)));
   index_->built_in = std::ssize(index_->owned);
   return absl::OkStatus();
 }
 
-absl::Status Registry::Replace(OpDef def) { return Insert(std::move(def), /*replace=*/true); }
+absl::Status Registry::Replace(OpDef def) {
+  AddAllDeferred();
+  return Insert(std::move(def), /*replace=*/true);
+}
 
 absl::Status Registry::SetRule(const Op& op, RuleFn rule) {
+  AddAllDeferred();
   if (op.base != nullptr) {
     return Invalid(op.name, " takes its rule from ", op.origin().name, "; change that one's");
   }
@@ -235,10 +288,13 @@ absl::Status Registry::SetRule(const Op& op, RuleFn rule) {
   return Invalid(op.name, " is not in this registry");
 }
 
-absl::Span<const Op* const> Registry::ops() const { return index_->listed; }
+absl::Span<const Op* const> Registry::ops() const {
+  AddAllDeferred();
+  return index_->listed;
+}
 
 absl::StatusOr<absl::Span<const Op* const>> Registry::Find(std::string_view name) const {
-  if (const Overloads* overloads = index_->Lookup(name)) return absl::MakeConstSpan(*overloads);
+  if (const auto overloads = Lookup(name); !overloads.empty()) return overloads;
   std::vector<std::string_view> names;
   for (const Op* op : ops()) {
     names.push_back(op->name);
@@ -249,24 +305,35 @@ absl::StatusOr<absl::Span<const Op* const>> Registry::Find(std::string_view name
 }
 
 absl::Span<const Op* const> Registry::Lookup(std::string_view name) const {
-  const Overloads* overloads = index_->Lookup(name);
-  return overloads != nullptr ? absl::MakeConstSpan(*overloads) : absl::Span<const Op* const>();
+  if (!index_->is_deferring) return index_->Lookup(name);
+  std::unique_lock lock(index_->mutex, std::try_to_lock);
+  // Threads that share a registry should not queue at it.
+  if (!lock) {
+    AddAllDeferred();
+    return index_->Lookup(name);
+  }
+  if (index_->deferred) {
+    index_->deferred->Wake(name, [&](int place, OpDef def) { AddDeferred(place, std::move(def)); });
+  }
+  if (const auto overloads = index_->Lookup(name); !overloads.empty()) return overloads;
+  AddAllDeferred();
+  return index_->Lookup(name);
 }
 
 absl::StatusOr<Call> Registry::Bind(const Request& request) const {
-  const Overloads* overloads = index_->Lookup(request.op);
-  if (overloads == nullptr && request.schema.empty()) {
+  const absl::Span<const Op* const> overloads = Lookup(request.op);
+  if (overloads.empty() && request.schema.empty()) {
     return absl::NotFoundError(absl::StrCat(Find(request.op).status().message(),
                                             " (an op that is not registered needs a 'schema')"));
   }
-  if (overloads != nullptr) {
-    const Op& known = *(*overloads)[0];
+  if (!overloads.empty()) {
+    const Op& known = *overloads[0];
     if (request.schema.empty() || !index_->YieldsToUsers(known)) {
-      return BindToFirst(*overloads, request);
+      return BindToFirst(overloads, request);
     }
     // Its schema says whether the request means this op, or one of the user's own.
     if (request.op != known.schema.name || request.schema.starts_with(known.schema.space + "::")) {
-      absl::StatusOr<Call> call = BindToFirst(*overloads, request);
+      absl::StatusOr<Call> call = BindToFirst(overloads, request);
       if (!IsMismatch(call.status())) return call;
     }
   }

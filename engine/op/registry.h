@@ -25,6 +25,9 @@ class Registry {
   absl::Status Add(OpDef def);
   // For the built-in ops. One that the first release lacked gives its bare name up to Replace.
   absl::Status AddAll(OpList defs);
+  // As AddAll and then `rest`, on an empty registry, but put off: an op is added when its name is
+  // first looked up, and all are when that is not enough. None of it may fail.
+  void Defer(OpList defs, absl::Status (*rest)(Registry&));
   // As Add, but an op of the same id gives way and passes on its aliases. Forms that were derived
   // from the old op stay as they are.
   absl::Status Replace(OpDef def);
@@ -47,7 +50,9 @@ class Registry {
  private:
   struct Index;
 
-  absl::Status Insert(OpDef def, bool replace);
+  absl::Status Insert(OpDef def, bool replace) const;
+  void AddDeferred(int place, OpDef def) const;
+  void AddAllDeferred() const;
 
   std::unique_ptr<Index> index_;
 };

@@ -65,6 +65,7 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
   Budget left = granted;
   Improve(reshards_[reshard].graph, from, to, ceiling, left, cached.path);
   budget_ -= granted - left;
+  if (getenv("ST") && granted > left) fprintf(stderr, "S %d %d %ld %d %d\n", reshard, (int)reshards_[reshard].when, granted - left, cached.path.is_cheapest(), (int)cached.path.moves.size()); //DBG
   cached.is_out_of_budget = left <= 0;
   is_exact_ = is_exact_ && !cached.is_out_of_budget;
 }

@@ -97,10 +97,15 @@ class Engine:
 
         Here and below, `cluster` is a preset's name, the path of a file, or what one would hold.
         """
-        options: Answer = {"objective": objective, "features": features, "strict": strict}
-        options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
-        options |= {"notation": notation, **_on(cluster)}
-        return dict(self._ask("solve", description, options))
+        given = (objective, features, strict, no_rule, rank, with_reshards, notation, cluster)
+        options: Answer = {}
+        # To read the options takes as long as to decide.
+        if given != ("seconds", None, False, False, None, False, "placements", None):
+            options = {"objective": objective, "features": features, "strict": strict}
+            options |= {"no_rule": no_rule, "rank": rank, "with_reshards": with_reshards}
+            options |= {"notation": notation, **_on(cluster)}
+        answer: Answer = self._service.ask("solve", description, options)
+        return answer
 
     def reshard(
         self,
@@ -273,7 +278,7 @@ class Engine:
         return any(name == op["name"] or name in op["aliases"] for op in self.ops())
 
     def _ask(self, command: str, description: object, options: Description | None = None) -> Any:
-        return json.loads(self._service.ask(command, dumps(description), dumps(options or {})))
+        return self._service.ask(command, description, dict(options or {}))
 
     def _ask_at_length(
         self,

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Any
 
 from shardwise._call import Call
 
@@ -15,7 +16,7 @@ _Progress = Callable[[float, float | None, float], bool]
 
 class Service:
     def __init__(self) -> None: ...
-    def ask(self, command: str, description: str, options: str) -> str: ...
+    def ask(self, command: str, description: object, options: dict[str, Any]) -> Any: ...
     def ask_at_length(
         self,
         command: str,

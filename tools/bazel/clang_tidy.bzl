@@ -5,7 +5,7 @@ load("@deps//:prefix.bzl", "PREFIX")
 # clang-tidy counts the warnings that it hides, so its output is shown only on failure.
 _COMMAND = 'log=$1; shift; "$@" >"$log" 2>&1 || { cat "$log" >&2; exit 1; }'
 
-# Warnings are GCC's job.
+# Warnings are the compiler's job.
 _FLAGS = [
     "-w",
     "--target=x86_64-conda-linux-gnu",

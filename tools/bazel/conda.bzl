@@ -30,7 +30,7 @@ def _conda_deps_impl(ctx):
     ctx.symlink(Label(":deps.BUILD"), "BUILD")
     ctx.symlink(Label(":toolchain.BUILD"), "toolchain/BUILD")
     ctx.symlink(Label(":toolchain.bzl"), "toolchain/toolchain.bzl")
-    ctx.template("toolchain/gcc.sh", Label(":gcc.sh"), {"%{prefix}": prefix})
+    ctx.template("toolchain/cc.sh", Label(":cc.sh"), {"%{prefix}": prefix})
     ctx.symlink(Label(":precompiled.h"), "toolchain/precompiled.h")
 
 conda_deps = repository_rule(

@@ -1,4 +1,4 @@
-// Headers that nearly every file parses. gcc.sh precompiles them; sources still include their own.
+// Headers that nearly every file parses. cc.sh precompiles them; sources still include their own.
 
 // Abseil includes <chrono>, whose printing would instantiate all of std::format in every file.
 #define _GLIBCXX_CHRONO_IO_H 1

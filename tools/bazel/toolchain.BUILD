@@ -9,7 +9,7 @@ filegroup(name = "no_files")
 filegroup(
     name = "driver",
     srcs = [
-        "gcc.sh",
+        "cc.sh",
         "precompiled.h",
     ],
 )

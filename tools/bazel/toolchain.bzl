@@ -1,4 +1,4 @@
-"""Describes the environment's GCC and mold to Bazel."""
+"""Describes the environment's compilers and mold to Bazel."""
 
 load("@bazel_tools//tools/build_defs/cc:action_names.bzl", "ACTION_NAMES")
 load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
@@ -32,14 +32,13 @@ def _gcc_config_impl(ctx):
         target_libc = "glibc",
         target_system_name = "linux",
         cxx_builtin_include_directories = [PREFIX + "/" + folder for folder in _SYSTEM_FOLDERS],
-        tool_paths = [tool_path(name = "gcc", path = "gcc.sh")] +
+        tool_paths = [tool_path(name = "gcc", path = "cc.sh")] +
                      [tool_path(name = name, path = tool_prefix + name) for name in _TOOLS],
         features = [
             feature(name = "supports_pic", enabled = True),
             feature(name = "supports_start_end_lib", enabled = True),
             _flags("default_compile_flags", _COMPILE, [
                 "-pipe",
-                "-fno-canonical-system-headers",
                 "-fno-semantic-interposition",
                 "-ffunction-sections",
                 "-fdata-sections",
