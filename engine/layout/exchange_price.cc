@@ -8,6 +8,8 @@
 #include <numeric>
 #include <optional>
 #include <vector>
+#include <array>
+#include <utility>
 
 #include "engine/layout/digits.h"
 #include "engine/layout/movement.h"
@@ -97,6 +99,26 @@ struct DimTable {
       needed.push_back(by_length ? at_start(movement.to, at) : movement.Needed(dim, mesh, at));
     } while (Advance(at, to_axes, mesh));
     if (is_fetched) demands = Demands(held, needed);
+    int64_t stride = 1;
+    for (int axis = mesh.axes() - 1; axis >= 0; --axis) {
+      if (Contains(from_axes | to_axes, axis)) strides[axis] = std::exchange(stride, stride * mesh.size(axis));
+    }
+    do {
+      const int64_t piece = IndexAlong(from_axes, mesh, at);
+      const Intervals& want = needed[IndexAlong(to_axes, mesh, at)];
+      shares.push_back({Length(want), Overlap(held[piece], want)});
+    } while (Advance(at, from_axes | to_axes, mesh));
+  }
+
+  struct Share {
+    int64_t needed;
+    int64_t kept;
+  };
+
+  const Share& ShareAt(const Coordinate& at) const {
+    int64_t index = 0;
+    for (const int axis : EachAxis(from_axes | to_axes)) index += strides[axis] * at[axis];
+    return shares[index];
   }
 
   AxisSet from_axes;
@@ -104,6 +126,9 @@ struct DimTable {
   absl::InlinedVector<Intervals, 8> held;
   absl::InlinedVector<Intervals, 8> needed;
   std::vector<Wide> demands;  // Empty if each element is in one of `needed`.
+  // Of the ranks along both sets of axes. Those along others have the same.
+  absl::InlinedVector<Share, 16> shares;
+  std::array<int64_t, kMaxAxes> strides = {};
 };
 
 // The least that any rank's two even pieces of a dim have in common, without listing them. Digits
@@ -193,6 +218,7 @@ class ExchangeCount {
     const int64_t copies = mesh_.GroupSize(from_axes_ & ~to_axes_);  // Of each needed piece.
     const int64_t replicas = mesh_.GroupSize(to_axes_ & ~from_axes_);
     Wide busiest = 0;
+    Wide most_demanded = 0;
     Coordinate at = {};
     do {  // Each piece that is held...
       Wide demand = copies;
@@ -204,16 +230,16 @@ class ExchangeCount {
         Wide needed = 1;
         Wide kept = 1;
         for (const DimTable& table : tables) {
-          const Intervals& want = table.needed[IndexAlong(table.to_axes, mesh_, at)];
-          needed *= Length(want);
-          kept *= Overlap(table.held[IndexAlong(table.from_axes, mesh_, at)], want);
+          const DimTable::Share& share = table.ShareAt(at);
+          needed *= share.needed;
+          kept *= share.kept;
         }
         demand -= kept;
         busiest = std::max(busiest, (needed - kept) * unchanged_);
       } while (Advance(at, to_axes_ & ~from_axes_, mesh_));
-      busiest = std::max(busiest, (demand * unchanged_ + replicas - 1) / replicas);
+      most_demanded = std::max(most_demanded, demand);
     } while (Advance(at, from_axes_, mesh_));
-    return busiest;
+    return std::max(busiest, (most_demanded * unchanged_ + replicas - 1) / replicas);
   }
 
   // No rank receives more than it needs, or sends more than its share of all that is needed of its

@@ -82,7 +82,12 @@ Move LayoutGraph::Exchange(Layout from, Layout to) {
 
 int64_t LayoutGraph::PieceBytes(Layout layout) const {
   if (always_even_ && layout.is_plain()) return whole_bytes_ / costs_->ranks(layout.split_axes());
-  return OverlapBytes(layout, Layout());
+  if (!layout.is_plain()) return OverlapBytes(layout, Layout());
+  int64_t bytes = element_bytes_;
+  for (int dim = 0; const int64_t size : shape()) {
+    bytes *= LargestPart(size, layout.AxesSplitting(dim++));
+  }
+  return bytes;
 }
 
 inline int64_t LayoutGraph::LargestPart(int64_t size, AxisSet axes) const {

@@ -43,6 +43,8 @@ class LayoutGraph {
 
   // Whether all ranks hold pieces of one shape.
   bool IsEven(Layout layout) const;
+  // Of the first rank's piece, which is the largest.
+  int64_t PieceBytes(Layout layout) const;
   // The move that only trades pieces, if `to` has the same ones as `from`.
   std::optional<Move> Permute(Layout from, Layout to) const;
 
@@ -57,8 +59,12 @@ class LayoutGraph {
 
   // The `open` axes are not placed yet at one end, where they read as R. It holds whatever
   // placements they get, as long as they take their turns after the others.
-  Price LowerBound(Layout from, Layout to, AxisSet open = 0) const;
-  // On that one move, from what the first rank lacks.
+  Price LowerBound(Layout from, Layout to, AxisSet open = 0) const {
+    return Bound(from, to, open, !always_even_ && open == 0);
+  }
+  // The same, as if the tensor divided evenly.
+  Price QuickBound(Layout from, Layout to, AxisSet open) const { return Bound(from, to, open, false); }
+  // On that one move, from what the first rank lacks and what it has to give.
   Price ExchangeAtLeast(Layout from, const Move& exchange) const;
   // With no open axes. It takes longer, and is higher where splits must trade places without an
   // exchange.
@@ -72,14 +78,13 @@ class LayoutGraph {
     int64_t parts = 1;
   };
 
+  Price Bound(Layout from, Layout to, AxisSet open, bool is_padded) const;
   Traffic TrafficOf(Layout from, const Move& move) const;
   Traffic ExchangeTraffic(Layout from, Layout to) const;
   Traffic RaggedTraffic(Layout from, const Move& move) const;
   int64_t LargestPart(int64_t size, AxisSet axes) const;
   // The first rank's size on a dim that is not ragged.
   int64_t LargestOn(int dim, Layout layout) const;
-  // Of the first rank's piece, which is the largest.
-  int64_t PieceBytes(Layout layout) const;
   // What the first rank's pieces in the two layouts have in common.
   int64_t OverlapBytes(Layout a, Layout b) const;
 

@@ -10,12 +10,13 @@
 // path always tries one, and nothing without one is ever missed.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "engine/reshard/layout_graph.h"
 
 namespace shardwise {
 
-Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
+Price LayoutGraph::Bound(Layout from, Layout to, AxisSet open, bool is_padded) const {
   const AxisSet unlike = from.AxesUnlike(to);
   // An open axis may yet get the placement that it has at the other end...
   const AxisSet changing = unlike & ~open;
@@ -46,7 +47,7 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
   const double new_piece = whole * costs_->share(to.split_axes() | open);
   double bytes = conflicting != 0 ? new_piece : new_piece - new_piece * costs_->share(to_move);
   // Where pieces are uneven, the first rank's is the largest, and may lack more than that.
-  if (!always_even_ && open == 0 && !is_strided) {
+  if (is_padded && !is_strided) {
     bytes = std::max(bytes, static_cast<double>(PieceBytes(to) - OverlapBytes(from, to)));
   }
   // The axis of the largest latency is in some step, which takes at least as long.
@@ -68,9 +69,13 @@ Price LayoutGraph::LowerBound(Layout from, Layout to, AxisSet open) const {
 
 Price LayoutGraph::ExchangeAtLeast(Layout from, const Move& exchange) const {
   // Among strides the overlap is only the most that the pieces can have in common.
-  const int64_t lacking = PieceBytes(exchange.to) - OverlapBytes(from, exchange.to);
-  if (lacking == 0) return 0;
-  return costs_->PriceOf(Collective::kExchange, exchange.axes, static_cast<double>(lacking));
+  const auto kept = static_cast<double>(OverlapBytes(from, exchange.to));
+  const auto needed = static_cast<double>(PieceBytes(exchange.to));
+  // The holders of its piece share out what is asked of that.
+  const double asked = static_cast<double>(PieceBytes(from)) * costs_->share(exchange.to.split_axes()) /
+                       costs_->share(from.split_axes());
+  const double bytes = std::floor(std::max(needed, asked * (1 - 0x1p-48)) - kept);
+  return bytes <= 0 ? 0 : costs_->PriceOf(Collective::kExchange, exchange.axes, bytes);
 }
 
 // LowerBound allows for one collective that delivers each new piece. Where axes conflict, only a

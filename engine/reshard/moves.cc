@@ -94,18 +94,22 @@ MoveGenerator::MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal
 
 // Dims are filled from the lowest up, so that each arrangement comes up once.
 bool MoveGenerator::ForEachSplitting(const Splitting& splitting, Layout layout, AxisSet placed,
-                                     int first_dim, Dims in_use, Visit visit) const {
+                                     int first_dim, Dims in_use, const Visit& visit) const {
+  const AxisSet open = splitting.axes & ~placed;
+  if (open == 0 || !visit.is_promising(splitting.least, layout.WithoutInnermost(open), open)) {
+    return true;
+  }
   for (int dim = first_dim; dim < graph_.shape().size(); ++dim) {
     if (Contains(splitting.closed, dim)) continue;
     if (!Contains(in_use, dim) && (equivalent_before_[dim] & ~in_use) != 0) continue;
     const Placement split = Placement::Shard(dim);
     const int turn = Layout::CountAxes(layout.AxesWith(split));
-    for (const int axis : EachAxis(splitting.axes & ~placed)) {
+    for (const int axis : EachAxis(open)) {
       const AxisSet axes = placed | 1U << axis;
       const Layout next = layout.WithoutInnermost(1U << axis).With(axis, split, turn);
       const bool is_complete = axes == splitting.axes;
-      if ((is_complete || !splitting.all_or_none) &&
-          !visit(MakeMove(splitting.collective, axes, next))) {
+      if ((is_complete || !splitting.all_or_none) && visit.is_promising(splitting.least, next, 0) &&
+          !visit.move(MakeMove(splitting.collective, axes, next))) {
         return false;
       }
       if (!is_complete && !ForEachSplitting(splitting, next, axes, dim, in_use | 1U << dim, visit))
@@ -115,14 +119,17 @@ bool MoveGenerator::ForEachSplitting(const Splitting& splitting, Layout layout, 
   return true;
 }
 
-bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const {
+bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, const Visit& visit) const {
+  const CostModel& costs = graph_.costs();
+  const double piece = from.is_ragged() ? 0 : static_cast<double>(graph_.PieceBytes(from));
   const AxisSet split = from.split_axes();
   for (AxisSet axes = split; axes != 0; axes = NextSubset(axes, split)) {
     // Without its inner axes, an axis would gather stretches that do not touch.
     if (WithInnerAxes(from, axes) != axes) continue;
     const Layout gathered = from.WithoutInnermost(axes);
-    const Splitting all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes)};
-    if (!visit(MakeMove(Collective::kAllGather, axes, gathered)) ||
+    const Splitting all_to_all = {Collective::kAllToAll, axes, true, DimsSplitBy(from, axes),
+                                  costs.latency(axes) + piece - piece * costs.share(axes)};
+    if (!visit.move(MakeMove(Collective::kAllGather, axes, gathered)) ||
         !ForEachSplitting(all_to_all, gathered, 0, 0, in_use, visit)) {
       return false;
     }
@@ -130,17 +137,17 @@ bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, Visit visit) co
     Layout routed = gathered;
     if ((axes & goal_.ragged_axes()) != 0 && SplitTowards(routed, axes, goal_) == axes &&
         routed != from && IsAllToAll(from, routed, axes) &&
-        !visit(MakeMove(Collective::kAllToAll, axes, routed))) {
+        !visit.move(MakeMove(Collective::kAllToAll, axes, routed))) {
       return false;
     }
   }
   return true;
 }
 
-bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) const {
+bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, const Visit& visit) const {
   const AxisSet pending = from.partial_axes();
   for (AxisSet axes = pending; axes != 0; axes = NextSubset(axes, pending)) {
-    if (!visit(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
+    if (!visit.move(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
   }
   // An R axis that is to split between two pending ones can join them, and save a step's latency.
   // On a cluster it also lends its links to a tensor that it cannot split.
@@ -152,33 +159,34 @@ bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, Visit visit) cons
       Layout next = from;
       for (const int axis : EachAxis(axes))
         next = next.With(axis, from[std::countr_zero(pending)], 0);
-      if (!visit(MakeMove(Collective::kPartition, axes, next))) return false;
+      if (!visit.move(MakeMove(Collective::kPartition, axes, next))) return false;
     }
   }
-  return ForEachSplitting({Collective::kReduceScatter, pending, false, 0}, from, 0, 0, in_use,
-                          visit);
+  const Splitting scatter = {Collective::kReduceScatter, pending, false, 0, costs.least_latency()};
+  return ForEachSplitting(scatter, from, 0, 0, in_use, visit);
 }
 
 // Assigns the `free` axes to `dims`, so that each is cut into as many pieces as in `from`. The
 // lowest of `dims` has `parts` so far.
 bool MoveGenerator::ForEachPermute(Layout from, Layout permuted, AxisSet free, Dims dims,
-                                   int64_t parts, Visit visit) const {
-  if (dims == 0) return permuted == from || visit(*graph_.Permute(from, permuted));
+                                   int64_t parts, Price least, const Visit& visit) const {
+  if (dims == 0) return permuted == from || visit.move(*graph_.Permute(from, permuted));
   const CostModel& costs = graph_.costs();
   const Placement split = Placement::Shard(std::countr_zero(dims));
   const int64_t wanted = costs.ranks(from.AxesWith(split));
-  if (parts == wanted) return ForEachPermute(from, permuted, free, dims & (dims - 1), 1, visit);
+  if (parts == wanted) return ForEachPermute(from, permuted, free, dims & (dims - 1), 1, least, visit);
+  if (!visit.is_promising(least, permuted, free)) return true;
   for (const int axis : EachAxis(free)) {
     const int64_t more = parts * costs.ranks(1U << axis);
     if (more <= wanted && !ForEachPermute(from, permuted.With(axis, split), free & ~(1U << axis),
-                                          dims, more, visit)) {
+                                          dims, more, least, visit)) {
       return false;
     }
   }
   return true;
 }
 
-bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Visit visit) const {
+bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, const Visit& visit) const {
   const AxisSet split = from.split_axes();
   const AxisSet not_pending = graph_.costs().active_axes() & ~from.partial_axes();
   const Dims in_use = DimsSplitBy(from, split);
@@ -187,10 +195,11 @@ bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, Vis
   return ForEachUnsplitting(from, in_use, visit) &&
          (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
          (last == Collective::kSlice ||
-          ForEachSplitting({Collective::kSlice, not_pending & ~split, false, 0}, from, 0, 0, in_use,
+          ForEachSplitting({Collective::kSlice, not_pending & ~split, false, 0, 0}, from, 0, 0, in_use,
                            visit)) &&
          (!may_permute ||
-          ForEachPermute(from, from.WithoutInnermost(split), not_pending, in_use, 1, visit));
+          ForEachPermute(from, from.WithoutInnermost(split), not_pending, in_use, 1,
+ graph_.costs().least_latency() + static_cast<double>(graph_.PieceBytes(from)), visit));
 }
 
 }  // namespace shardwise

@@ -19,14 +19,21 @@ Move DirectMove(const LayoutGraph& graph, Layout from, Layout to);
 // end it, which is a DirectMove. Only direct moves start a strided split.
 class MoveGenerator {
  public:
-  // Returns false to hear no more.
-  using Visit = absl::FunctionRef<bool(const Move&)>;
+  struct Visit {
+    // Returns false to hear no more.
+    absl::FunctionRef<bool(const Move&)> move;
+    // Whether to list the moves, each of `least` or more, that end in `stem` with some placements
+    // for its `open` axes. Those are R in it, and take their turns last.
+    absl::FunctionRef<bool(Price least, Layout stem, AxisSet open)> is_promising;
+  };
 
   MoveGenerator(const LayoutGraph& graph, Layout start, Layout goal);
+  // For paths to any plain layout.
+  explicit MoveGenerator(const LayoutGraph& graph) : graph_(graph), goal_() {}
 
   // `last` is the move that reached `from`: two slices or two permutes in a row are never cheaper
   // than one. Returns false if `visit` did.
-  bool ForEachMove(Layout from, std::optional<Collective> last, Visit visit) const;
+  bool ForEachMove(Layout from, std::optional<Collective> last, const Visit& visit) const;
 
  private:
   // Bit `d` stands for dim `d`.
@@ -38,14 +45,15 @@ class MoveGenerator {
     AxisSet axes;
     bool all_or_none;  // Whether every one of `axes` must take part.
     Dims closed;       // Those that it may not split.
+    Price least;
   };
 
   bool ForEachSplitting(const Splitting& splitting, Layout layout, AxisSet placed, int first_dim,
-                        Dims in_use, Visit visit) const;
-  bool ForEachUnsplitting(Layout from, Dims in_use, Visit visit) const;
-  bool ForEachReduction(Layout from, Dims in_use, Visit visit) const;
+                        Dims in_use, const Visit& visit) const;
+  bool ForEachUnsplitting(Layout from, Dims in_use, const Visit& visit) const;
+  bool ForEachReduction(Layout from, Dims in_use, const Visit& visit) const;
   bool ForEachPermute(Layout from, Layout permuted, AxisSet free, Dims dims, int64_t parts,
-                      Visit visit) const;
+                      Price least, const Visit& visit) const;
 
   const LayoutGraph& graph_;
   const Layout goal_;

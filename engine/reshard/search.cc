@@ -5,14 +5,23 @@
 #include <tuple>
 
 #include "engine/reshard/moves.h"
+#include "engine/reshard/reached.h"
+#include "engine/layout/movement.h"
 
 namespace shardwise {
 namespace {
 
+// About as many moves as could be looked at while the exchange is counted.
+Budget EffortOf(const LayoutGraph& graph, Layout from, const Move& exchange) {
+  const bool is_quick = graph.IsEven(from) && graph.IsEven(exchange.to);
+  const int64_t ranks = graph.costs().ranks(from.split_axes() | exchange.to.split_axes());
+  return is_quick ? 0 : 30 + std::min(ranks, kMostCountedRanks);
+}
+
 // The direct moves. Where an exchange may end the path once all is reduced, the cheapest such end,
 // unless that is not below `ceiling`.
 void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price ceiling,
-                       Path& path) {
+                       Budget& budget, Path& path) {
   struct Fork {
     size_t moves;
     Price price;
@@ -40,6 +49,7 @@ void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price c
     // To count an exchange takes long.
     if (!IsCheaper(so_far + graph.ExchangeAtLeast(fork.from, move), std::min(path.price, ceiling)))
       continue;
+    budget -= EffortOf(graph, fork.from, move);
     const Price price = so_far + graph.PriceOf(fork.from, move);
     if (IsCheaper(price, path.price))
       std::tie(taken, exchange, path.price) = std::tuple(&fork, move, price);
@@ -50,55 +60,6 @@ void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price c
   if (exchange.to != to) path.moves.push_back(DirectMove(graph, exchange.to, to));
 }
 
-// The layouts reached so far, each with the cheapest way to it. Small searches stay on the stack.
-class Reached {
- public:
-  struct Node {
-    Move move;
-    int parent;
-    Price price;
-  };
-
-  Reached() : table_(kFirstTableSize, kEmpty) {}
-
-  const Node& operator[](int index) const { return nodes_[index]; }
-
-  // Records the way, and returns the node's index; or -1 if a way no dearer is known.
-  int Offer(const Node& node) {
-    int& index = Cell(node.move.to);
-    if (index != kEmpty) {
-      if (!IsCheaper(node.price, nodes_[index].price)) return -1;
-      nodes_[index] = node;
-      return index;
-    }
-    index = static_cast<int>(nodes_.size());
-    nodes_.push_back(node);
-    if (2 * nodes_.size() > table_.size()) Grow();
-    return static_cast<int>(nodes_.size()) - 1;
-  }
-
- private:
-  static constexpr int kEmpty = -1;
-  static constexpr size_t kFirstTableSize = 128;
-
-  // Fibonacci hashing, with linear probing.
-  int& Cell(Layout layout) {
-    size_t at = ((layout.bits() + layout.group_bits()) * 0x9E3779B97F4A7C15) >> 40;
-    for (;; ++at) {
-      int& index = table_[at & (table_.size() - 1)];
-      if (index == kEmpty || nodes_[index].move.to == layout) return index;
-    }
-  }
-
-  void Grow() {
-    table_.assign(4 * table_.size(), kEmpty);
-    for (int index = 0; index < nodes_.size(); ++index) Cell(nodes_[index].move.to) = index;
-  }
-
-  absl::InlinedVector<Node, kFirstTableSize / 2> nodes_;
-  absl::InlinedVector<int, kFirstTableSize> table_;
-};
-
 class Search {
  public:
   Search(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
@@ -108,12 +69,13 @@ class Search {
         goal_(to),
         ceiling_(ceiling),
         budget_(budget),
-        best_(best) {
-    open_.push_back({best.bound, 0, reached_.Offer({.move = {from}, .parent = -1, .price = 0})});
+        best_(best),
+        reached_(from) {
+    open_.push_back({best.bound, 0, 0});
   }
 
   void Run() {
-    while (!open_.empty() && IsWorthwhile(open_.front().bound)) {
+    while (!open_.empty() && IsWorthwhile(std::max(open_.front().bound, best_.bound))) {
       std::pop_heap(open_.begin(), open_.end(), std::greater<>());
       const Open next = open_.back();
       open_.pop_back();
@@ -149,35 +111,41 @@ class Search {
   // Tries the way to `node` followed by direct moves. An early incumbent prunes the most.
   void FinishDirectly(int node) {
     Path rest = {.price = reached_[node].price};
-    AppendDirectMoves(graph_, reached_[node].move.to, goal_, best_.price, rest);
+    AppendDirectMoves(graph_, reached_[node].move.to, goal_, best_.price, budget_, rest);
     if (!IsCheaper(rest.price, best_.price)) return;
-    best_.moves.clear();
-    for (; node != 0; node = reached_[node].parent) best_.moves.push_back(reached_[node].move);
-    std::reverse(best_.moves.begin(), best_.moves.end());
+    best_.moves = reached_.WayTo(node);
     best_.moves.insert(best_.moves.end(), rest.moves.begin(), rest.moves.end());
     best_.price = rest.price;
+  }
+
+  // Most moves lead to a layout that has been seen, so its bound is kept.
+  void Offer(int parent, const Move& move, Price price) {
+    const int index = reached_.Add(move.to);
+    Reached::Node& node = reached_[index];
+    if (!IsCheaper(price, node.price)) return;
+    if (node.ahead < 0) node.ahead = graph_.TightBound(move.to, goal_);
+    if (!IsWorthwhile(price + node.ahead)) return;
+    node = {move, parent, price, node.ahead};
+    if (move.to == goal_) return FinishDirectly(index);
+    open_.push_back({price + node.ahead, price, index});
+    std::push_heap(open_.begin(), open_.end(), std::greater<>());
   }
 
   // False if the budget ran out.
   bool Expand(int parent) {
     const Reached::Node node = reached_[parent];
     const auto last = parent == 0 ? std::nullopt : std::optional(node.move.collective);
-    return moves_.ForEachMove(node.move.to, last, [&](const Move& move) {
+    const auto offer = [&](const Move& move) {
       const Price price = node.price + graph_.PriceOf(node.move.to, move);
-      // Three bounds, each higher and slower to compute than the one before.
-      if (!IsWorthwhile(price) || !IsWorthwhile(price + graph_.LowerBound(move.to, goal_))) {
-        return --budget_ > 0;
-      }
-      const Price bound = price + graph_.TightBound(move.to, goal_);
-      const int child = IsWorthwhile(bound) ? reached_.Offer({move, parent, price}) : -1;
-      if (child >= 0 && move.to == goal_) {
-        FinishDirectly(child);
-      } else if (child >= 0) {
-        open_.push_back({bound, price, child});
-        std::push_heap(open_.begin(), open_.end(), std::greater<>());
-      }
+      if (IsWorthwhile(price)) Offer(parent, move, price);
       return --budget_ > 0;
-    });
+    };
+    const auto is_promising = [&](Price least, Layout stem, AxisSet open) {
+      const bool may_pay = IsWorthwhile(node.price + least + graph_.QuickBound(stem, goal_, open));
+      budget_ -= !may_pay;
+      return may_pay;
+    };
+    return moves_.ForEachMove(node.move.to, last, {offer, is_promising});
   }
 
   const LayoutGraph& graph_;
@@ -209,8 +177,13 @@ AxisSet UnchangedUnitAxes(Layout from, Layout to, const Path& path, AxisSet acti
 }  // namespace
 
 Path DirectPath(const LayoutGraph& graph, Layout from, Layout to) {
+  Budget budget = kUnlimited;
+  return DirectPath(graph, from, to, budget);
+}
+
+Path DirectPath(const LayoutGraph& graph, Layout from, Layout to, Budget& budget) {
   Path path;
-  AppendDirectMoves(graph, from, to, kNoPrice, path);
+  AppendDirectMoves(graph, from, to, kNoPrice, budget, path);
   path.bound = from == to ? 0 : graph.TightBound(from, to);
   // An exchange meets the bound but for its steps, and a search would only break that tie.
   constexpr Price kTie = 8 * kStepPrice;

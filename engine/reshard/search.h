@@ -32,6 +32,8 @@ inline constexpr Budget kUnlimited = std::numeric_limits<Budget>::max();
 
 // The path of direct moves, with a lower bound on all paths.
 Path DirectPath(const LayoutGraph& graph, Layout from, Layout to);
+// The same. It always ends, but takes from the budget where it must count an exchange.
+Path DirectPath(const LayoutGraph& graph, Layout from, Layout to, Budget& budget);
 
 // Makes `path`, which leads from `from` to `to`, the cheapest. It stops short, with a higher bound,
 // once no path can cost less than `ceiling` or the budget is spent.

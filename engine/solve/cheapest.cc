@@ -14,6 +14,7 @@ namespace {
 // On more axes than searches are exact for: the bounds of reshards to compute before settling for a
 // right answer, and the strategies then still to price.
 constexpr Budget kBoundBudget = 400'000;
+constexpr Budget kAmpleBoundBudget = 1'500'000;  // On the other meshes.
 constexpr int kLastStrategies = 64;
 
 using Choices = absl::InlinedVector<Choice, kMaxAxes>;
@@ -42,7 +43,7 @@ class StrategySearch {
         reshards_(reshards),
         axes_(Layout::CountAxes(costs.active_axes())),
         orders_(OrdersToTry(reshards.all(), costs)),
-        budget_(costs.is_exact() ? kUnlimited : kBoundBudget) {}
+        budget_(costs.is_exact() ? kAmpleBoundBudget : kBoundBudget) {}
 
   Cheapest Run() {
     for (int order = 0; order < orders_.size(); ++order)

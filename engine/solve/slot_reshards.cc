@@ -1,4 +1,5 @@
 #include "engine/solve/slot_reshards.h"
+#include "engine/reshard/path_tree.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,6 +11,10 @@ namespace {
 // first keeps one hard reshard from spending what the others need.
 constexpr Budget kBudgetOfOne = 20'000;
 constexpr Budget kBudgetOfAll = 300'000;
+// On the other meshes. Few calls reach it, and it keeps them to some tens of milliseconds.
+constexpr Budget kAmpleBudget = 1'000'000;
+// What an input's searches may take before one tree serves them all.
+constexpr Budget kBudgetBeforeTree = 15'000;
 
 std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout placed) {
   return reshard.when == When::kBefore ? std::pair(fixed, placed) : std::pair(placed, fixed);
@@ -19,7 +24,7 @@ std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout 
 
 SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
                            bool leaves_out)
-    : call_(call), costs_(costs), budget_(costs.is_exact() ? kUnlimited : kBudgetOfAll) {
+    : call_(call), costs_(costs), budget_(costs.is_exact() ? kAmpleBudget * std::max<Budget>(1, std::ssize(call.entries())) : kBudgetOfAll) {
   const int inputs = static_cast<int>(call.inputs().size());
   reshards_.reserve(inputs + call.writes().size() + to.size());
   for (int slot = 0; slot < inputs; ++slot) {
@@ -40,22 +45,24 @@ SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inp
   }
 }
 
+SlotReshards::~SlotReshards() = default;
+
 void SlotReshards::Add(const Call& call, int slot, When when, Layout fixed) {
   reshards_.push_back(
       {slot, when, fixed, costs_.ActivePart(fixed), LayoutGraph(*call.slots()[slot], costs_)});
-  newest_.push_back(-1);
+  work_.emplace_back();
 }
 
 int SlotReshards::Find(int reshard, const Strategy& strategy) {
   const Layout placed = costs_.ActivePart(strategy.layouts[reshards_[reshard].slot]);
-  for (int index = newest_[reshard]; index >= 0; index = paths_[index].next) {
+  for (int index = work_[reshard].newest; index >= 0; index = paths_[index].next) {
     if (paths_[index].placed == placed) return index;
   }
   const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, placed);
   paths_.push_back({.placed = placed,
-                    .next = newest_[reshard],
-                    .path = DirectPath(reshards_[reshard].graph, from, to)});
-  return newest_[reshard] = static_cast<int>(paths_.size()) - 1;
+                    .next = work_[reshard].newest,
+                    .path = DirectPath(reshards_[reshard].graph, from, to, budget_)});
+  return work_[reshard].newest = static_cast<int>(paths_.size()) - 1;
 }
 
 void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
@@ -63,11 +70,33 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
   const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, cached.placed);
   const Budget granted = costs_.is_exact() ? budget_ : std::min(budget_, kBudgetOfOne);
   Budget left = granted;
-  Improve(reshards_[reshard].graph, from, to, ceiling, left, cached.path);
+  const LayoutGraph& graph = reshards_[reshard].graph;
+  Work& work = work_[reshard];
+  if (work.tree == nullptr && work.spent > kBudgetBeforeTree &&
+      reshards_[reshard].when == When::kBefore && PathTree::Suits(graph, from)) {
+    work.tree = std::make_unique<PathTree>(graph, from);
+  }
+  if (work.tree != nullptr && to.is_plain()) {
+    cached.is_from_tree = true;
+    work.tree->Improve(to, ceiling, left, cached.path);
+  } else {
+    Improve(graph, from, to, ceiling, left, cached.path);
+  }
+  work.spent += granted - left;
   budget_ -= granted - left;
-  if (getenv("ST") && granted > left) fprintf(stderr, "S %d %d %ld %d %d\n", reshard, (int)reshards_[reshard].when, granted - left, cached.path.is_cheapest(), (int)cached.path.moves.size()); //DBG
   cached.is_out_of_budget = left <= 0;
   is_exact_ = is_exact_ && !cached.is_out_of_budget;
+}
+
+// So that a reshard's steps do not depend on how much else was searched for.
+void SlotReshards::BreakTiesAsAlone(int reshard, CachedPath& cached) {
+  const SlotReshard& input = reshards_[reshard];
+  Path path = DirectPath(input.graph, input.fixed_active, cached.placed);
+  path.bound = cached.path.bound;
+  Budget budget = kBudgetOfAll;
+  const Price ceiling = cached.path.price * (1 + 0x1p-48) + kStepPrice;
+  Improve(input.graph, input.fixed_active, cached.placed, ceiling, budget, path);
+  if (!IsCheaper(cached.path.price, path.price)) cached.path.moves = path.moves;
 }
 
 Price SlotReshards::InnerPrice(const Strategy& strategy) {
@@ -110,10 +139,11 @@ ReshardPlan SlotReshards::PlanOf(int reshard, const Strategy& strategy) {
   const size_t remembered = paths_.size();
   CachedPath& cached = paths_[Find(reshard, strategy)];
   Search(reshard, cached, kNoPrice);
+  if (std::exchange(cached.is_from_tree, false)) BreakTiesAsAlone(reshard, cached);
   ReshardPlan plan = shardwise::PlanOf(reshards_[reshard].graph, from, to, cached.path);
   // No search follows, and a call over long lists would pile up a path for each tensor.
   if (paths_.size() > remembered) {
-    newest_[reshard] = cached.next;
+    work_[reshard].newest = cached.next;
     paths_.pop_back();
   }
   return plan;

@@ -4,12 +4,15 @@
 
 #include <optional>
 #include <vector>
+#include <memory>
 
 #include "absl/types/span.h"
 #include "engine/reshard/search.h"
 #include "engine/solve/solve.h"
 
 namespace shardwise {
+
+class PathTree;
 
 // A reshard between a layout that the question fixes and the one that a strategy gives the slot: to
 // the kernel for an input, and from it for a result that is wanted somewhere or written in place.
@@ -36,6 +39,7 @@ class SlotReshards {
   // `leaves_out`, an `out` tensor is not brought to the kernel.
   SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
                bool leaves_out = false);
+  ~SlotReshards();
 
   absl::Span<const SlotReshard> all() const { return reshards_; }
 
@@ -55,19 +59,28 @@ class SlotReshards {
     Layout placed;
     int next;                       // The reshard's entry before this one, or -1.
     bool is_out_of_budget = false;  // Its search was cut short, and is not tried again.
+    bool is_from_tree = false;
     Path path;
+  };
+
+  // What has been done for one reshard.
+  struct Work {
+    int newest = -1;  // Its last entry in paths_.
+    Budget spent = 0;
+    std::unique_ptr<PathTree> tree;  // Once its searches have grown long.
   };
 
   void Add(const Call& call, int slot, When when, Layout fixed);
   // The index in paths_ of the reshard under `strategy`. A new entry has the direct path.
   int Find(int reshard, const Strategy& strategy);
   void Search(int reshard, CachedPath& cached, Price ceiling);
+  void BreakTiesAsAlone(int reshard, CachedPath& cached);
   Price InnerPrice(const Strategy& strategy);
 
   const Call& call_;
   const CostModel& costs_;
   absl::InlinedVector<SlotReshard, 8> reshards_;
-  absl::InlinedVector<int, 8> newest_;  // For each reshard, its last entry in paths_.
+  absl::InlinedVector<Work, 8> work_;
   absl::InlinedVector<CachedPath, 16> paths_;
   Budget budget_;
   bool is_exact_ = true;
