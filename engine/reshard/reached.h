@@ -27,6 +27,7 @@ class Reached {
   // Node 0 is `start`.
   explicit Reached(Layout start) : table_(kFirstTableSize, kNone) { nodes_[Add(start)].price = 0; }
 
+  int size() const { return static_cast<int>(nodes_.size()); }
   Node& operator[](int index) { return nodes_[index]; }
 
   int Find(Layout layout) { return Cell(layout); }

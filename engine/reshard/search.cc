@@ -60,16 +60,22 @@ void AppendDirectMoves(const LayoutGraph& graph, Layout from, Layout to, Price c
   if (exchange.to != to) path.moves.push_back(DirectMove(graph, exchange.to, to));
 }
 
+Price Ahead(Reached* learnt, Layout layout) {
+  const int index = learnt == nullptr ? Reached::kNone : learnt->Find(layout);
+  return index == Reached::kNone ? 0 : (*learnt)[index].ahead;
+}
+
 class Search {
  public:
   Search(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
-         Path& best)
+         Path& best, Reached* learnt)
       : graph_(graph),
         moves_(graph, from, to),
         goal_(to),
         ceiling_(ceiling),
         budget_(budget),
         best_(best),
+        learnt_(learnt),
         reached_(from) {
     open_.push_back({best.bound, 0, 0});
   }
@@ -91,6 +97,12 @@ class Search {
     }
     // Whatever was pruned cost at least one of these two.
     best_.bound = std::min(best_.price, ceiling_);
+    // No way from the start through a layout costs less, which bounds the way from that layout.
+    for (int i = 0; learnt_ != nullptr && i < reached_.size(); ++i) {
+      if (reached_[i].price == kNoPrice) continue;
+      Price& ahead = (*learnt_)[learnt_->Add(reached_[i].move.to)].ahead;
+      ahead = std::max(ahead, best_.bound * (1 - 0x1p-51) - reached_[i].price);
+    }
   }
 
  private:
@@ -123,7 +135,9 @@ class Search {
     const int index = reached_.Add(move.to);
     Reached::Node& node = reached_[index];
     if (!IsCheaper(price, node.price)) return;
-    if (node.ahead < 0) node.ahead = graph_.TightBound(move.to, goal_);
+    if (node.ahead < 0) {
+      node.ahead = std::max(graph_.TightBound(move.to, goal_), Ahead(learnt_, move.to));
+    }
     if (!IsWorthwhile(price + node.ahead)) return;
     node = {move, parent, price, node.ahead};
     if (move.to == goal_) return FinishDirectly(index);
@@ -154,6 +168,7 @@ class Search {
   const Price ceiling_;
   Budget& budget_;
   Path& best_;
+  Reached* learnt_;
   Reached reached_;
   absl::InlinedVector<Open, 64> open_;
 };
@@ -192,9 +207,10 @@ Path DirectPath(const LayoutGraph& graph, Layout from, Layout to, Budget& budget
 }
 
 void Improve(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
-             Path& path) {
+             Path& path, Reached* learnt) {
+  path.bound = std::min(path.price, std::max(path.bound, Ahead(learnt, from)));
   if (!IsCheaper(path.bound, std::min(path.price, ceiling)) || budget <= 0) return;
-  Search(graph, from, to, ceiling, budget, path).Run();
+  Search(graph, from, to, ceiling, budget, path, learnt).Run();
 }
 
 ReshardPlan PlanOf(const LayoutGraph& graph, Layout from, Layout to, const Path& path) {

@@ -16,6 +16,8 @@
 
 namespace shardwise {
 
+class Reached;
+
 struct Path {
   absl::InlinedVector<Move, 4> moves;
   Price price = 0;
@@ -36,9 +38,10 @@ Path DirectPath(const LayoutGraph& graph, Layout from, Layout to);
 Path DirectPath(const LayoutGraph& graph, Layout from, Layout to, Budget& budget);
 
 // Makes `path`, which leads from `from` to `to`, the cheapest. It stops short, with a higher bound,
-// once no path can cost less than `ceiling` or the budget is spent.
+// once no path can cost less than `ceiling` or the budget is spent. Searches for one goal may
+// share `learnt`, in which each leaves its bounds on the rest of the way.
 void Improve(const LayoutGraph& graph, Layout from, Layout to, Price ceiling, Budget& budget,
-             Path& path);
+             Path& path, Reached* learnt = nullptr);
 
 // The plan that follows `path`. `from` and `to` may place axes of one rank, which `path` leaves R.
 ReshardPlan PlanOf(const LayoutGraph& graph, Layout from, Layout to, const Path& path);

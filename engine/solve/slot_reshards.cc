@@ -15,6 +15,7 @@ constexpr Budget kBudgetOfAll = 300'000;
 constexpr Budget kAmpleBudget = 1'000'000;
 // What an input's searches may take before one tree serves them all.
 constexpr Budget kBudgetBeforeTree = 15'000;
+constexpr Budget kBudgetBeforeLearning = 1'000;
 
 std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout placed) {
   return reshard.when == When::kBefore ? std::pair(fixed, placed) : std::pair(placed, fixed);
@@ -76,11 +77,15 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
       reshards_[reshard].when == When::kBefore && PathTree::Suits(graph, from)) {
     work.tree = std::make_unique<PathTree>(graph, from);
   }
+  if (work.learnt == nullptr && work.spent > kBudgetBeforeLearning &&
+      reshards_[reshard].when == When::kAfter && PathTree::Suits(graph, to)) {
+    work.learnt = std::make_unique<Reached>(to);
+  }
+  cached.is_by_shared_work = work.tree != nullptr || work.learnt != nullptr;
   if (work.tree != nullptr && to.is_plain()) {
-    cached.is_from_tree = true;
     work.tree->Improve(to, ceiling, left, cached.path);
   } else {
-    Improve(graph, from, to, ceiling, left, cached.path);
+    Improve(graph, from, to, ceiling, left, cached.path, from.is_plain() ? work.learnt.get() : nullptr);
   }
   work.spent += granted - left;
   budget_ -= granted - left;
@@ -90,12 +95,11 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
 
 // So that a reshard's steps do not depend on how much else was searched for.
 void SlotReshards::BreakTiesAsAlone(int reshard, CachedPath& cached) {
-  const SlotReshard& input = reshards_[reshard];
-  Path path = DirectPath(input.graph, input.fixed_active, cached.placed);
+  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, cached.placed);
+  Path path = DirectPath(reshards_[reshard].graph, from, to);
   path.bound = cached.path.bound;
-  Budget budget = kBudgetOfAll;
-  const Price ceiling = cached.path.price * (1 + 0x1p-48) + kStepPrice;
-  Improve(input.graph, input.fixed_active, cached.placed, ceiling, budget, path);
+  Budget budget = is_spent() ? 0 : 4 * kBudgetOfOne;
+  Improve(reshards_[reshard].graph, from, to, cached.ceiling == 0 ? kNoPrice : cached.ceiling, budget, path);
   if (!IsCheaper(cached.path.price, path.price)) cached.path.moves = path.moves;
 }
 
@@ -128,6 +132,7 @@ Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
     const Price others = bound - cached.path.bound;
     // The others cost at least their bounds, which leaves this one so much.
     Search(reshard, cached, ceiling - others);
+    if (cached.ceiling == 0 && cached.path.price < ceiling - others) cached.ceiling = ceiling - others;
     bound = others + cached.path.price;
   }
   return IsCheaper(bound, ceiling) ? bound : kNoPrice;
@@ -139,7 +144,7 @@ ReshardPlan SlotReshards::PlanOf(int reshard, const Strategy& strategy) {
   const size_t remembered = paths_.size();
   CachedPath& cached = paths_[Find(reshard, strategy)];
   Search(reshard, cached, kNoPrice);
-  if (std::exchange(cached.is_from_tree, false)) BreakTiesAsAlone(reshard, cached);
+  if (std::exchange(cached.is_by_shared_work, false)) BreakTiesAsAlone(reshard, cached);
   ReshardPlan plan = shardwise::PlanOf(reshards_[reshard].graph, from, to, cached.path);
   // No search follows, and a call over long lists would pile up a path for each tensor.
   if (paths_.size() > remembered) {

@@ -59,7 +59,8 @@ class SlotReshards {
     Layout placed;
     int next;                       // The reshard's entry before this one, or -1.
     bool is_out_of_budget = false;  // Its search was cut short, and is not tried again.
-    bool is_from_tree = false;
+    bool is_by_shared_work = false;
+    Price ceiling = 0;  // The first that its price was below.
     Path path;
   };
 
@@ -67,7 +68,9 @@ class SlotReshards {
   struct Work {
     int newest = -1;  // Its last entry in paths_.
     Budget spent = 0;
-    std::unique_ptr<PathTree> tree;  // Once its searches have grown long.
+    // Once its searches have grown long: the first for an input, the second for a result.
+    std::unique_ptr<PathTree> tree;
+    std::unique_ptr<Reached> learnt;
   };
 
   void Add(const Call& call, int slot, When when, Layout fixed);
