@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "engine/plan/coarsening.h"
 
 namespace shardwise {
 namespace {
@@ -115,9 +116,7 @@ Assignment Mended(const Model& model, Prices& prices, Assignment assignment) {
 
 Assignment DataParallelAssignment(const Model& model, Prices& prices) {
   const AxisSet active = ((1U << model.graph->mesh().axes()) - 1) & ~model.idle_axes;
-  const auto is_uniform = [&](Layout layout) {
-    return active == 0 || (layout.AxesWith(layout[*EachAxis(active)]) & active) == active;
-  };
+  const auto is_uniform = [&](Layout layout) { return Coarsening::IsAlike(layout, active); };
   Assignment assignment(model.variables.size());
   for (const GraphInput& input : model.graph->inputs()) {
     if (input.role != Role::kNone) continue;

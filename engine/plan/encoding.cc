@@ -43,11 +43,12 @@ int AuxiliaryOption(int layout_index, bool copies) { return 2 * layout_index + c
 class Encoder {
  public:
   Encoder(const Model& model, Prices& prices, const Watch& watch,
-          const std::function<bool()>& should_stop, Encoding& encoding)
+          const std::function<bool()>& should_stop, Coarsening coarse, Encoding& encoding)
       : model_(model),
         prices_(prices),
         watch_(watch),
         should_stop_(should_stop),
+        coarse_(coarse),
         encoding_(encoding),
         problem_(encoding.problem_) {}
 
@@ -80,6 +81,7 @@ class Encoder {
   void AddUse(const Use& use) {
     const Column& source = model_.ColumnAt(model_.items[use.item].producer);
     AddEdge(SourceOf(use), NodeOf(use.at), KeyOf(use, Link::kDirect), [&](int from, int to) {
+      if (!coarse_.Has(source.layouts[from]) || !coarse_.Has(model_.ColumnAt(use.at).layouts[to])) return kForbidden;
       const std::optional<Cost> cost =
           prices_.OfUse(use, source.layouts[from], to, Precision::kAtLeast);
       if (!cost) return kForbidden;
@@ -104,6 +106,7 @@ class Encoder {
     AddEdge(SourceOf(use), auxiliary, KeyOf(use, Link::kToAuxiliary),
             [&](int from, int to) -> int64_t {
               const Layout layout = wanted.distinct[to / 2];
+              if (!coarse_.Has(source.layouts[from]) || !coarse_.Has(layout)) return kForbidden;
               if (!model_.Differ(source.layouts[from], layout)) return 0;
               if (to % 2 == 0) return kForbidden;
               if (is_written) return 0;
@@ -241,6 +244,7 @@ class Encoder {
   Prices& prices_;
   const Watch& watch_;
   const std::function<bool()>& should_stop_;
+  const Coarsening coarse_;
   Encoding& encoding_;
   optimise::Problem& problem_;
   std::map<TableKey, int> tables_;
@@ -254,11 +258,11 @@ class Encoder {
 
 std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
                                          std::optional<int64_t> memory_limit, const Watch& watch,
-                                         const std::function<bool()>& should_stop) {
+                                         const std::function<bool()>& should_stop, Coarsening coarse) {
   Encoding encoding(model, prices.objective());
   encoding.unit_ = ChooseUnit(model, prices.objective());
   encoding.problem_.usage_limit = memory_limit;
-  Encoder encoder(model, prices, watch, should_stop, encoding);
+  Encoder encoder(model, prices, watch, should_stop, coarse, encoding);
   for (int variable = 0; variable < model.variables.size(); ++variable) {
     encoder.AddVariable(variable);
     for (const int use : model.variables[variable].uses) {

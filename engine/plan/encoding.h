@@ -19,6 +19,7 @@
 #include "engine/optimise/problem.h"
 #include "engine/plan/model.h"
 #include "engine/plan/prices.h"
+#include "engine/plan/coarsening.h"
 
 namespace shardwise {
 
@@ -31,11 +32,11 @@ struct Watch {
 
 class Encoding {
  public:
-  // Nothing, if `should_stop` said so, which it then
-  // always must.
+  // Nothing, if `should_stop` said so, which it then always must. It forbids the layouts that
+  // `coarse` lacks.
   static std::optional<Encoding> Create(const Model& model, Prices& prices,
                                         std::optional<int64_t> memory_limit, const Watch& watch,
-                                        const std::function<bool()>& should_stop);
+                                        const std::function<bool()>& should_stop, Coarsening coarse = {});
 
   const optimise::Problem& problem() const { return problem_; }
   optimise::Solution Encode(const Assignment& assignment) const;

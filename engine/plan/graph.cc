@@ -187,4 +187,13 @@ absl::Span<const int> Graph::WritersOf(int tensor) const {
   return found == writers_.end() ? absl::Span<const int>() : found->second;
 }
 
+bool Graph::FixesAny(absl::FunctionRef<bool(Layout)> is_such) const {
+  const auto is_fixed_so = [&](std::optional<Layout> layout) { return layout && is_such(*layout); };
+  return std::ranges::any_of(inputs(), is_fixed_so, &GraphInput::layout) ||
+         std::ranges::any_of(outputs(), is_fixed_so, &GraphOutput::layout) ||
+         std::ranges::any_of(nodes(), [&](const GraphNode& node) {
+           return std::ranges::any_of(node.to, is_fixed_so);
+         });
+}
+
 }  // namespace shardwise

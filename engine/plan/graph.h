@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/op/call.h"
+#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 
@@ -88,6 +89,8 @@ class Graph {
 
   // The nodes, in order, that write to the memory of `tensor` under any of its names.
   absl::Span<const int> WritersOf(int tensor) const;
+  // Whether an input, an output or a `to` is fixed in such a layout.
+  bool FixesAny(absl::FunctionRef<bool(Layout)> is_such) const;
 
  private:
   absl::Status AddTensor(std::string name, const TensorSpec& spec);

@@ -283,34 +283,6 @@ void PinPlainViews(Model& model) {
   }
 }
 
-// Counterparts take the same option, if they have the same to choose from.
-std::vector<int> FindLeaders(const Model& model) {
-  const LayerParts parts = FindLayerParts(*model.graph);
-  std::vector<int> leaders(model.variables.size());
-  std::map<std::tuple<int, int, const StrategySet*>, int> first;
-  bool has_followers = false;
-  for (int i = 0, ordinal = 0; i < leaders.size(); ++i) {
-    const DecisionVariable& variable = model.variables[i];
-    const bool is_input = i < parts.of_inputs.size();
-    const bool shares_node =
-        i > parts.of_inputs.size() && model.variables[i - 1].moment == variable.moment;
-    ordinal = shares_node ? ordinal + 1 : 0;
-    std::optional<int> part;
-    if (is_input) part = parts.of_inputs[i];
-    if (!is_input && !variable.is_target) part = parts.of_nodes[variable.moment];
-    leaders[i] = part ? first.try_emplace({*part, ordinal, variable.set}, i).first->second : i;
-    has_followers |= leaders[i] != i;
-  }
-  // A gradient's target is its parameter's layout.
-  for (const Use& use : model.uses) {
-    const bool is_like = use.is_pinned && model.variables[use.at.variable].is_target &&
-                         use.item < parts.of_inputs.size() &&
-                         model.variables[use.item].set == model.variables[use.at.variable].set;
-    if (is_like) leaders[use.at.variable] = leaders[use.item];
-  }
-  return has_followers ? leaders : std::vector<int>();
-}
-
 // Memory is added up in 64 bits.
 absl::Status CheckTotalBytes(const Model& model) {
   double total = 0;
@@ -338,6 +310,33 @@ int64_t Model::CompanionBytesOf(int item, Layout layout, int kind) const {
   return std::llround(static_cast<double>(elements) * items[item].beside[kind]);
 }
 
+std::vector<int> FindLeaders(const Model& model) {
+  const LayerParts parts = FindLayerParts(*model.graph);
+  std::vector<int> leaders(model.variables.size());
+  std::map<std::tuple<int, int, const StrategySet*>, int> first;
+  bool has_followers = false;
+  for (int i = 0, ordinal = 0; i < leaders.size(); ++i) {
+    const DecisionVariable& variable = model.variables[i];
+    const bool is_input = i < parts.of_inputs.size();
+    const bool shares_node =
+        i > parts.of_inputs.size() && model.variables[i - 1].moment == variable.moment;
+    ordinal = shares_node ? ordinal + 1 : 0;
+    std::optional<int> part;
+    if (is_input) part = parts.of_inputs[i];
+    if (!is_input && !variable.is_target) part = parts.of_nodes[variable.moment];
+    leaders[i] = part ? first.try_emplace({*part, ordinal, variable.set}, i).first->second : i;
+    has_followers |= leaders[i] != i;
+  }
+  // A gradient's target is its parameter's layout.
+  for (const Use& use : model.uses) {
+    const bool is_like = use.is_pinned && model.variables[use.at.variable].is_target &&
+                         use.item < parts.of_inputs.size() &&
+                         model.variables[use.item].set == model.variables[use.at.variable].set;
+    if (is_like) leaders[use.at.variable] = leaders[use.item];
+  }
+  return has_followers ? leaders : std::vector<int>();
+}
+
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
                                  const PlanOptions& options, SearchMonitor& monitor,
                                  const Model* peer) {
@@ -347,7 +346,7 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
                  .features = options.features,
                  .pool = peer != nullptr ? peer->pool
                                          : std::make_shared<StrategySetPool>(
-                                               registry, mesh, options.device, MostOptions(graph),
+                                               registry, graph, options.device, monitor, MostOptions(graph),
                                                options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;

@@ -126,6 +126,10 @@ struct Model {
   int64_t CompanionBytesOf(int item, Layout layout, int kind) const;
 };
 
+// For Model::leaders. Counterparts in repeated layers take the same option, if they have the same to
+// choose from.
+std::vector<int> FindLeaders(const Model& model);
+
 // Refuses options that are out of range. The arguments must outlive the model. It shares the
 // strategies of `peer`, if that is given, which must have the same mesh and options.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,

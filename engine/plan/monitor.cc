@@ -14,6 +14,9 @@ constexpr double kSecondsBetweenReports = 0.05;
 // About what a step takes. It need not be right: it only scales the search's patience.
 constexpr double kSecondsPerStep = 1e-5;
 
+// Enough to set up a graph of thousands of nodes on a few axes.
+constexpr double kLeastSeconds = 0.5;
+
 }  // namespace
 
 double SearchMonitor::Elapsed() const {
@@ -27,7 +30,7 @@ double SearchMonitor::Spent() const {
 double SearchMonitor::Left() const {
   const double limit = options_.work_limit
                            ? static_cast<double>(*options_.work_limit) * kSecondsPerStep
-                           : options_.time_limit_seconds;
+                           : Deadline();
   return std::max(0.0, std::min(limit * Share(), part_ends_at_.value_or(limit)) - Spent());
 }
 
@@ -51,12 +54,17 @@ void SearchMonitor::Poll(double now) {
 bool SearchMonitor::ShouldStop() {
   const double now = Elapsed();
   Poll(now);
-  return control_ != PlanControl::kContinue || now >= options_.time_limit_seconds * Share() ||
-         (options_.work_limit && ++steps_ > *options_.work_limit / (is_preliminary_ ? 2 : 1)) ||
+  return control_ != PlanControl::kContinue || now >= Deadline() * Share() ||
+         (options_.work_limit && static_cast<double>(++steps_) > static_cast<double>(*options_.work_limit) * Share()) ||
          (part_ends_at_ && Spent() >= *part_ends_at_);
 }
 
+bool SearchMonitor::IsLate() const {
+  return !options_.work_limit && Elapsed() > std::max(Deadline(), kLeastSeconds);
+}
+
 void SearchMonitor::OutsidePart(absl::FunctionRef<void()> work) {
+  if (is_part_strict_) return work();
   const double started = Spent();
   const std::optional<double> ends_at = std::exchange(part_ends_at_, std::nullopt);
   work();
@@ -84,8 +92,8 @@ void SearchMonitor::Record(std::optional<double> cost, double lower_bound) {
   if (had_preliminary_ && progress_.cost && cost.value_or(*progress_.cost) >= *progress_.cost) {
     cost = progress_.cost;
   }
-  had_preliminary_ |= is_preliminary_;
-  progress_ = {.cost = cost, .lower_bound = is_preliminary_ ? 0 : lower_bound};
+  had_preliminary_ |= preliminary_share_.has_value();
+  progress_ = {.cost = cost, .lower_bound = preliminary_share_ ? 0 : lower_bound};
 }
 
 }  // namespace shardwise

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <algorithm>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -24,6 +25,9 @@ class SearchMonitor {
 
   // Polls, and counts a step of work. Once true it stays true.
   bool ShouldStop();
+  // Whether what remains to be done for any answer should be done the quickest way. It leaves time
+  // for a usual graph however short the limit is, and never says so under a work limit.
+  bool IsLate() const;
   // Polls. Once it is true no result is wanted, so work may end with any.
   bool IsCancelled();
   // Polls, and gives the error that ends cancelled work. For the thread that made it.
@@ -31,16 +35,23 @@ class SearchMonitor {
   // The same, but it reports whether or not a report is due.
   absl::Status Finish();
 
-  // While it is on, the search is one over only some of the plans: it has half of each limit, and
+  // While it is on, the search is one over only some of the plans: it has this share of each limit, and
   // its bounds are not reported. ShouldStop starts afresh once it is off.
-  void SetPreliminary(bool is_preliminary) { is_preliminary_ = is_preliminary; }
+  void SetPreliminary(std::optional<double> share) { preliminary_share_ = share; }
 
   // In between, the search is one of several: it has this share of what is left, and its costs,
   // which may be weighted, are not reported. ShouldStop starts afresh at the end.
-  void BeginPart(double share) { part_ends_at_ = Spent() + share * Left(); }
+  // Unless it `is_strict`, it is not charged for OutsidePart.
+  void BeginPart(double share, bool is_strict = false) {
+    part_ends_at_ = Spent() + share * Left();
+    is_part_strict_ = is_strict;
+  }
   void EndPart() { part_ends_at_.reset(); }
   // Does work that later parts gain from too, so that it is not this one's to stop or to pay for.
   void OutsidePart(absl::FunctionRef<void()> work);
+
+  // Ends the search so much sooner, to leave time for the plan to be made.
+  void Reserve(double seconds) { reserved_ = std::min(seconds, options_.time_limit_seconds / 4); }
 
   void Record(std::optional<double> cost, double lower_bound);
 
@@ -51,7 +62,8 @@ class SearchMonitor {
 
  private:
   double Elapsed() const;
-  double Share() const { return is_preliminary_ ? 0.5 : 1; }
+  double Deadline() const { return options_.time_limit_seconds - reserved_; }
+  double Share() const { return preliminary_share_.value_or(1); }
   void Poll(double now);
 
   const PlanOptions& options_;
@@ -60,8 +72,10 @@ class SearchMonitor {
   std::atomic<int64_t> steps_ = 0;
   std::atomic<double> report_at_ = 0;
   std::atomic<PlanControl> control_ = PlanControl::kContinue;
-  bool is_preliminary_ = false;
+  double reserved_ = 0;
+  std::optional<double> preliminary_share_;
   std::optional<double> part_ends_at_;  // As Spent counts.
+  bool is_part_strict_ = false;
   absl::Status cancellation_;
   std::mutex mutex_;
   PlanProgress progress_;         // Under mutex_.

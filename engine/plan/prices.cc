@@ -4,35 +4,80 @@
 #include <cmath>
 #include <tuple>
 #include <utility>
+#include <deque>
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/reshard/search.h"
+#include "absl/container/node_hash_map.h"
+#include "engine/reshard/merged_axes.h"
+#include "engine/plan/reshard_bounds.h"
 
 namespace shardwise {
 namespace {
 
+// For a small model, and for a large one.
 constexpr int kMostExactAxes = 3;
+constexpr int kMostExactAxesIfLarge = 2;
 
-// The moves that an estimate may look at: at first, and at most before prices are exact.
-constexpr Budget kFirstEffort = 1;
-constexpr Budget kMostEffort = 100'000;
+// The moves that the search for one reshard may look at where it cannot be exact: as a rule, and
+// when such searches have had their share of the time.
+constexpr Budget kUsualBudget = 5'000;
+constexpr Budget kHurriedBudget = 300;
+constexpr double kMovesPerSecond = 1e7;
+
+// The moves that a refined estimate may look at: on a mesh where searches are exact, and on others.
+constexpr Budget kEffort = 400;
+constexpr Budget kLesserEffort = 50;
+constexpr double kUnderpriced = 1.01;
+
+// In place of a bound.
+constexpr Price kUnseen = -1;
+constexpr Price kPlanned = -2;
 
 }  // namespace
 
-struct Prices::Memo {
-  using Costs = absl::flat_hash_map<std::tuple<int, Layout, Layout>, Cost>;
+// The reshards of the tensors of one shape and one size of element.
+struct Prices::Kind {
+  struct Known {
+    End end;
+    bool is_refined_from = false;
+    bool is_refined_to = false;
+    std::vector<Price> bounds;  // That searches gave, by the index of the other end.
+  };
 
-  Memo(const Mesh& mesh, Objective objective, Features features)
-      : costs(mesh, objective, features),
-        effort(Layout::CountAxes(costs.active_axes()) > kMostExactAxes ? kFirstEffort
-                                                                       : kMostEffort) {}
+  Kind(TensorSpec spec, const CostModel& costs) : tensor(std::move(spec)), graph(tensor, costs) {}
+
+  int IndexOf(Layout layout) {
+    const auto [place, is_new] = indices.try_emplace(layout, layouts.size());
+    if (is_new) layouts.push_back({End(graph, graph.costs().ActivePart(layout))});
+    return place->second;
+  }
+
+  Price& BoundOf(int from, int to) {
+    std::vector<Price>& bounds = layouts[from].bounds;
+    if (to >= bounds.size()) bounds.resize(layouts.size(), kUnseen);
+    return bounds[to];
+  }
+
+  const TensorSpec tensor;
+  const LayoutGraph graph;
+  absl::flat_hash_map<Layout, int> indices;
+  std::vector<Known> layouts;
+  absl::node_hash_map<std::pair<Layout, Layout>, ReshardPlan> plans;
+  std::vector<std::pair<int, int>> underpriced;  // Since the last Refine.
+};
+
+struct Prices::Memo {
+  Memo(const Model& model, Objective objective)
+      : costs(model.graph->mesh(), objective, model.features),
+        estimates(Layout::CountAxes(costs.active_axes()) >
+                  (model.is_small() ? kMostExactAxes : kMostExactAxesIfLarge)) {}
 
   CostModel costs;
-  Budget effort;
-  absl::flat_hash_map<std::pair<Shape, int>, int> kinds;  // By shape and the size of an element.
-  std::vector<TensorSpec> tensors;                        // By kind.
-  Costs moves;
-  Costs estimates;
+  bool estimates;
+  absl::flat_hash_map<std::pair<Shape, int>, int> indices;
+  std::deque<Kind> kinds;
+  Budget spent = 0;  // On plans.
 };
 
 Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor, const Prices* peer)
@@ -41,62 +86,102 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor, 
       monitor_(monitor),
       memo_(peer != nullptr
                 ? peer->memo_
-                : std::make_shared<Memo>(model.graph->mesh(), objective, model.features)) {
-  const auto kind_of = [&](const Shape& shape, DType dtype) {
-    const auto [place, is_new] =
-        memo_->kinds.try_emplace({shape, ByteSize(dtype)}, memo_->tensors.size());
-    if (is_new) memo_->tensors.push_back({shape, dtype});
-    return place->second;
-  };
+                : std::make_shared<Memo>(model, objective)) {
   for (int item = 0; item < model.items.size(); ++item) {
-    kinds_.push_back(kind_of(model.SpecOf(item).shape, model.SpecOf(item).dtype));
+    kinds_.push_back(KindOf(model.SpecOf(item).shape, model.SpecOf(item).dtype));
   }
   for (const Use& use : model.uses) {
-    sent_kinds_.push_back(use.sent_as ? kind_of(model.SpecOf(use.item).shape, *use.sent_as)
+    sent_kinds_.push_back(use.sent_as ? KindOf(model.SpecOf(use.item).shape, *use.sent_as)
                                       : kinds_[use.item]);
   }
 }
 
-bool Prices::estimates() const { return memo_->effort < kMostEffort; }
+int Prices::KindOf(const Shape& shape, DType dtype) {
+  const auto [place, is_new] =
+      memo_->indices.try_emplace({shape, ByteSize(dtype)}, memo_->kinds.size());
+  if (is_new) memo_->kinds.emplace_back(TensorSpec{shape, dtype}, memo_->costs);
+  return place->second;
+}
+
+bool Prices::estimates() const { return memo_->estimates; }
+
+void Prices::StopEstimating() { memo_->estimates = false; }
 
 void Prices::Refine() {
-  memo_->effort = std::min(8 * memo_->effort, kMostEffort);
-  memo_->estimates.clear();
+  for (Kind& kind : memo_->kinds) {
+    for (const auto [from, to] : std::exchange(kind.underpriced, {})) {
+      kind.layouts[from].is_refined_from = kind.layouts[to].is_refined_to = true;
+    }
+  }
+}
+
+const ReshardPlan& Prices::PlanOf(const TensorSpec& tensor, Layout from, Layout to) {
+  return PlanOf(KindOf(tensor.shape, tensor.dtype), from, to);
+}
+
+Budget Prices::BudgetOfPlan() const {
+  const CostModel& costs = memo_->costs;
+  if (Layout::CountAxes(costs.active_axes()) <= kMostExactAxes) return kUnlimited;
+  if (monitor_.IsLate()) return kHurriedBudget;
+  if (costs.is_exact()) return kUnlimited;
+  const double seconds = 0.1 + 0.1 * monitor_.Left() + 0.4 * monitor_.Spent();
+  return static_cast<double>(memo_->spent) < seconds * kMovesPerSecond ? kUsualBudget : kHurriedBudget;
+}
+
+const ReshardPlan& Prices::PlanOf(int index, Layout from, Layout to) {
+  Kind& kind = memo_->kinds[index];
+  const auto [place, is_new] = kind.plans.try_emplace({from, to});
+  if (!is_new || monitor_.IsCancelled()) return place->second;
+  const Layout start = memo_->costs.ActivePart(from);
+  const Layout goal = memo_->costs.ActivePart(to);
+  const Budget granted = BudgetOfPlan();
+  Budget left = granted;
+  Path path = DirectPath(kind.graph, start, goal, left);
+  if (!memo_->costs.is_exact()) {
+    ImproveOnMergedAxes(kind.tensor, kind.graph, objective_, start, goal, left, path);
+  }
+  Improve(kind.graph, start, goal, kNoPrice, left, path);
+  memo_->spent += granted - left;
+  if (estimates()) {
+    const std::pair ends(kind.IndexOf(from), kind.IndexOf(to));
+    const Price quick = LowerBound(kind.graph, kind.layouts[ends.first].end, kind.layouts[ends.second].end);
+    if (path.price > kUnderpriced * quick + 1) kind.underpriced.push_back(ends);
+    kind.BoundOf(ends.first, ends.second) = kPlanned;
+  }
+  return place->second = shardwise::PlanOf(kind.graph, from, to, path);
 }
 
 // It has only the objective's part of the cost.
-Cost Prices::Estimate(int kind, Layout from, Layout to) {
-  const std::tuple key(kind, from, to);
-  if (const auto known = memo_->moves.find(key); known != memo_->moves.end()) return known->second;
-  const auto [place, is_new] = memo_->estimates.try_emplace(key);
-  if (!is_new || monitor_.IsCancelled()) return place->second;
-  const CostModel& costs = memo_->costs;
-  const LayoutGraph layouts(memo_->tensors[kind], costs);
-  const Layout start = costs.ActivePart(from);
-  const Layout goal = costs.ActivePart(to);
-  Path path = DirectPath(layouts, start, goal);
-  Budget budget = memo_->effort;
-  if (budget > kFirstEffort) Improve(layouts, start, goal, kNoPrice, budget, path);
-  if (path.is_cheapest()) return memo_->moves[key] = PlanOf(layouts, from, to, path).cost;
-  // A price is in bytes, or their time on the fastest axis, and its ties add less than one.
-  const double bytes = std::max(0.0, std::floor(path.bound) - 1);
-  return place->second = objective_ == Objective::kBytes ? Cost{.bytes = std::llround(bytes)}
-                                                         : Cost{.seconds = bytes / costs.fastest()};
+Cost Prices::Estimate(int index, Layout from, Layout to) {
+  Kind& kind = memo_->kinds[index];
+  const int first = kind.IndexOf(from);
+  const int second = kind.IndexOf(to);
+  const Kind::Known& start = kind.layouts[first];
+  const Kind::Known& goal = kind.layouts[second];
+  Price bound = second < start.bounds.size() ? start.bounds[second] : kUnseen;
+  if (bound == kPlanned) return PlanOf(index, from, to).cost;
+  if (bound == kUnseen) {
+    bound = LowerBound(kind.graph, start.end, goal.end);
+    if ((start.is_refined_from || goal.is_refined_to) && !monitor_.IsLate()) {
+      Budget budget = memo_->costs.is_exact() ? kEffort : kLesserEffort;
+      Path path = DirectPath(kind.graph, start.end.layout, goal.end.layout, budget);
+      path.bound = std::max(path.bound, bound);
+      Improve(kind.graph, start.end.layout, goal.end.layout, kNoPrice, budget, path);
+      bound = kind.BoundOf(first, second) = std::min(path.bound, path.price);
+    }
+  }
+  // A price is in bytes, or their time on the fastest axis, and its ties add less than this.
+  constexpr Price kTies = 64 * kStepPrice;
+  const double bytes = std::max(0.0, bound * (1 - 0x1p-48) - kTies);
+  return objective_ == Objective::kBytes ? Cost{.bytes = std::llround(std::ceil(bytes))}
+                                         : Cost{.seconds = bytes / memo_->costs.fastest()};
 }
 
 Cost Prices::OfMove(const Use& use, Layout from, Layout to, Precision precision) {
   if (from == to) return {};
   const int kind = SentKindOf(use);
   if (precision == Precision::kAtLeast && estimates()) return Estimate(kind, from, to);
-  const auto [place, is_new] = memo_->moves.try_emplace({kind, from, to});
-  if (is_new && !monitor_.IsCancelled()) {
-    TensorSpec tensor = memo_->tensors[kind];
-    tensor.layout = from;
-    // The graph has checked the tensor, and its layouts come from there or from a rule.
-    place->second =
-        PlanReshard(tensor, to, model_.graph->mesh(), objective_, model_.features).value().cost;
-  }
-  return place->second;
+  return PlanOf(kind, from, to).cost;
 }
 
 std::optional<Cost> Prices::OfReading(const Use& use, Layout from, Layout to, Precision precision) {

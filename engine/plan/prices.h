@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "engine/plan/model.h"
+#include "engine/reshard/reshard.h"
 
 namespace shardwise {
 
-// On four axes or more there are too many reshards to search for in full.
+// On three axes or more there are too many reshards to search for in full.
 enum class Precision : uint8_t {
   kExact,
   kAtLeast,  // Exact where that is known or quickly found, and otherwise too low.
@@ -37,9 +38,14 @@ class Prices {
   void SetOverlapWeight(double weight) { overlap_weight_ = weight; }
   double WeightOf(const Use& use) const { return use.may_overlap ? overlap_weight_ : 1; }
 
-  // Whether kAtLeast may be too low. Refine makes it look harder, and in the end exact.
+  // Whether kAtLeast may be too low.
   bool estimates() const;
+  void StopEstimating();
+  // Looks harder at the reshards that share an end with one which turned out dearer than it seemed.
   void Refine();
+
+  // The reshard that an exact price is of. On four axes or more its search may be cut short.
+  const ReshardPlan& PlanOf(const TensorSpec& tensor, Layout from, Layout to);
 
   // With no weight.
   Cost OfMove(const Use& use, Layout from, Layout to, Precision precision = Precision::kExact);
@@ -53,10 +59,14 @@ class Prices {
   std::optional<Cost> OfAssignment(const Assignment& assignment);
 
  private:
+  struct Kind;
   struct Memo;
 
   int SentKindOf(const Use& use) const { return sent_kinds_[&use - model_.uses.data()]; }
-  Cost Estimate(int kind, Layout from, Layout to);
+  int KindOf(const Shape& shape, DType dtype);
+  int64_t BudgetOfPlan() const;
+  const ReshardPlan& PlanOf(int index, Layout from, Layout to);
+  Cost Estimate(int index, Layout from, Layout to);
 
   const Model& model_;
   const Objective objective_;

@@ -23,6 +23,10 @@ constexpr double kGap = 0.002;
 constexpr int kFirstMoments = 100;
 constexpr size_t kStretches = 12;
 
+// What the coarser meshes get: this share of the time together, and so many rounds each.
+constexpr double kCoarseShare = 0.25;
+constexpr int kCoarseRounds = 4;
+
 struct Candidate {
   Assignment assignment;
   int64_t excess = 0;  // Of its peak over the limit, or 0.
@@ -40,7 +44,7 @@ class Search {
         watch_{.uses = std::vector<bool>(model.uses.size(), is_sampled_)},
         watched_moments_(model.moments()) {}
 
-  absl::StatusOr<Found> Run(const std::vector<Assignment>& starts) && {
+  absl::StatusOr<Found> Run(const std::vector<Assignment>& starts, Coarser coarser) && {
     for (const DecisionVariable& variable : model_.variables) {
       bound_ += Measure({.seconds = std::ranges::min(variable.set->seconds)}, options_.objective);
     }
@@ -50,12 +54,13 @@ class Search {
     // Where not even a start fits, memory will bind. Whole tensors show where it is scarcest.
     if (is_sampled_ && best_) WatchMore(best_->assignment);
     if (model_.is_small() || is_sampled_ || !Fits()) WatchMore(Assignment(model_.variables.size()));
+    if (coarser == Coarser::kFirst) RETURN_IF_ERROR(SearchCoarserMeshes());
     for (bool is_over = false; !is_over && !ShouldStop();) {
       ASSIGN_OR_RETURN(is_over, Round());
       patience_ *= 2;
     }
     RETURN_IF_ERROR(monitor_.Check());
-    if (best_) return Found{std::move(best_->assignment), bound_};
+    if (best_) return Found{std::move(best_->assignment), TrueBound()};
     if (ShouldStop()) return Invalid("the search ended before it found any plan");
     return Invalid(
         "no plan keeps the in-place writes: a tensor is written through a view, or while one is in "
@@ -63,7 +68,33 @@ class Search {
   }
 
  private:
-  bool ShouldStop() const { return is_close_ || monitor_.ShouldStop(); }
+  bool ShouldStop() const {
+    return is_close_ || monitor_.ShouldStop() || (coarse_.is_given() && monitor_.Spent() > coarse_ends_at_);
+  }
+  double TrueBound() const {
+    if (model_.pool->is_cut_short()) return 0;
+    return coarse_.is_given() ? fine_bound_ : bound_;
+  }
+
+  // Their plans are this mesh's too, and are found far sooner.
+  absl::Status SearchCoarserMeshes() {
+    const std::vector<Coarsening> all = CoarseningsOf(*model_.graph);
+    const double started = monitor_.Spent();
+    const double share = kCoarseShare * monitor_.Left();
+    fine_bound_ = bound_;
+    for (size_t i = 0; i < all.size(); ++i) {
+      coarse_ = all[i];
+      coarse_ends_at_ = started + share * static_cast<double>(i + 1) / static_cast<double>(all.size());
+      bool is_over = false;
+      for (int round = 0; round < kCoarseRounds && !is_over && !ShouldStop(); ++round) {
+        ASSIGN_OR_RETURN(is_over, Round());
+      }
+      bound_ = fine_bound_;
+      is_close_ = false;
+    }
+    coarse_ = {};
+    return absl::OkStatus();
+  }
   bool Fits() const { return best_ && best_->excess == 0; }
 
   int64_t PeakOf(const Assignment& assignment) const {
@@ -84,10 +115,13 @@ class Search {
     return excess == 0;
   }
 
-  bool IsUnderpriced(const Assignment& assignment, double believed) {
+  double ErrorOf(const Assignment& assignment, double believed) {
     const std::optional<Cost> cost =
         prices_.estimates() ? prices_.OfAssignment(assignment) : std::nullopt;
-    return cost && Measure(*cost, options_.objective) > believed * (1 + 1e-7);
+    return cost ? Measure(*cost, options_.objective) - believed : 0;
+  }
+  bool IsUnderpriced(const Assignment& assignment, double believed) {
+    return ErrorOf(assignment, believed) > (model_.is_small() ? 1e-7 : kGap / 4) * believed;
   }
 
   void Report() {
@@ -95,7 +129,7 @@ class Search {
     Record();
   }
 
-  void Record() { monitor_.Record(Fits() ? std::optional(best_->cost) : std::nullopt, bound_); }
+  void Record() { monitor_.Record(Fits() ? std::optional(best_->cost) : std::nullopt, TrueBound()); }
 
   // Watches the buffers that last, and those of the moments at which `assignment` holds the most.
   // Says whether any is new.
@@ -139,6 +173,8 @@ class Search {
   absl::StatusOr<optimise::Result> Optimise(const Encoding& encoding, std::atomic<bool>& gave_up) {
     const double give_up_at = monitor_.Spent() + std::min(monitor_.Left() / 4, patience_);
     std::atomic<bool> is_spurious = false;
+    double believed = 0;  // The cost of that solution, and how much too low it is.
+    double error = 0;
     const auto should_stop = [&] {
       if (is_spurious && monitor_.Spent() > give_up_at) gave_up = true;
       return gave_up || ShouldStop();
@@ -147,9 +183,12 @@ class Search {
       bound_ = std::max(bound_, encoding.BoundOf(progress.lower_bound));
       if (progress.solution != nullptr) {
         const Assignment assignment = encoding.Decode(*progress.solution);
-        is_spurious =
-            !Consider(assignment) || IsUnderpriced(assignment, encoding.BoundOf(*progress.cost));
+        believed = encoding.BoundOf(*progress.cost);
+        is_spurious = !Consider(assignment) || IsUnderpriced(assignment, believed);
+        error = is_spurious ? ErrorOf(assignment, believed) : 0;
       }
+      // To mend the prices then gains more than to search on.
+      if (error > believed - encoding.BoundOf(progress.lower_bound) && error > kGap * believed) gave_up = true;
       Report();
     };
     optimise::Options search = {
@@ -169,7 +208,7 @@ class Search {
     std::optional<Encoding> encoding;
     monitor_.OutsidePart([&] {
       encoding = Encoding::Create(model_, prices_, options_.memory_limit, watch_,
-                                  [this] { return ShouldStop(); });
+                                  [this] { return ShouldStop(); }, coarse_);
     });
     if (!encoding) return true;
     std::atomic<bool> gave_up = false;
@@ -195,7 +234,10 @@ class Search {
   size_t moments_to_watch_ = kFirstMoments;
   double patience_ = 2;  // Seconds.
   std::optional<Candidate> best_;
-  double bound_ = 0;
+  double bound_ = 0;  // On the plans of `coarse_`, while that is given.
+  double fine_bound_ = 0;
+  Coarsening coarse_;
+  double coarse_ends_at_ = 0;
   std::atomic<bool> is_close_ = false;
 };
 
@@ -203,8 +245,8 @@ class Search {
 
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
                                      const std::vector<Assignment>& starts,
-                                     SearchMonitor& monitor) {
-  return Search(model, prices, options, monitor).Run(starts);
+                                     SearchMonitor& monitor, Coarser coarser) {
+  return Search(model, prices, options, monitor).Run(starts, coarser);
 }
 
 }  // namespace shardwise

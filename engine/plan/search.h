@@ -14,6 +14,9 @@
 
 namespace shardwise {
 
+// Whether the plans of coarser meshes are to be searched, or are among the starts.
+enum class Coarser : uint8_t { kFirst, kDone };
+
 struct Found {
   Assignment assignment;  // The cheapest that fits or, failing that, that of the smallest peak.
   double lower_bound = 0;
@@ -21,7 +24,7 @@ struct Found {
 
 // The result is never worse than any of `starts`.
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
-                                     const std::vector<Assignment>& starts, SearchMonitor& monitor);
+                                     const std::vector<Assignment>& starts, SearchMonitor& monitor, Coarser coarser = Coarser::kFirst);
 
 }  // namespace shardwise
 

@@ -115,15 +115,15 @@ void ForgetIds(Value& value) {
   if (auto* list = value.If<Value::List>()) std::ranges::for_each(*list, ForgetIds);
 }
 
-// How often the row may change from one axis to the next, for at most `most` combinations.
-int MostChanges(int rows, int axes, int most) {
+// How often the row may change from one axis to the next, for at most `most` combinations, or
+// `most_with_one` if it changes once.
+int MostChanges(int rows, int axes, int most_with_one, int most) {
   double total = rows;
   double with_changes = rows;
   for (int changes = 1; changes < axes; ++changes) {
     with_changes *= (rows - 1.0) * (axes - changes) / changes;
     total += with_changes;
-    // The first change is worth the most.
-    if (total > (changes > 1 ? most : axes == 2 ? kMostPairs : 2 * most)) return changes - 1;
+    if (total > (changes > 1 ? most : most_with_one)) return changes - 1;
   }
   return axes;
 }
@@ -143,12 +143,30 @@ void Extend(int rows, int axes, int changes, std::vector<int>& prefix,
 }  // namespace
 
 // Each entry has one of `rows` for each active axis. The first is all zeros.
-std::vector<std::vector<int>> StrategySetPool::RowsByAxis(int rows) const {
-  const int axes = static_cast<int>(ActiveAxes(mesh_).size());
+std::vector<std::vector<int>> StrategySetPool::RowsByAxis(int rows, bool has_features) const {
+  const std::vector<int> axes = ActiveAxes(mesh_);
+  const int count = static_cast<int>(axes.size());
+  // The strategies with one change are those of the coarser meshes, and are worth the most.
+  const int room = has_features && count > 2 ? most_options_ : kMostPairs;
+  const int changes = MostChanges(rows, count, room, most_options_);
   std::vector<std::vector<int>> all;
   std::vector<int> prefix;
-  Extend(rows, axes, MostChanges(rows, axes, most_options_), prefix, all);
+  Extend(rows, count, changes, prefix, all);
+  for (size_t i = 0; changes == 0 && i < coarsenings_.size(); ++i) {
+    if (all.size() + rows * (rows - 1) > kMostPairs) break;
+    for (int pair = 0; pair < rows * rows; ++pair) {
+      if (pair / rows == pair % rows) continue;
+      std::vector<int>& row_of_axis = all.emplace_back(count, pair % rows);
+      std::fill_n(row_of_axis.begin(), Layout::CountAxes(coarsenings_[i].outer), pair / rows);
+    }
+  }
   return all;
+}
+
+// On two axes even all strategies are few.
+bool StrategySetPool::IsLate() {
+  is_cut_short_ = is_cut_short_ || (ActiveAxes(mesh_).size() > 2 && monitor_.IsLate());
+  return is_cut_short_;
 }
 
 struct StrategySetPool::Question {
@@ -161,7 +179,7 @@ struct StrategySetPool::Question {
 
 // Adds those with layouts that `set` lacks.
 absl::Status StrategySetPool::AddStrategies(const Question& question, Features features,
-                                            StrategySet& set) const {
+                                            StrategySet& set) {
   const Call& call = question.call;
   features.ragged &= question.routed.routing.has_value();
   ASSIGN_OR_RETURN(Rows rows, Rows::Of(call, features));
@@ -177,7 +195,9 @@ absl::Status StrategySetPool::AddStrategies(const Question& question, Features f
   std::set<decltype(Strategy::layouts)> known;
   for (const Strategy& strategy : set.strategies) known.insert(strategy.layouts);
   const std::vector<int> axes = ActiveAxes(mesh_);
-  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()))) {
+  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()), features.any())) {
+    const bool is_uniform = std::ranges::adjacent_find(row_of_axis, std::not_equal_to()) == row_of_axis.end();
+    if ((features.any() || !is_uniform) && IsLate()) continue;
     absl::InlinedVector<Choice, kMaxAxes> choices;
     for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});
     std::optional<Strategy> strategy = Combine(rows, choices, mesh_);
@@ -234,7 +254,7 @@ absl::StatusOr<const StrategySet*> StrategySetPool::OfCall(const Call& call,
   const Question question = {call, {key.data(), arrivals.size()}, strides, with_rewrites, routed};
   StrategySet set;
   RETURN_IF_ERROR(AddStrategies(question, Features(), set));
-  if (features_.any()) RETURN_IF_ERROR(AddStrategies(question, features_, set));
+  if (features_.any() && !IsLate()) RETURN_IF_ERROR(AddStrategies(question, features_, set));
   return by_call_[std::move(key)] = Store(std::move(set));
 }
 

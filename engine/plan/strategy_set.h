@@ -13,6 +13,8 @@
 #include "engine/plan/options.h"
 #include "engine/plan/routings.h"
 #include "engine/solve/cache_key.h"
+#include "engine/plan/monitor.h"
+#include "engine/plan/coarsening.h"
 
 namespace shardwise {
 
@@ -40,12 +42,15 @@ struct StrategySet {
 // axes least often differ. Features only add to the strategies that there are without them.
 class StrategySetPool {
  public:
-  // The references must outlive it.
-  StrategySetPool(const Registry& registry, const Mesh& mesh, const Device& device,
-                  int most_options, Features features = {})
+  // The references must outlive it. Once `monitor` is late, a call gets only the strategies that
+  // treat all axes alike and need no feature.
+  StrategySetPool(const Registry& registry, const Graph& graph, const Device& device,
+                  const SearchMonitor& monitor, int most_options, Features features = {})
       : registry_(registry),
-        mesh_(mesh),
+        mesh_(graph.mesh()),
+        coarsenings_(CoarseningsOf(graph)),
         device_(device),
+        monitor_(monitor),
         most_options_(most_options),
         features_(features) {}
 
@@ -58,22 +63,29 @@ class StrategySetPool {
   const StrategySet* OfFreeTensor(const Shape& shape);
   const StrategySet* OfLayout(Layout layout);
 
+  // Whether some set lacks strategies for want of time, so that a bound on the rest says nothing.
+  bool is_cut_short() const { return is_cut_short_; }
+
  private:
   using Key = std::vector<uint64_t>;
 
   struct Question;
 
-  absl::Status AddStrategies(const Question& question, Features features, StrategySet& set) const;
-  std::vector<std::vector<int>> RowsByAxis(int rows) const;
+  absl::Status AddStrategies(const Question& question, Features features, StrategySet& set);
+  bool IsLate();
+  std::vector<std::vector<int>> RowsByAxis(int rows, bool has_features = false) const;
   const StrategySet* OfLayouts(const std::vector<Layout>& layouts);
   const StrategySet* Store(StrategySet set);
   const Column* Intern(std::vector<Layout> layouts);
 
   const Registry& registry_;
   const Mesh& mesh_;
+  const std::vector<Coarsening> coarsenings_;
   const Device& device_;
+  const SearchMonitor& monitor_;
   const int most_options_;
   const Features features_;
+  bool is_cut_short_ = false;
   CacheKey call_key_;
   std::deque<StrategySet> sets_;
   std::map<Key, const StrategySet*> by_call_;

@@ -52,10 +52,8 @@ class Writer {
       plan.nodes[node].compute_seconds += SecondsOf(s);
       plan.nodes[node].decision.cost.seconds += SecondsOf(s);
     }
-    for (const int item : model_.output_items) {
-      ASSIGN_OR_RETURN(plan.outputs.emplace_back(), WriteOutput(item));
-    }
-    // Past the axes that searches are exact for, a node's reshards may differ from those priced.
+    for (const int item : model_.output_items) plan.outputs.push_back(WriteOutput(item));
+    // The parts add up to the total to the last bit.
     plan.totals.cost = {};
     for (const PlannedNode& node : plan.nodes) plan.totals.cost += node.decision.cost;
     for (const PlannedOutput& output : plan.outputs) plan.totals.cost += output.reshard.cost;
@@ -106,8 +104,11 @@ class Writer {
         solve.to[slot - inputs] = model_.LayoutAt(model_.uses[target_use].at, assignment_);
     }
     SetRewrites(call, bindings, strategy);
+    const auto priced = [&](const TensorSpec& tensor, Layout from, Layout to) {
+      return prices_.PlanOf(tensor, from, to);
+    };
     ASSIGN_OR_RETURN(Decision decision,
-                     Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve));
+                     Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve, priced));
     PlannedNode planned = {.decision = std::move(decision)};
     for (Reshard& reshard : planned.decision.reshards) {
       const int target_use = bindings[reshard.slot].target_use;
@@ -115,7 +116,7 @@ class Writer {
       if (planned.sent_as.back()) {
         Cost& cost = planned.decision.cost;
         cost += {-reshard.plan.cost.bytes, -reshard.plan.cost.seconds};
-        ASSIGN_OR_RETURN(reshard.plan, ReshardOf(model_.uses[target_use]));
+        reshard.plan = ReshardOf(model_.uses[target_use]);
         cost += reshard.plan.cost;
       }
       const int first =
@@ -128,21 +129,20 @@ class Writer {
     return planned;
   }
 
-  absl::StatusOr<PlannedOutput> WriteOutput(int item) const {
+  PlannedOutput WriteOutput(int item) const {
     PlannedOutput output = {.layout = LayoutOf(item)};
     const Item& placed = model_.items[item];
     const bool is_late = model_.variables[placed.producer.variable].moment == model_.moments() - 1;
     if (!is_late || placed.base_use < 0) return output;
-    ASSIGN_OR_RETURN(output.reshard, ReshardOf(model_.uses[placed.base_use]));
+    output.reshard = ReshardOf(model_.uses[placed.base_use]);
     output.sent_as = model_.uses[placed.base_use].sent_as;
     return output;
   }
 
-  absl::StatusOr<ReshardPlan> ReshardOf(const Use& use) const {
+  ReshardPlan ReshardOf(const Use& use) const {
     const TensorSpec& tensor = model_.SpecOf(use.item);
-    return PlanReshard({tensor.shape, use.sent_as.value_or(tensor.dtype), LayoutOf(use.item)},
-                       model_.LayoutAt(use.at, assignment_), model_.graph->mesh(),
-                       options_.objective, options_.features);
+    return prices_.PlanOf({tensor.shape, use.sent_as.value_or(tensor.dtype)}, LayoutOf(use.item),
+                          model_.LayoutAt(use.at, assignment_));
   }
 
   // Repeated layers run the same programs.

@@ -40,6 +40,7 @@ class LayoutGraph {
 
   const CostModel& costs() const { return *costs_; }
   const Shape& shape() const { return *shape_; }
+  int64_t element_bytes() const { return element_bytes_; }
 
   // Whether all ranks hold pieces of one shape.
   bool IsEven(Layout layout) const;
@@ -64,6 +65,8 @@ class LayoutGraph {
   }
   // The same, as if the tensor divided evenly.
   Price QuickBound(Layout from, Layout to, AxisSet open) const { return Bound(from, to, open, false); }
+  // Where some rank must receive `bytes` of which it has no term, with no latency for those.
+  Price WithReductions(Layout from, Layout to, AxisSet open, double bytes) const;
   // On that one move, from what the first rank lacks and what it has to give.
   Price ExchangeAtLeast(Layout from, const Move& exchange) const;
   // With no open axes. It takes longer, and is higher where splits must trade places without an

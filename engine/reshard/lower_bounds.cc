@@ -52,7 +52,15 @@ Price LayoutGraph::Bound(Layout from, Layout to, AxisSet open, bool is_padded) c
   }
   // The axis of the largest latency is in some step, which takes at least as long.
   if (to_move != 0) bound += costs_->latency(to_move) + kStepPrice;
-  if (to_reduce == 0) return bound + bytes;
+  return bound + (to_reduce == 0 ? bytes : WithReductions(from, to, open, bytes));
+}
+
+Price LayoutGraph::WithReductions(Layout from, Layout to, AxisSet open, double bytes) const {
+  const AxisSet unlike = from.AxesUnlike(to);
+  const AxisSet to_reduce = unlike & ~open & from.partial_axes();
+  if (to_reduce == 0) return bytes;
+  const auto whole = static_cast<double>(whole_bytes_);
+  const double new_piece = whole * costs_->share(to.split_axes() | open);
 
   // At best the ranks share out the work of reducing, each taking `portion` of the tensor. Those
   // along an axis that stays pending hold other terms, and cannot help each other.
@@ -63,8 +71,7 @@ Price LayoutGraph::Bound(Layout from, Layout to, AxisSet open, bool is_padded) c
   const auto terms = static_cast<double>(costs_->ranks(to_reduce));
   bytes = (terms - 1) * portion + std::max(bytes, new_piece - portion);
   // No step both reduces and undoes a split, so the two latencies add up.
-  bound += costs_->latency(to_reduce) + kStepPrice;
-  return bound + bytes;
+  return costs_->latency(to_reduce) + kStepPrice + bytes;
 }
 
 Price LayoutGraph::ExchangeAtLeast(Layout from, const Move& exchange) const {

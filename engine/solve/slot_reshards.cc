@@ -17,10 +17,6 @@ constexpr Budget kAmpleBudget = 1'000'000;
 constexpr Budget kBudgetBeforeTree = 15'000;
 constexpr Budget kBudgetBeforeLearning = 1'000;
 
-std::pair<Layout, Layout> Ends(const SlotReshard& reshard, Layout fixed, Layout placed) {
-  return reshard.when == When::kBefore ? std::pair(fixed, placed) : std::pair(placed, fixed);
-}
-
 }  // namespace
 
 SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
@@ -59,7 +55,7 @@ int SlotReshards::Find(int reshard, const Strategy& strategy) {
   for (int index = work_[reshard].newest; index >= 0; index = paths_[index].next) {
     if (paths_[index].placed == placed) return index;
   }
-  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, placed);
+  const auto [from, to] = reshards_[reshard].Ends(reshards_[reshard].fixed_active, placed);
   paths_.push_back({.placed = placed,
                     .next = work_[reshard].newest,
                     .path = DirectPath(reshards_[reshard].graph, from, to, budget_)});
@@ -68,7 +64,7 @@ int SlotReshards::Find(int reshard, const Strategy& strategy) {
 
 void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
   if (cached.is_out_of_budget || cached.path.is_cheapest()) return;
-  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, cached.placed);
+  const auto [from, to] = reshards_[reshard].Ends(reshards_[reshard].fixed_active, cached.placed);
   const Budget granted = costs_.is_exact() ? budget_ : std::min(budget_, kBudgetOfOne);
   Budget left = granted;
   const LayoutGraph& graph = reshards_[reshard].graph;
@@ -95,7 +91,7 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
 
 // So that a reshard's steps do not depend on how much else was searched for.
 void SlotReshards::BreakTiesAsAlone(int reshard, CachedPath& cached) {
-  const auto [from, to] = Ends(reshards_[reshard], reshards_[reshard].fixed_active, cached.placed);
+  const auto [from, to] = reshards_[reshard].Ends(reshards_[reshard].fixed_active, cached.placed);
   Path path = DirectPath(reshards_[reshard].graph, from, to);
   path.bound = cached.path.bound;
   Budget budget = is_spent() ? 0 : 4 * kBudgetOfOne;
@@ -140,7 +136,7 @@ Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
 
 ReshardPlan SlotReshards::PlanOf(int reshard, const Strategy& strategy) {
   const auto [from, to] =
-      Ends(reshards_[reshard], reshards_[reshard].fixed, strategy.layouts[reshards_[reshard].slot]);
+      reshards_[reshard].Ends(reshards_[reshard].fixed, strategy.layouts[reshards_[reshard].slot]);
   const size_t remembered = paths_.size();
   CachedPath& cached = paths_[Find(reshard, strategy)];
   Search(reshard, cached, kNoPrice);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 #include <memory>
+#include <utility>
 
 #include "absl/types/span.h"
 #include "engine/reshard/search.h"
@@ -23,6 +24,10 @@ struct SlotReshard {
   Layout fixed_active;  // Without the axes of one rank, as `graph` takes it.
   LayoutGraph graph;
 
+  // Where it starts and where it ends.
+  std::pair<Layout, Layout> Ends(Layout of_question, Layout placed) const {
+    return when == When::kBefore ? std::pair(of_question, placed) : std::pair(placed, of_question);
+  }
   // `placed` is the slot's layout in a strategy whose `open` axes have no row yet.
   Price LowerBound(Layout placed, AxisSet open) const {
     return when == When::kBefore ? graph.LowerBound(fixed_active, placed, open)

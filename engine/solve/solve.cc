@@ -38,6 +38,17 @@ absl::Status CheckQuestion(const Call& call, const Mesh& mesh, const SolveOption
   return absl::OkStatus();
 }
 
+absl::Status CheckStrategy(const Call& call, const Strategy& strategy, const Mesh& mesh) {
+  if (strategy.layouts.size() != call.slots().size()) {
+    return Invalid(call.op().name, ": a strategy needs ", Counted(call.slots().size(), "layout"),
+                   ", found ", strategy.layouts.size());
+  }
+  for (int slot = 0; slot < call.slots().size(); ++slot) {
+    RETURN_IF_ERROR(CheckSlot(call, slot, strategy.layouts[slot], mesh));
+  }
+  return absl::OkStatus();
+}
+
 // `strategy` may be null.
 absl::Status CheckOneRouting(const Call& call, const Strategy* strategy, Wanted to) {
   const int inputs = static_cast<int>(call.inputs().size());
@@ -90,7 +101,7 @@ absl::StatusOr<Cheapest> SolveEntries(const Call& call, Features features, const
 }
 
 // `reshards` are those of `decision.call`, and the decision has its strategy.
-void AddReshards(SlotReshards& reshards, Decision& decision) {
+void AddReshards(SlotReshards& reshards, const ReshardSource* source, Decision& decision) {
   const Call& call = decision.call;
   const int inputs = static_cast<int>(call.inputs().size());
   auto& finals = decision.final_layouts = decision.strategy.layouts;
@@ -102,8 +113,10 @@ void AddReshards(SlotReshards& reshards, Decision& decision) {
     const SlotReshard& reshard = reshards.all()[i];
     finals[reshard.slot] = reshard.fixed;
     if (!moves(reshard)) continue;
-    decision.reshards.push_back(
-        {reshard.slot, reshard.when, reshards.PlanOf(i, decision.strategy)});
+    const auto [from, to] = reshard.Ends(reshard.fixed, decision.strategy.layouts[reshard.slot]);
+    decision.reshards.push_back({reshard.slot, reshard.when,
+                                 source != nullptr ? (*source)(*call.slots()[reshard.slot], from, to)
+                                                   : reshards.PlanOf(i, decision.strategy)});
     decision.cost += decision.reshards.back().plan.cost;
     decision.exact = decision.exact && decision.reshards.back().plan.exact;
   }
@@ -129,7 +142,7 @@ void FollowUnreturned(Decision& decision) {
 
 // Solves where there is no `strategy`.
 absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mesh& mesh,
-                                      const SolveOptions& options) {
+                                      const SolveOptions& options, const ReshardSource* source = nullptr) {
   RETURN_IF_ERROR(CheckQuestion(call, mesh, options));
   const InPlace inplace = InPlaceOf(call, options);
   const bool falls_back = FallsBack(call, options);
@@ -159,7 +172,7 @@ absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mes
   if (const Rewrite* unfused = decision.call.op().def().unfused)
     decision.strategy.rewrite = unfused;
   if (leaves_out) LeaveOutInPlace(decision.call, decision.strategy);
-  AddReshards(reshards, decision);
+  AddReshards(reshards, source, decision);
   if (decision.strategy.rewrite != nullptr) {
     RETURN_IF_ERROR(Within(decision.call.op().name, AddCollectives(mesh, decision)));
   }
@@ -216,14 +229,14 @@ absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& 
 
 absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
                                 const SolveOptions& options) {
-  if (strategy.layouts.size() != call.slots().size()) {
-    return Invalid(call.op().name, ": a strategy needs ", Counted(call.slots().size(), "layout"),
-                   ", found ", strategy.layouts.size());
-  }
-  for (int slot = 0; slot < call.slots().size(); ++slot) {
-    RETURN_IF_ERROR(CheckSlot(call, slot, strategy.layouts[slot], mesh));
-  }
+  RETURN_IF_ERROR(CheckStrategy(call, strategy, mesh));
   return MakeDecision(std::move(call), &strategy, mesh, options);
+}
+
+absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
+                                const SolveOptions& options, ReshardSource source) {
+  RETURN_IF_ERROR(CheckStrategy(call, strategy, mesh));
+  return MakeDecision(std::move(call), &strategy, mesh, options, &source);
 }
 
 absl::Status Reprice(Decision& decision, const Mesh& mesh) {

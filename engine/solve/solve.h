@@ -17,6 +17,7 @@
 #include "engine/op/call.h"
 #include "engine/op/program.h"
 #include "engine/reshard/reshard.h"
+#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 
@@ -75,6 +76,10 @@ absl::StatusOr<Decision> Solve(Call call, const Mesh& mesh, const SolveOptions& 
 // The decision that runs `strategy`, which it takes on trust.
 absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
                                 const SolveOptions& options = {});
+// The same, for a caller that has planned the reshards already.
+using ReshardSource = absl::FunctionRef<ReshardPlan(const TensorSpec&, Layout from, Layout to)>;
+absl::StatusOr<Decision> Decide(Call call, Strategy strategy, const Mesh& mesh,
+                                const SolveOptions& options, ReshardSource source);
 
 // Gives a decision the costs that it has for its call, which may have other sizes than before.
 absl::Status Reprice(Decision& decision, const Mesh& mesh);
