@@ -56,6 +56,7 @@ void MessagePassing::SetPrices(const std::vector<double>& prices) {
       }
     }
   }
+  for (const auto& [place, cost] : surcharges_) priced_costs_[place] += cost;
 }
 
 double MessagePassing::Iterate(const ShouldStop& should_stop) {
@@ -98,10 +99,9 @@ double MessagePassing::Send(int v, bool forwards) {
     const Table& table = *arcs[arc].table;
     const std::span<const double> in = MessageTo(v, arc);
     const std::span out = std::span(messages_).subspan(links_[v][arc].out, table.columns);
-    std::ranges::fill(out, kInfinity);
-    for (int value = 0; value < table.rows; ++value) {
-      LowerTo(out, (share * belief[value]) - in[value], table.Row(value));
-    }
+    scratch_.resize(table.rows);
+    for (int value = 0; value < table.rows; ++value) scratch_[value] = (share * belief[value]) - in[value];
+    LeastOfColumns(table, scratch_, out);
     const double least = std::ranges::min(out);
     for (double& message : out) message -= least;
     bound += least;

@@ -25,6 +25,10 @@ class MessagePassing {
   // Sets the price, zero or more, of a unit of memory in each row. The messages are kept.
   void SetPrices(const std::vector<double>& prices);
 
+  // From the next SetPrices on, `value` of `v` costs so much more. The bound is then one on the
+  // assignments without it.
+  void Surcharge(int v, int value, double cost) { surcharges_.push_back({first_value_[v] + value, cost}); }
+
   // Sweeps over the variables backwards and then forwards. Returns a bound on the cost of every
   // feasible assignment, with rounding allowed for; minus infinity if it was stopped.
   double Iterate(const ShouldStop& should_stop);
@@ -44,6 +48,13 @@ class MessagePassing {
     return std::span(messages_).subspan(links_[v][arc].out,
                                         network_.variables[v].arcs[arc].table->columns);
   }
+
+  // What the value pays for its memory at the present prices, and any surcharge.
+  double Rent(int v, int value) const {
+    return priced_costs_[first_value_[v] + value] - network_.variables[v].costs[value];
+  }
+  // About the bytes that a copy takes.
+  size_t bytes() const { return 8 * (messages_.size() + 2 * beliefs_.size() + 16 * order_.size()); }
 
   // An assignment's priced cost is this, plus its beliefs, plus its edges' costs less their
   // messages.
@@ -73,6 +84,7 @@ class MessagePassing {
   std::vector<size_t> first_value_;
   std::vector<std::vector<Link>> links_;
   std::vector<double> messages_;
+  std::vector<std::pair<size_t, double>> surcharges_;  // With their places in priced_costs_.
   std::vector<double> priced_costs_;
   std::vector<double> beliefs_;
   std::vector<double> scratch_;

@@ -13,6 +13,10 @@ class PriceAscent {
 
   const std::vector<double>& prices() const { return prices_; }
 
+  void Scale(double factor) {
+    for (double& price : prices_) price *= factor;
+  }
+
   // Moves the prices, given each row's excess under the cheapest assignment at the present ones.
   // `pace` is the length of the step as a share of the prices themselves. The first prices are
   // scaled to `cost`, a low guess at the optimum.

@@ -5,12 +5,14 @@
 #include <numeric>
 #include <thread>
 #include <vector>
+#include <optional>
 
 #include "engine/optimise/branch_and_bound.h"
 #include "engine/optimise/local_search.h"
 #include "engine/optimise/message_passing.h"
 #include "engine/optimise/prices.h"
 #include "engine/optimise/random.h"
+#include "engine/optimise/bound_tree.h"
 
 namespace shardwise::optimise {
 namespace {
@@ -20,6 +22,15 @@ constexpr double kMaxEffort = 32;
 
 // Before this round, all the time goes to the relaxation, which is still improving fast.
 constexpr int kFirstRoundToExplore = 3;
+
+// From this round on the bound is raised by cases. A round has more of them while they close this
+// share of the gap.
+constexpr int kFirstRoundToDivide = 4;
+constexpr int kFewestDivisions = 4;
+constexpr int kMostDivisions = 256;
+constexpr double kLeastGain = 0.01;
+
+constexpr double kPriceRatio = 1.4;
 
 // Branch and bound is hopeless on more variables than this.
 constexpr int kSmallNetwork = 1000;
@@ -58,6 +69,7 @@ class Worker {
       : network_(network),
         patience_(options.patience),
         leads_(thread == 0),
+        has_company_(options.threads > 1),
         should_stop_(should_stop),
         incumbent_(incumbent),
         random_(options.seed + (0x9e3779b97f4a7c15 * thread)),
@@ -69,10 +81,13 @@ class Worker {
     Iterate(relaxation_, 2);
     for (int round = 0; !should_stop_(); ++round) {
       if (round == patience_ && !incumbent_.best().has_value()) return;
+      if (leads_ && round > 0 && round < kFirstRoundToDivide) Rescale();
       Relax();
       Anneal(relaxation_.assignment(), kLowWeights);
       if (leads_ && network_.size() <= kSmallNetwork) Prove();
-      if (round >= kFirstRoundToExplore) Explore();
+      const bool has_divided = leads_ && round >= kFirstRoundToDivide && Divide();
+      // With other threads to explore, the leader keeps to the bound.
+      if (round >= kFirstRoundToExplore && !(has_divided && has_company_)) Explore();
       effort_ = std::min(1.5 * effort_, kMaxEffort);
     }
   }
@@ -99,6 +114,28 @@ class Worker {
     }
   }
 
+  // Where many values tie, the relaxation's assignment points the prices the wrong way. Their best
+  // level can still be found from the bounds alone.
+  void Rescale() {
+    if (network_.rows() == 0) return;
+    const auto bound_at = [&](double factor) {
+      ascent_.Scale(factor);
+      relaxation_.SetPrices(ascent_.prices());
+      double bound = -kInfinity;
+      for (int i = 0; i < Scaled(4) && !should_stop_(); ++i) bound = std::max(bound, relaxation_.Iterate(should_stop_));
+      incumbent_.RaiseBound(bound);
+      return bound;
+    };
+    double best = bound_at(1);
+    for (const double factor : {kPriceRatio, 1 / kPriceRatio}) {
+      const double first = best;
+      for (double bound = bound_at(factor); bound > best; bound = bound_at(factor)) best = bound;
+      ascent_.Scale(1 / factor);
+      if (best > first) break;
+    }
+    bound_at(1);
+  }
+
   void Prove() {
     if (should_stop_()) return;  // The relaxation may be half done.
     const double to_beat = incumbent_.to_beat();
@@ -108,6 +145,21 @@ class Worker {
     if (enumeration.complete) incumbent_.RaiseBound(to_beat);
     // It starts afresh each time, so its budget grows with the rest of the search.
     proof_budget_ = std::clamp(local_.work() / 20, proof_budget_, 1e9);
+  }
+
+  // Says whether it was of any use.
+  bool Divide() {
+    if (should_stop_() || network_.rows() == 0 || !incumbent_.best().has_value()) return false;
+    if (!tree_) tree_.emplace(relaxation_, ascent_, network_, incumbent_, should_stop_);
+    const double before = incumbent_.bound();
+    for (int i = 0; i < divisions_ && !should_stop_(); ++i) {
+      const std::optional<Assignment> promising = tree_->Divide();
+      if (!promising) break;
+      if (i % 16 == 0) Anneal(*promising, kLowWeights);
+    }
+    const bool has_gained = incumbent_.bound() - before > kLeastGain * (incumbent_.to_beat() - before);
+    divisions_ = std::clamp(has_gained ? 2 * divisions_ : divisions_ / 2, kFewestDivisions, kMostDivisions);
+    return has_gained;
   }
 
   void Explore() {
@@ -181,13 +233,16 @@ class Worker {
   const Network& network_;
   const std::optional<int> patience_;
   const bool leads_;
+  const bool has_company_;
   const ShouldStop& should_stop_;
   Incumbent& incumbent_;
   Random random_;
   MessagePassing relaxation_;
   PriceAscent ascent_;
   LocalSearch local_;
+  std::optional<BoundTree> tree_;
   double effort_ = 1;
+  int divisions_ = kFewestDivisions;
   double proof_budget_ = 1e6;
 };
 

@@ -28,6 +28,32 @@ bool IsSeparable(const Table& table) {
 
 }  // namespace
 
+// Most of a search's time is spent here, so it has a second form for wider vectors, which gives the
+// same numbers. Under GCC's sanitizers the choice between them would run before those are ready.
+#if defined(__clang__) && defined(__x86_64__)
+#define WITH_WIDE_VECTORS [[gnu::target_clones("avx2", "default")]]
+#else
+#define WITH_WIDE_VECTORS
+#endif
+
+WITH_WIDE_VECTORS static void LowerByRows(const double* costs, int rows, size_t columns,
+                                          const double* offsets, double ceiling, double* __restrict out) {
+  for (int row = 0; row < rows; ++row, costs += columns) {
+    // No cost is negative, so a row that starts above every column cannot lower any.
+    if (offsets[row] >= ceiling) continue;
+    for (size_t i = 0; i < columns; ++i) {
+      const double candidate = offsets[row] + costs[i];
+      out[i] = out[i] < candidate ? out[i] : candidate;
+    }
+  }
+}
+
+void LeastOfColumns(const Table& table, std::span<const double> offsets, std::span<double> out) {
+  const int best = ArgMin(offsets);
+  std::ranges::transform(table.Row(best), out.begin(), [&](double cost) { return offsets[best] + cost; });
+  LowerByRows(table.costs.data(), table.rows, out.size(), offsets.data(), std::ranges::max(out), out.data());
+}
+
 const Table* TablePool::Intern(int rows, int columns, std::vector<double> costs) {
   for (auto [it, end] = by_hash_.equal_range(Hash(costs)); it != end; ++it) {
     if (it->second->rows == rows && it->second->costs == costs) return it->second;

@@ -61,6 +61,9 @@ class TablePool {
   std::map<std::pair<const Table*, const Table*>, const Table*> sums_;
 };
 
+// For each column, the least over the rows of their offset plus their cost.
+void LeastOfColumns(const Table& table, std::span<const double> offsets, std::span<double> out);
+
 // The inner loop of every search: out[i] = min(out[i], offset + row[i]).
 inline void LowerTo(std::span<double> out, double offset, std::span<const double> row) {
   for (size_t i = 0; i < out.size(); ++i) {
