@@ -81,7 +81,7 @@ class Worker {
     Iterate(relaxation_, 2);
     for (int round = 0; !should_stop_(); ++round) {
       if (round == patience_ && !incumbent_.best().has_value()) return;
-      if (leads_ && round > 0 && round < kFirstRoundToDivide) Rescale();
+      if (leads_ && round > 1 && round <= kFirstRoundToDivide) Rescale();
       Relax();
       Anneal(relaxation_.assignment(), kLowWeights);
       if (leads_ && network_.size() <= kSmallNetwork) Prove();

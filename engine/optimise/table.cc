@@ -7,6 +7,8 @@
 namespace shardwise::optimise {
 namespace {
 
+constexpr size_t kBlock = 8;
+
 size_t Hash(const std::vector<double>& costs) {
   const std::string_view bytes(reinterpret_cast<const char*>(costs.data()),
                                costs.size() * sizeof(double));
@@ -36,22 +38,33 @@ bool IsSeparable(const Table& table) {
 #define WITH_WIDE_VECTORS
 #endif
 
-WITH_WIDE_VECTORS static void LowerByRows(const double* costs, int rows, size_t columns,
-                                          const double* offsets, double ceiling, double* __restrict out) {
-  for (int row = 0; row < rows; ++row, costs += columns) {
-    // No cost is negative, so a row that starts above every column cannot lower any.
-    if (offsets[row] >= ceiling) continue;
-    for (size_t i = 0; i < columns; ++i) {
-      const double candidate = offsets[row] + costs[i];
-      out[i] = out[i] < candidate ? out[i] : candidate;
+// It keeps a block of columns in registers through all the rows.
+WITH_WIDE_VECTORS static void LeastInBlocks(const double* costs, size_t rows, size_t columns,
+                                            const double* offsets, double* out) {
+  for (size_t next = 0; next < columns; next += kBlock) {
+    const size_t first = next + kBlock <= columns ? next : columns - kBlock;
+    double least[kBlock];
+    for (double& cost : least) cost = kInfinity;
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t i = 0; i < kBlock; ++i) {
+        const double candidate = offsets[row] + costs[(row * columns) + first + i];
+        least[i] = least[i] < candidate ? least[i] : candidate;
+      }
     }
+    for (size_t i = 0; i < kBlock; ++i) out[first + i] = least[i];
   }
 }
 
 void LeastOfColumns(const Table& table, std::span<const double> offsets, std::span<double> out) {
-  const int best = ArgMin(offsets);
-  std::ranges::transform(table.Row(best), out.begin(), [&](double cost) { return offsets[best] + cost; });
-  LowerByRows(table.costs.data(), table.rows, out.size(), offsets.data(), std::ranges::max(out), out.data());
+  if (out.size() >= kBlock) {
+    return LeastInBlocks(table.costs.data(), offsets.size(), out.size(), offsets.data(), out.data());
+  }
+  for (size_t column = 0; column < out.size(); ++column) {
+    const std::span<const double> costs = table.transposed->Row(static_cast<int>(column));
+    double least = kInfinity;
+    for (size_t row = 0; row < costs.size(); ++row) least = std::min(least, offsets[row] + costs[row]);
+    out[column] = least;
+  }
 }
 
 const Table* TablePool::Intern(int rows, int columns, std::vector<double> costs) {
