@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 #include <unordered_map>
+#include <array>
 
 #include "api/service.h"
 #include "api/version.h"
@@ -160,12 +161,14 @@ class Native {
     const size_t changes = changes_.size();
     auto answer = service->Ask(command, std::move(asked), std::move(settings));
     question.PassOn();
-    const auto text = std::make_shared<const std::string>(ValueOrRaise(std::move(answer)));
-    // A cluster's file may change.
-    if (changes == changes_.size() && !absl::StrContains(key, R"("cluster":")")) {
-      Remember(std::move(key), text);
+    const std::string text = ValueOrRaise(std::move(answer));
+    // Most questions never come again, and a cluster's file may change.
+    const size_t hash = std::hash<std::string>()(key);
+    if (std::exchange(asked_once_[hash % asked_once_.size()], hash) == hash &&
+        changes == changes_.size() && !absl::StrContains(key, R"("cluster":")")) {
+      Remember(std::move(key), std::make_shared<const std::string>(text));
     }
-    return PlainOf(*text);
+    return PlainOf(text);
   }
 
   // A function of reference.h. It too keeps the GIL.
@@ -235,6 +238,7 @@ class Native {
   // By the text of the question. Shared, since making objects of one may run any Python code.
   std::unordered_map<std::string, std::shared_ptr<const std::string>> answers_;
   size_t remembered_bytes_ = 0;
+  std::array<size_t, 4096> asked_once_ = {};  // Hashes.
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <array>
 
 #include "engine/json/writer.h"
 #include "nanobind/stl/string.h"
@@ -12,6 +13,8 @@ namespace shardwise {
 namespace {
 
 namespace nb = nanobind;
+
+constexpr size_t kLongestShared = 15;
 
 std::optional<std::string_view> StringOf(PyObject* value) {
   if (!PyUnicode_CheckExact(value)) return std::nullopt;
@@ -59,6 +62,21 @@ bool Write(PyObject* value, size_t depth, JsonWriter& out) {
   return true;
 }
 
+// Keys and placements recur, and to make a str takes longer than to find one. The GIL guards it.
+nb::object Shared(std::string_view text) {
+  struct Entry {
+    std::string text;
+    nb::object object;
+  };
+  static auto* const recent = new std::array<Entry, 256>();
+  if (text.size() > kLongestShared) return nb::str(text.data(), text.size());
+  Entry& entry = (*recent)[std::hash<std::string_view>()(text) % recent->size()];
+  if (!entry.object.is_valid() || entry.text != text) {
+    entry = {std::string(text), nb::str(text.data(), text.size())};
+  }
+  return entry.object;
+}
+
 class Reader {
  public:
   explicit Reader(std::string_view text) : at_(text.begin()), end_(text.end()) {}
@@ -99,7 +117,7 @@ class Reader {
     bool has_escapes = false;
     for (; *at_ != '"'; at_ += *at_ == '\\' ? 2 : 1) has_escapes |= *at_ == '\\';
     ++at_;
-    return has_escapes ? Loads(start) : nb::str(start + 1, at_ - start - 2);
+    return has_escapes ? Loads(start) : Shared({start + 1, at_ - 1});
   }
 
   nb::object Word() {

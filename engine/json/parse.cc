@@ -5,6 +5,7 @@
 #include <iterator>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/match.h"
@@ -16,6 +17,42 @@ namespace shardwise {
 namespace {
 
 using Kind = Json::Kind;
+
+// The parser takes several times as long over a character as a copy does. So for a token that is
+// plainly a string or an integer it gets the shortest of that kind, and the token is read here.
+class Tokens {
+ public:
+  explicit Tokens(LenientText& text) : text_(text) {}
+
+  std::string_view Next() {
+    const std::string_view token = text_.NextToken();
+    if (token.size() < 2) return token;
+    if (token.front() == '"' && token.back() == '"') {
+      const std::string_view inside = token.substr(1, token.size() - 2);
+      const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '\\'; };
+      if (!std::ranges::all_of(inside, is_plain)) return token;
+      string_ = inside;
+      return R"("")";
+    }
+    if (token.front() < '1' || token.front() > '9') return token;
+    int64_t integer = 0;
+    const auto [end, error] = std::from_chars(token.begin(), token.end(), integer);
+    if (end != token.end() || error != std::errc()) return token;
+    integer_ = integer;
+    return "0";
+  }
+
+  // What the parser's last value stands for.
+  std::string_view StringFor(const std::string& parsed) {
+    return parsed.empty() ? std::exchange(string_, {}) : parsed;
+  }
+  int64_t IntegerFor(int64_t parsed) { return parsed == 0 ? std::exchange(integer_, 0) : parsed; }
+
+ private:
+  LenientText& text_;
+  std::string_view string_;
+  int64_t integer_ = 0;
+};
 
 // The characters of a value's tokens. It asks for the next token only once the parser needs it.
 struct Characters {
@@ -31,10 +68,10 @@ struct Characters {
     return *this;
   }
   bool operator==(const Characters& /*end*/) const {
-    return rest.empty() && (rest = text->NextToken()).empty();
+    return rest.empty() && (rest = tokens->Next()).empty();
   }
 
-  LenientText* text = nullptr;
+  Tokens* tokens = nullptr;
   mutable std::string_view rest;
 };
 
@@ -60,12 +97,12 @@ std::string Cause(std::string_view message, LenientText& text) {
 class TreeBuilder {
  public:
   TreeBuilder(JsonDocument& document, LenientText& text, const JsonTables* tables)
-      : document_(document), nodes_(document.nodes_), text_(text), tables_(tables) {}
+      : document_(document), nodes_(document.nodes_), text_(text), tokens_(text), tables_(tables) {}
 
   absl::Status Build() {
     document_.strings_.release();
     text_.BeginValue();
-    if (!nlohmann::json::sax_parse(Characters{&text_}, Characters{}, this)) {
+    if (!nlohmann::json::sax_parse(Characters{&tokens_}, Characters{}, this)) {
       nodes_.clear();
       return error_;
     }
@@ -76,7 +113,7 @@ class TreeBuilder {
 
   bool null() { return Add({}); }
   bool boolean(bool flag) { return Add({.kind = Kind::kBool, .integer = flag}); }
-  bool number_integer(int64_t integer) { return Add({.kind = Kind::kInteger, .integer = integer}); }
+  bool number_integer(int64_t integer) { return Add({.kind = Kind::kInteger, .integer = tokens_.IntegerFor(integer)}); }
   bool number_unsigned(uint64_t integer) {
     if (integer <= std::numeric_limits<int64_t>::max()) return number_integer(integer);
     return number_float(static_cast<double>(integer), absl::StrCat(integer));
@@ -86,10 +123,10 @@ class TreeBuilder {
     const Kind kind = is_integer ? Kind::kHugeInteger : Kind::kFloat;
     return Add({.kind = kind, .text = Keep(text), .number = number});
   }
-  bool string(const std::string& text) { return Add({.kind = Kind::kString, .text = Keep(text)}); }
+  bool string(const std::string& text) { return Add({.kind = Kind::kString, .text = Keep(tokens_.StringFor(text))}); }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool key(const std::string& text) {
-    key_ = Keep(text);
+    key_ = Keep(tokens_.StringFor(text));
     return true;
   }
   bool start_array(size_t /*size*/) {
@@ -121,7 +158,7 @@ class TreeBuilder {
     return false;
   }
 
-  std::string_view Keep(const std::string& text) {
+  std::string_view Keep(std::string_view text) {
     auto* const kept = static_cast<char*>(document_.strings_.allocate(text.size(), 1));
     return {kept, text.copy(kept, text.size())};
   }
@@ -182,6 +219,7 @@ class TreeBuilder {
   JsonDocument& document_;
   std::vector<Json::Node>& nodes_;
   LenientText& text_;
+  Tokens tokens_;
   absl::InlinedVector<uint32_t, 8> open_;
   std::string_view key_;
   size_t repeated_ = 0;

@@ -118,6 +118,19 @@ void WriteRoutedBy(const RoutedBy& by, JsonWriter& out) {
   out.EndObject();
 }
 
+// Most of an answer is placements, so each is spelled once.
+std::string_view JsonOf(Placement placement) {
+  static const auto* const texts = [] {
+    auto* all = new std::vector<std::string>();
+    const auto add = [&](Placement each) { JsonWriter(all->emplace_back()).String(ToString(each)); };
+    for (int dim = 0; dim < kMaxDims; ++dim) add(Placement::Shard(dim));
+    for (const Reduce reduce : kReductions) add(Placement::Partial(reduce));
+    return all;
+  }();
+  if (placement.is_replicate()) return R"("R")";
+  return (*texts)[placement.is_shard() ? placement.dim() : kMaxDims + static_cast<int>(placement.reduce())];
+}
+
 }  // namespace
 
 void WriteMesh(const Mesh& mesh, JsonWriter& out) {
@@ -145,7 +158,7 @@ void WriteLayout(Layout layout, int axes, JsonWriter& out) {
   out.BeginList();
   const bool is_plain = layout.InDefaultOrder() && layout.is_plain();
   for (int axis = 0; axis < axes; ++axis) {
-    out.String(is_plain ? ToString(layout[axis]) : ToString(layout, axis));
+    is_plain ? out.Raw(JsonOf(layout[axis])) : out.String(ToString(layout, axis));
   }
   out.EndList();
 }
