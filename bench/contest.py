@@ -31,8 +31,8 @@ RECORDS = {
     "U": 2_569_342_178,
     "V": 1_632_051,
 }
-# Reading the file and writing the answer come on top of the time limit.
-GRACE_SECONDS = 10
+# Writing the answer comes on top of the time limit.
+GRACE_SECONDS = 1
 
 
 def price(problem: Json, solution: list[int]) -> int:
@@ -61,8 +61,8 @@ def letter_of(path: Path) -> str:
     return path.name.partition(".")[0].removeprefix("asplos-2025-iopddl-")
 
 
-def score(path: Path, seconds: float) -> float:
-    """The record over our cost. Raises ValueError for an answer that would not count."""
+def score(path: Path, seconds: float) -> tuple[float, float]:
+    """The record over our cost, and our gap. Raises ValueError for an answer that would not count."""
     record = RECORDS[letter_of(path)]
     run = plan(path, "--iopddl", "--time-limit", str(seconds))
     if run.seconds > seconds + GRACE_SECONDS:
@@ -72,7 +72,7 @@ def score(path: Path, seconds: float) -> float:
     claimed, bound = run.answer["cost"], run.answer["lower_bound"]
     if cost != claimed or bound > min(cost, record):
         raise ValueError(f"claims {claimed} with a bound of {bound}, and costs {cost}")
-    return record / cost
+    return record / cost, cost / max(bound, 1) - 1
 
 
 def main() -> None:
@@ -88,13 +88,18 @@ def main() -> None:
     rows, scores = [], []
     for path in options.files:
         try:
-            scores.append(score(path, options.seconds))
-            rows.append([letter_of(path), f"{scores[-1]:.3f}"])
+            scored, gap = score(path, options.seconds)
+            scores.append(scored)
+            rows.append([letter_of(path), f"{scored:.4f}", f"{gap:.1%}"])
         except ValueError as error:
             scores.append(0)
-            rows.append([letter_of(path), f"0: {error}"])
-    rows.append(["mean", f"{statistics.mean(scores):.3f}"])
-    print_table(f"The record over our cost after {options.seconds:g} s", ["Problem", "Score"], rows)
+            rows.append([letter_of(path), f"0: {error}", ""])
+    rows.append(["mean", f"{statistics.mean(scores):.4f}", ""])
+    print_table(
+        f"The record over our cost after {options.seconds:g} s",
+        ["Problem", "Score", "Above our bound"],
+        rows,
+    )
     raise SystemExit(not all(scores))
 
 

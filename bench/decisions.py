@@ -1,7 +1,6 @@
 """Times the engine's decisions beside DTensor's, on the same calls."""
 
 import json
-import os
 import statistics
 import subprocess
 from collections import defaultdict
@@ -10,11 +9,8 @@ from bench.common import CALLS, ROOT, Json, duration, print_table, read_lines, t
 
 Seconds = dict[str, float]
 
-# glibc otherwise gives a large call's memory back to the system, and faults it in again.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
-
-def sample(pattern: str, count: int, environment: dict[str, str]) -> dict[str, list[float]]:
+def sample(pattern: str, count: int) -> dict[str, list[float]]:
     """Times of an iteration, for the benchmarks of engine_bench.cc that match. They take turns."""
     command = [
         str(ROOT / "bazel-bin/bench/engine_bench"),
@@ -24,7 +20,7 @@ def sample(pattern: str, count: int, environment: dict[str, str]) -> dict[str, l
         f"--benchmark_repetitions={count}",
         "--benchmark_enable_random_interleaving",
     ]
-    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | environment)
+    output = subprocess.check_output(command, cwd=ROOT)
     samples = defaultdict(list)
     for run in json.loads(output)["benchmarks"]:
         if run["run_type"] == "iteration":
@@ -33,13 +29,13 @@ def sample(pattern: str, count: int, environment: dict[str, str]) -> dict[str, l
     return samples
 
 
-def medians(pattern: str) -> Seconds:
-    return {name: statistics.median(runs) for name, runs in sample(pattern, 5, {}).items()}
+def medians(pattern: str, count: int = 5) -> Seconds:
+    return {name: statistics.median(runs) for name, runs in sample(pattern, count).items()}
 
 
-def bests(pattern: str, environment: dict[str, str], count: int = 25) -> Seconds:
+def bests(pattern: str, count: int = 25) -> Seconds:
     """For a ratio of two of our own times, which a busy machine would otherwise decide."""
-    return {name: min(runs) for name, runs in sample(pattern, count, environment).items()}
+    return {name: min(runs) for name, runs in sample(pattern, count).items()}
 
 
 def compare(title: str, kind: str, ours: Seconds, theirs: Seconds) -> list[float]:
@@ -62,14 +58,14 @@ def thread_gain(ours: Seconds, kind: str) -> float:
     return ours[f"threads/{kind}/real_time/threads:1"] / ours[f"threads/{kind}/real_time/threads:2"]
 
 
-def foreach_growth(environment: dict[str, str]) -> str:
-    ours = bests("^foreach", environment)
+def foreach_growth() -> str:
+    ours = medians("^foreach", count=25)
     growth = ours["foreach/1000"] / ours["foreach/100"]
     return f"{duration(ours['foreach/1000'])}, {times(growth)} the time for 100"
 
 
 def cost_of_features(calls: list[str]) -> str:
-    ours = bests("^(uncached|features)/", {}, count=5)
+    ours = bests("^(uncached|features)/", count=5)
     ratios = [ours[f"features/{name}"] / ours[f"uncached/{name}"] for name in calls]
     mean = statistics.geometric_mean(ratios)
     return f"geometric mean {times(mean)} as long; at most {times(max(ratios))}"
@@ -77,7 +73,7 @@ def cost_of_features(calls: list[str]) -> str:
 
 def report(uncached: Seconds) -> dict[str, str]:
     """Prints the details, and returns a result for each measure. `uncached` is DTensor's."""
-    ours, threads = medians("-^(features|foreach|threads)"), bests("^threads", {})
+    ours, threads = medians("-^(features|foreach|threads)"), bests("^threads")
     calls: list[Json] = read_lines(CALLS)
     ops = {call["id"]: uncached[call["id"]] for call in calls if "op" in call}
     reshards = {name: seconds for name, seconds in uncached.items() if name not in ops}
@@ -93,8 +89,7 @@ def report(uncached: Seconds) -> dict[str, str]:
         "`mm` on 5 and 6 axes": (
             f"at most {duration(many_axes)}; DTensor takes {duration(three_axes)} on 3"
         ),
-        "Foreach op on 1,000 tensors": foreach_growth({}),
-        "The same, where malloc keeps freed memory": foreach_growth(KEEP_FREED_MEMORY),
+        "Foreach op on 1,000 tensors": foreach_growth(),
         "Two threads on one engine": (
             f"{times(thread_gain(threads, 'uncached'))} the throughput of one uncached, "
             f"{times(thread_gain(threads, 'cached'))} cached"

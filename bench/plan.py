@@ -2,8 +2,8 @@
 
     ./dev bench plan [SECTION...]
 
-The sections are gaps, highs, hand and layers, which take about four minutes together, and recipes,
-which takes about ten.
+The sections are gaps, highs, hand and layers, which take about four minutes together; axes and
+limits, which take four more; and recipes, which takes about ten.
 """
 
 import argparse
@@ -102,6 +102,49 @@ def gaps(_: Path) -> None:
     headings = ["graph", "nodes", "fallbacks", "plan (s)", "gap", "peak (GB)", "planned in (s)"]
     headings += ["greedy (s)", "data parallel (s)"]
     print_table("At 80 GB a rank, with 8 s to plan", headings, map(row, plan_graphs.NAMES))
+
+
+def more_axes(folder: Path) -> None:
+    meshes = ([4, 4, 4], [4, 4, 2, 2], [4, 2, 2, 2, 2])
+    graphs = {name: plan_graphs.load(name) for name in plan_graphs.NAMES}
+    graphs["moe-layer"] = json.loads((plan_graphs.FOLDER / "moe-layer.json").read_text())
+
+    def cell(graph: plan_graphs.Graph, shape: list[int], flags: list[str]) -> str:
+        run = plan(
+            saved(plan_graphs.on_mesh(graph, shape), folder), "--memory-limit", "80GB", *flags
+        )
+        return f"{run.gap} in {run.seconds:.1f} s, {run.megabytes:.0f} MB"
+
+    for title, flags in (("without features", []), ("with all features", ["--features", "all"])):
+        print_table(
+            f"The gap at 80 GB a rank, {title}",
+            ["graph", *map(str, meshes)],
+            ([name, *(cell(g, shape, flags) for shape in meshes)] for name, g in graphs.items()),
+        )
+
+
+def limits(folder: Path) -> None:
+    def tight(name: str, limit: str, objective: str) -> Row:
+        run = plan(plan_graphs.path_of(name), "--memory-limit", limit, "--objective", objective)
+        gap = run.answer["cost"][objective] / run.answer["lower_bound"] - 1
+        return [name, limit, objective, f"{gap:.2%}"]
+
+    binding = [
+        ("llama-tiny", "1MB"),
+        ("gpt2", "8GB"),
+        ("llama3-8b", "80GB"),
+        ("mixtral-8x7b", "80GB"),
+    ]
+    rows = [tight("llama-tiny", "1MB", "seconds"), *(tight(*each, "bytes") for each in binding)]
+    print_table("Where memory binds, in 10 s", ["graph", "limit", "objective", "gap"], rows)
+
+    def hurried(name: str) -> Row:
+        path = saved(plan_graphs.on_mesh(plan_graphs.load(name), [3, 2, 2, 3, 2, 2, 2, 2]), folder)
+        runs = (plan(path, "--time-limit", "2", *flags) for flags in ([], ["--features", "all"]))
+        return [name, *(f"{run.seconds:.2f}" for run in runs)]
+
+    headings = ["graph", "without features", "with all"]
+    print_table("Seconds taken of 2, on eight axes", headings, map(hurried, plan_graphs.NAMES))
 
 
 def race(name: str, flags: list[str], folder: Path) -> Row:
@@ -250,7 +293,7 @@ def layers(folder: Path) -> None:
 
 def main() -> None:
     sections = {"gaps": gaps, "highs": against_highs, "hand": against_hand, "layers": layers}
-    sections["recipes"] = against_recipes
+    sections |= {"axes": more_axes, "limits": limits, "recipes": against_recipes}
     parser = argparse.ArgumentParser(description="Measures the planner.")
     parser.add_argument("sections", nargs="*", choices=sections)
     with tempfile.TemporaryDirectory() as folder:

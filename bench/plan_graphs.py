@@ -25,6 +25,19 @@ def load(name: str) -> Graph:
     return graph
 
 
+def on_mesh(graph: Graph, shape: list[int]) -> Graph:
+    """What is fixed keeps its placement on the first axis, and is whole on the others."""
+
+    def placed(entry: dict[str, Any]) -> dict[str, Any]:
+        if "placements" not in entry:
+            return entry
+        return entry | {"placements": entry["placements"][:1] + ["R"] * (len(shape) - 1)}
+
+    kept = {key: value for key, value in graph.items() if key not in ("expect", "features")}
+    ends = {key: list(map(placed, graph[key])) for key in ("inputs", "outputs")}
+    return kept | ends | {"mesh": shape}
+
+
 def _renamed(value: Any, rename: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [_renamed(entry, rename) for entry in value]

@@ -10,10 +10,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import shardwise
 from bench.common import CALLS, PROGRAM, Json, duration, read_lines, times
 from bench.decisions import Seconds, compare, spread
 
-_LINES = 20_000
+_LINES = 1_500
 
 
 def write_lines(call: Json, count: int, path: Path) -> None:
@@ -51,6 +52,22 @@ def peak_megabytes(path: Path) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
 
+def from_python(call: Json, path: Path) -> str:
+    def seconds_each(questions: list[Json]) -> float:
+        samples = []
+        for _ in range(9):
+            shardwise.clear_cache()
+            start = time.process_time()
+            for question in questions:
+                shardwise.solve(question)
+            samples.append((time.process_time() - start) / len(questions))
+        return statistics.median(samples)
+
+    write_lines(call, 20_000, path)
+    fresh = read_lines(path)
+    return f"{duration(seconds_each(fresh))} fresh, {duration(seconds_each(fresh[:1] * 20_000))} repeated"
+
+
 def report(uncached: Seconds) -> dict[str, str]:
     """Prints the details, and returns a result for each measure. `uncached` is DTensor's."""
     calls = [call for call in read_lines(CALLS) if "op" in call]
@@ -60,17 +77,21 @@ def report(uncached: Seconds) -> dict[str, str]:
         solve: list[str | Path] = [PROGRAM, "solve", "--json", path]
         for call in calls:
             write_lines(call, _LINES, path)
-            per_line[f"line/{call['id']}"] = wall_seconds(solve, runs=1) / _LINES
+            per_line[f"line/{call['id']}"] = wall_seconds(solve, runs=9) / _LINES
         for count in (100_000, 1_000_000):
             write_lines(calls[0], count, path)
             peaks.append(peak_megabytes(path))
+        in_python = from_python(calls[0], path)
         write_lines(calls[0], 1, path)
         single = wall_seconds(solve, runs=31)
     import_torch = wall_seconds([sys.executable, "-c", "import torch"], runs=3)
     theirs = {call["id"]: uncached[call["id"]] for call in calls}
     return {
-        "`solve --json`, per line": spread(compare("Lines of JSON", "line", per_line, theirs)),
+        "`solve --json` on 1,500 lines, start-up included": spread(
+            compare("Lines of JSON", "line", per_line, theirs)
+        ),
         "Its peak memory": f"{peaks[0]:.1f} MB for 100,000 lines, {peaks[1]:.1f} MB for 1,000,000",
+        "Python's `solve` of `add` on one axis": in_python,
         "One `solve`, start to exit": (
             f"{duration(single)}, {times(import_torch / single)} faster than `import torch` "
             f"({duration(import_torch)})"

@@ -3,17 +3,18 @@
 //
 // The GIL is the only lock, so a fork leaves none held. A short question keeps it. A long one lets
 // it go and keeps its service alive, which is then never changed: ops are added to a new one.
+#include <array>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
-#include <unordered_map>
-#include <array>
 
+#include "absl/strings/match.h"
 #include "api/service.h"
 #include "api/version.h"
 #include "engine/base/status.h"
@@ -22,9 +23,8 @@
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/string_view.h"
 #include "python/convert.h"
-#include "python/reference.h"
 #include "python/plain.h"
-#include "absl/strings/match.h"
+#include "python/reference.h"
 
 namespace shardwise {
 namespace {
@@ -249,7 +249,8 @@ void DefineModule(nb::module_& module) {
   module.attr("VERSION") = kVersion;
   nb::class_<Native>(module, "Service")
       .def(nb::init<>())
-      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description").none(), nb::arg("options"))
+      .def("ask", &Native::Ask, nb::arg("command"), nb::arg("description").none(),
+           nb::arg("options"))
       .def("ask_at_length", &Native::AskAtLength, nb::arg("command"), nb::arg("description"),
            nb::arg("options"), nb::arg("kernel").none(), nb::arg("on_progress").none())
       .def("samples", &Native::Refer<SamplesOf, std::string_view>, nb::arg("op"))

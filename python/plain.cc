@@ -1,9 +1,9 @@
 #include "python/plain.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
-#include <array>
 
 #include "engine/json/writer.h"
 #include "nanobind/stl/string.h"

@@ -5,7 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 name=${1:-engine}
 case $name in
-  engine) targets=(//bench:engine_bench) ;;
+  engine) targets=(//bench:engine_bench //python/...) ;;
   bytes | contest | recall | xla) targets=() ;;
   mutation) targets=(//bench:mutation_calls) ;;
   cluster | emit | plan | plugin) targets=(//python/...) ;;

@@ -113,7 +113,9 @@ class TreeBuilder {
 
   bool null() { return Add({}); }
   bool boolean(bool flag) { return Add({.kind = Kind::kBool, .integer = flag}); }
-  bool number_integer(int64_t integer) { return Add({.kind = Kind::kInteger, .integer = tokens_.IntegerFor(integer)}); }
+  bool number_integer(int64_t integer) {
+    return Add({.kind = Kind::kInteger, .integer = tokens_.IntegerFor(integer)});
+  }
   bool number_unsigned(uint64_t integer) {
     if (integer <= std::numeric_limits<int64_t>::max()) return number_integer(integer);
     return number_float(static_cast<double>(integer), absl::StrCat(integer));
@@ -123,7 +125,9 @@ class TreeBuilder {
     const Kind kind = is_integer ? Kind::kHugeInteger : Kind::kFloat;
     return Add({.kind = kind, .text = Keep(text), .number = number});
   }
-  bool string(const std::string& text) { return Add({.kind = Kind::kString, .text = Keep(tokens_.StringFor(text))}); }
+  bool string(const std::string& text) {
+    return Add({.kind = Kind::kString, .text = Keep(tokens_.StringFor(text))});
+  }
   bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool key(const std::string& text) {
     key_ = Keep(tokens_.StringFor(text));

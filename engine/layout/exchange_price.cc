@@ -3,13 +3,13 @@
 // A rank receives what it needs, less what it holds of that. The replicas of a piece send what all
 // ranks need of it, less what they keep themselves. Each of these is a product over the dims.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <optional>
-#include <vector>
-#include <array>
 #include <utility>
+#include <vector>
 
 #include "engine/layout/digits.h"
 #include "engine/layout/movement.h"
@@ -101,7 +101,8 @@ struct DimTable {
     if (is_fetched) demands = Demands(held, needed);
     int64_t stride = 1;
     for (int axis = mesh.axes() - 1; axis >= 0; --axis) {
-      if (Contains(from_axes | to_axes, axis)) strides[axis] = std::exchange(stride, stride * mesh.size(axis));
+      if (Contains(from_axes | to_axes, axis))
+        strides[axis] = std::exchange(stride, stride * mesh.size(axis));
     }
     do {
       const int64_t piece = IndexAlong(from_axes, mesh, at);

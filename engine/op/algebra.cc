@@ -1,6 +1,7 @@
 // The rows that follow from an op's declared algebra: the only way that a pending reduction passes.
-#include "engine/op/strategies.h"
 #include <cmath>
+
+#include "engine/op/strategies.h"
 
 namespace shardwise {
 namespace {

@@ -1,12 +1,12 @@
 #include "engine/op/registry.h"
 
 #include <algorithm>
-#include <string>
-#include <unordered_map>
-#include <utility>
 #include <atomic>
 #include <mutex>
 #include <stdexcept>
+#include <string>
+#include <unordered_map>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -15,10 +15,10 @@
 #include "engine/base/status.h"
 #include "engine/base/text.h"
 #include "engine/op/adapter.h"
+#include "engine/op/deferred_ops.h"
 #include "engine/op/first_release.h"
 #include "engine/op/forms.h"
 #include "engine/op/infer.h"
-#include "engine/op/deferred_ops.h"
 
 namespace shardwise {
 namespace {
@@ -104,7 +104,6 @@ struct Registry::Index {
   // Strategies that are still held may point at the rewrites that these own.
   std::vector<RuleFn> former_rules;
   std::unordered_map<std::string, Overloads, NameHash, std::equal_to<>> by_name;
-
 
   // While `is_deferring`, all of the index is under `mutex`.
   std::atomic<bool> is_deferring = false;
@@ -251,7 +250,8 @@ void Registry::AddAllDeferred() const {
   index_->deferred->WakeAll([&](int place, OpDef def) { AddDeferred(place, std::move(def)); });
   index_->deferred.reset();
   std::ranges::stable_sort(index_->places, {}, &std::pair<int, const Op*>::first);
-  std::ranges::transform(index_->places, index_->listed.begin(), &std::pair<int, const Op*>::second);
+  std::ranges::transform(index_->places, index_->listed.begin(),
+                         &std::pair<int, const Op*>::second);
   Require(add_rest(const_cast<Registry&>(*this)));
   index_->built_in = std::ssize(index_->owned);
   index_->is_deferring = false;

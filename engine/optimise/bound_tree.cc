@@ -38,7 +38,8 @@ void BoundTree::Settle(Case& of) {
     }
     incumbent_.Offer(of.relaxation.assignment());
     if (step >= kSteps / 4) seen.push_back(of.relaxation.assignment());
-    of.ascent.Step(network_.Excess(of.relaxation.assignment()), kPace * std::pow(0.1, 1.0 * step / kSteps), of.bound);
+    of.ascent.Step(network_.Excess(of.relaxation.assignment()),
+                   kPace * std::pow(0.1, 1.0 * step / kSteps), of.bound);
   }
   ChooseDivision(seen, of);
 }
@@ -47,14 +48,17 @@ void BoundTree::ChooseDivision(const std::vector<Assignment>& seen, Case& of) co
   of.variable = -1;
   double most = 0;
   for (int v = 0; v < network_.size() && !seen.empty(); ++v) {
-    const auto rent = [&](const Assignment& assignment) { return of.relaxation.Rent(v, assignment[v]); };
+    const auto rent = [&](const Assignment& assignment) {
+      return of.relaxation.Rent(v, assignment[v]);
+    };
     const auto [low, high] = std::ranges::minmax_element(seen, {}, rent);
     if (rent(*high) - rent(*low) <= most || rent(*high) >= incumbent_.to_beat()) continue;
     most = rent(*high) - rent(*low);
     of.variable = v;
     of.is_in_first_half.clear();
     for (int value = 0; value < network_.variables[v].size(); ++value) {
-      of.is_in_first_half.push_back(of.relaxation.Rent(v, value) < std::midpoint(rent(*low), rent(*high)));
+      of.is_in_first_half.push_back(of.relaxation.Rent(v, value) <
+                                    std::midpoint(rent(*low), rent(*high)));
     }
   }
   if (most < kLeastSwing * (incumbent_.to_beat() - of.bound)) DivideAtTie(of);
@@ -73,7 +77,8 @@ void BoundTree::DivideAtTie(Case& of) const {
       if (belief[second] > belief[first] + kTie * gap) continue;
       double stake = std::abs(of.relaxation.Rent(v, first) - of.relaxation.Rent(v, second));
       for (const auto& [to, table] : variable.arcs) {
-        stake += std::abs(std::min(table->At(first, chosen[to]), gap) - std::min(table->At(second, chosen[to]), gap));
+        stake += std::abs(std::min(table->At(first, chosen[to]), gap) -
+                          std::min(table->At(second, chosen[to]), gap));
       }
       if (stake <= most) continue;
       most = stake;
@@ -93,11 +98,13 @@ std::optional<Assignment> BoundTree::Divide() {
   if (const int v = halves[0]->variable; v >= 0) {
     halves.push_back(std::make_unique<Case>(*halves[0]));
     for (int value = 0; value < network_.variables[v].size(); ++value) {
-      halves[halves[0]->is_in_first_half[value] ? 1 : 0]->relaxation.Surcharge(v, value, incumbent_.to_beat());
+      halves[halves[0]->is_in_first_half[value] ? 1 : 0]->relaxation.Surcharge(
+          v, value, incumbent_.to_beat());
     }
   }
   for (const std::unique_ptr<Case>& half : halves) Settle(*half);
-  Assignment promising = (*std::ranges::min_element(halves, {}, &Case::bound))->relaxation.assignment();
+  Assignment promising =
+      (*std::ranges::min_element(halves, {}, &Case::bound))->relaxation.assignment();
   std::ranges::move(halves, std::back_inserter(open_));
   std::erase_if(open_, [&](const auto& of) { return of->bound >= incumbent_.to_beat(); });
   double bound = incumbent_.to_beat();

@@ -100,7 +100,8 @@ double MessagePassing::Send(int v, bool forwards) {
     const std::span<const double> in = MessageTo(v, arc);
     const std::span out = std::span(messages_).subspan(links_[v][arc].out, table.columns);
     scratch_.resize(table.rows);
-    for (int value = 0; value < table.rows; ++value) scratch_[value] = (share * belief[value]) - in[value];
+    for (int value = 0; value < table.rows; ++value)
+      scratch_[value] = (share * belief[value]) - in[value];
     LeastOfColumns(table, scratch_, out);
     const double least = std::ranges::min(out);
     for (double& message : out) message -= least;

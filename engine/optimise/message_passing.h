@@ -27,7 +27,9 @@ class MessagePassing {
 
   // From the next SetPrices on, `value` of `v` costs so much more. The bound is then one on the
   // assignments without it.
-  void Surcharge(int v, int value, double cost) { surcharges_.push_back({first_value_[v] + value, cost}); }
+  void Surcharge(int v, int value, double cost) {
+    surcharges_.push_back({first_value_[v] + value, cost});
+  }
 
   // Sweeps over the variables backwards and then forwards. Returns a bound on the cost of every
   // feasible assignment, with rounding allowed for; minus infinity if it was stopped.

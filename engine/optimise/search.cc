@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <thread>
 #include <vector>
-#include <optional>
 
+#include "engine/optimise/bound_tree.h"
 #include "engine/optimise/branch_and_bound.h"
 #include "engine/optimise/local_search.h"
 #include "engine/optimise/message_passing.h"
 #include "engine/optimise/prices.h"
 #include "engine/optimise/random.h"
-#include "engine/optimise/bound_tree.h"
 
 namespace shardwise::optimise {
 namespace {
@@ -122,7 +122,8 @@ class Worker {
       ascent_.Scale(factor);
       relaxation_.SetPrices(ascent_.prices());
       double bound = -kInfinity;
-      for (int i = 0; i < Scaled(4) && !should_stop_(); ++i) bound = std::max(bound, relaxation_.Iterate(should_stop_));
+      for (int i = 0; i < Scaled(4) && !should_stop_(); ++i)
+        bound = std::max(bound, relaxation_.Iterate(should_stop_));
       incumbent_.RaiseBound(bound);
       return bound;
     };
@@ -157,8 +158,10 @@ class Worker {
       if (!promising) break;
       if (i % 16 == 0) Anneal(*promising, kLowWeights);
     }
-    const bool has_gained = incumbent_.bound() - before > kLeastGain * (incumbent_.to_beat() - before);
-    divisions_ = std::clamp(has_gained ? 2 * divisions_ : divisions_ / 2, kFewestDivisions, kMostDivisions);
+    const bool has_gained =
+        incumbent_.bound() - before > kLeastGain * (incumbent_.to_beat() - before);
+    divisions_ =
+        std::clamp(has_gained ? 2 * divisions_ : divisions_ / 2, kFewestDivisions, kMostDivisions);
     return has_gained;
   }
 

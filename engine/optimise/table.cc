@@ -57,12 +57,14 @@ WITH_WIDE_VECTORS static void LeastInBlocks(const double* costs, size_t rows, si
 
 void LeastOfColumns(const Table& table, std::span<const double> offsets, std::span<double> out) {
   if (out.size() >= kBlock) {
-    return LeastInBlocks(table.costs.data(), offsets.size(), out.size(), offsets.data(), out.data());
+    return LeastInBlocks(table.costs.data(), offsets.size(), out.size(), offsets.data(),
+                         out.data());
   }
   for (size_t column = 0; column < out.size(); ++column) {
     const std::span<const double> costs = table.transposed->Row(static_cast<int>(column));
     double least = kInfinity;
-    for (size_t row = 0; row < costs.size(); ++row) least = std::min(least, offsets[row] + costs[row]);
+    for (size_t row = 0; row < costs.size(); ++row)
+      least = std::min(least, offsets[row] + costs[row]);
     out[column] = least;
   }
 }

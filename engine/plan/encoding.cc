@@ -81,7 +81,8 @@ class Encoder {
   void AddUse(const Use& use) {
     const Column& source = model_.ColumnAt(model_.items[use.item].producer);
     AddEdge(SourceOf(use), NodeOf(use.at), KeyOf(use, Link::kDirect), [&](int from, int to) {
-      if (!coarse_.Has(source.layouts[from]) || !coarse_.Has(model_.ColumnAt(use.at).layouts[to])) return kForbidden;
+      if (!coarse_.Has(source.layouts[from]) || !coarse_.Has(model_.ColumnAt(use.at).layouts[to]))
+        return kForbidden;
       const std::optional<Cost> cost =
           prices_.OfUse(use, source.layouts[from], to, Precision::kAtLeast);
       if (!cost) return kForbidden;
@@ -258,7 +259,8 @@ class Encoder {
 
 std::optional<Encoding> Encoding::Create(const Model& model, Prices& prices,
                                          std::optional<int64_t> memory_limit, const Watch& watch,
-                                         const std::function<bool()>& should_stop, Coarsening coarse) {
+                                         const std::function<bool()>& should_stop,
+                                         Coarsening coarse) {
   Encoding encoding(model, prices.objective());
   encoding.unit_ = ChooseUnit(model, prices.objective());
   encoding.problem_.usage_limit = memory_limit;

@@ -17,9 +17,9 @@
 
 #include "absl/numeric/int128.h"
 #include "engine/optimise/problem.h"
+#include "engine/plan/coarsening.h"
 #include "engine/plan/model.h"
 #include "engine/plan/prices.h"
-#include "engine/plan/coarsening.h"
 
 namespace shardwise {
 
@@ -36,7 +36,8 @@ class Encoding {
   // `coarse` lacks.
   static std::optional<Encoding> Create(const Model& model, Prices& prices,
                                         std::optional<int64_t> memory_limit, const Watch& watch,
-                                        const std::function<bool()>& should_stop, Coarsening coarse = {});
+                                        const std::function<bool()>& should_stop,
+                                        Coarsening coarse = {});
 
   const optimise::Problem& problem() const { return problem_; }
   optimise::Solution Encode(const Assignment& assignment) const;

@@ -1,7 +1,7 @@
 #include "engine/plan/export.h"
 
-#include <vector>
 #include <limits>
+#include <vector>
 
 #include "engine/base/status.h"
 #include "engine/plan/encoding.h"

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/op/call.h"
-#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 

@@ -346,8 +346,8 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const Graph& graph,
                  .features = options.features,
                  .pool = peer != nullptr ? peer->pool
                                          : std::make_shared<StrategySetPool>(
-                                               registry, graph, options.device, monitor, MostOptions(graph),
-                                               options.features)};
+                                               registry, graph, options.device, monitor,
+                                               MostOptions(graph), options.features)};
   for (int axis = 0; axis < mesh.axes(); ++axis) {
     model.idle_axes |= AxisSet{mesh.size(axis) == 1} << axis;
   }

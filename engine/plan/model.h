@@ -126,8 +126,8 @@ struct Model {
   int64_t CompanionBytesOf(int item, Layout layout, int kind) const;
 };
 
-// For Model::leaders. Counterparts in repeated layers take the same option, if they have the same to
-// choose from.
+// For Model::leaders. Counterparts in repeated layers take the same option, if they have the same
+// to choose from.
 std::vector<int> FindLeaders(const Model& model);
 
 // Refuses options that are out of range. The arguments must outlive the model. It shares the

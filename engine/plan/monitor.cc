@@ -55,7 +55,8 @@ bool SearchMonitor::ShouldStop() {
   const double now = Elapsed();
   Poll(now);
   return control_ != PlanControl::kContinue || now >= Deadline() * Share() ||
-         (options_.work_limit && static_cast<double>(++steps_) > static_cast<double>(*options_.work_limit) * Share()) ||
+         (options_.work_limit &&
+          static_cast<double>(++steps_) > static_cast<double>(*options_.work_limit) * Share()) ||
          (part_ends_at_ && Spent() >= *part_ends_at_);
 }
 

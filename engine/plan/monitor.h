@@ -2,13 +2,13 @@
 #ifndef SHARDWISE_ENGINE_PLAN_MONITOR_H_
 #define SHARDWISE_ENGINE_PLAN_MONITOR_H_
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <algorithm>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -35,8 +35,8 @@ class SearchMonitor {
   // The same, but it reports whether or not a report is due.
   absl::Status Finish();
 
-  // While it is on, the search is one over only some of the plans: it has this share of each limit, and
-  // its bounds are not reported. ShouldStop starts afresh once it is off.
+  // While it is on, the search is one over only some of the plans: it has this share of each limit,
+  // and its bounds are not reported. ShouldStop starts afresh once it is off.
   void SetPreliminary(std::optional<double> share) { preliminary_share_ = share; }
 
   // In between, the search is one of several: it has this share of what is left, and its costs,

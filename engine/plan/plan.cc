@@ -51,7 +51,8 @@ absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
     starts.push_back(*std::move(start));
     coarser = Coarser::kDone;
   }
-  ASSIGN_OR_RETURN(const Found found, FindAssignment(model, prices, options, starts, monitor, coarser));
+  ASSIGN_OR_RETURN(const Found found,
+                   FindAssignment(model, prices, options, starts, monitor, coarser));
   ASSIGN_OR_RETURN(Plan plan,
                    WritePlan(registry, model, prices, options, found.assignment, monitor));
   plan.lower_bound = found.lower_bound;
@@ -65,7 +66,8 @@ absl::StatusOr<Plan> Search(const Registry& registry, const Graph& graph,
 // that if it finds no better.
 absl::StatusOr<Plan> SearchWithFeatures(const Registry& registry, const Graph& graph,
                                         PlanOptions options, SearchMonitor& monitor) {
-  const Features used = {.strided = graph.FixesAny([](Layout layout) { return layout.is_strided(); })};
+  const Features used = {.strided =
+                             graph.FixesAny([](Layout layout) { return layout.is_strided(); })};
   const Features asked = std::exchange(options.features, used) | used;
   Chosen chosen;
   if (asked == used) return Search(registry, graph, options, monitor, chosen);

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <tuple>
 #include <utility>
-#include <deque>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/reshard/search.h"
 #include "absl/container/node_hash_map.h"
-#include "engine/reshard/merged_axes.h"
 #include "engine/plan/reshard_bounds.h"
+#include "engine/reshard/merged_axes.h"
+#include "engine/reshard/search.h"
 
 namespace shardwise {
 namespace {
@@ -84,9 +84,7 @@ Prices::Prices(const Model& model, Objective objective, SearchMonitor& monitor, 
     : model_(model),
       objective_(objective),
       monitor_(monitor),
-      memo_(peer != nullptr
-                ? peer->memo_
-                : std::make_shared<Memo>(model, objective)) {
+      memo_(peer != nullptr ? peer->memo_ : std::make_shared<Memo>(model, objective)) {
   for (int item = 0; item < model.items.size(); ++item) {
     kinds_.push_back(KindOf(model.SpecOf(item).shape, model.SpecOf(item).dtype));
   }
@@ -125,7 +123,8 @@ Budget Prices::BudgetOfPlan() const {
   if (monitor_.IsLate()) return kHurriedBudget;
   if (costs.is_exact()) return kUnlimited;
   const double seconds = 0.1 + 0.1 * monitor_.Left() + 0.4 * monitor_.Spent();
-  return static_cast<double>(memo_->spent) < seconds * kMovesPerSecond ? kUsualBudget : kHurriedBudget;
+  return static_cast<double>(memo_->spent) < seconds * kMovesPerSecond ? kUsualBudget
+                                                                       : kHurriedBudget;
 }
 
 const ReshardPlan& Prices::PlanOf(int index, Layout from, Layout to) {
@@ -144,7 +143,8 @@ const ReshardPlan& Prices::PlanOf(int index, Layout from, Layout to) {
   memo_->spent += granted - left;
   if (estimates()) {
     const std::pair ends(kind.IndexOf(from), kind.IndexOf(to));
-    const Price quick = LowerBound(kind.graph, kind.layouts[ends.first].end, kind.layouts[ends.second].end);
+    const Price quick =
+        LowerBound(kind.graph, kind.layouts[ends.first].end, kind.layouts[ends.second].end);
     if (path.price > kUnderpriced * quick + 1) kind.underpriced.push_back(ends);
     kind.BoundOf(ends.first, ends.second) = kPlanned;
   }

@@ -30,7 +30,8 @@ double ShareKept(const CostModel& costs, const End& from, const End& to) {
 }
 
 // What the rank at `coordinate` needs and does not hold. Both layouts are plain.
-double BytesLacking(const LayoutGraph& graph, Layout from, Layout to, const Coordinate& coordinate) {
+double BytesLacking(const LayoutGraph& graph, Layout from, Layout to,
+                    const Coordinate& coordinate) {
   const auto piece_of = [&](Layout layout, int dim) {
     Interval piece = {.size = graph.shape()[dim]};
     const AxisSet axes = layout.AxesSplitting(dim);
@@ -48,7 +49,8 @@ double BytesLacking(const LayoutGraph& graph, Layout from, Layout to, const Coor
     const Interval held = piece_of(from, dim);
     const Interval wanted = piece_of(to, dim);
     needed *= wanted.size;
-    kept *= std::max<int64_t>(0, std::min(held.end(), wanted.end()) - std::max(held.start, wanted.start));
+    kept *= std::max<int64_t>(
+        0, std::min(held.end(), wanted.end()) - std::max(held.start, wanted.start));
   }
   return static_cast<double>(needed - kept);
 }
@@ -56,7 +58,8 @@ double BytesLacking(const LayoutGraph& graph, Layout from, Layout to, const Coor
 // The first rank needs the most. The last along an axis that gives up its turn holds none of it.
 double MostLacking(const LayoutGraph& graph, Layout from, Layout to) {
   double most = BytesLacking(graph, from, to, {});
-  for (const int axis : EachAxis(ConflictingAxes(from, to, from.AxesUnlike(to) & from.split_axes()))) {
+  for (const int axis :
+       EachAxis(ConflictingAxes(from, to, from.AxesUnlike(to) & from.split_axes()))) {
     Coordinate last = {};
     last[axis] = graph.costs().ranks(1U << axis) - 1;
     most = std::max(most, BytesLacking(graph, from, to, last));
@@ -69,12 +72,14 @@ double MostLacking(const LayoutGraph& graph, Layout from, Layout to) {
 double RaggedLacking(const LayoutGraph& graph, Layout from, Layout to) {
   AxisSet moving = 0;
   for (const int axis : EachAxis(from.split_axes())) {
-    const bool reroutes = Contains(from.ragged_axes() | to.ragged_axes(), axis) && from.pattern(axis) != to.pattern(axis);
+    const bool reroutes = Contains(from.ragged_axes() | to.ragged_axes(), axis) &&
+                          from.pattern(axis) != to.pattern(axis);
     if (from[axis] != to[axis] || reroutes) moving |= 1U << axis;
   }
   const auto piece = static_cast<double>(graph.PieceBytes(to));
   const auto held = static_cast<double>(graph.PieceBytes(from));
-  return moving == 0 ? 0 : std::max(0.0, piece - std::max(piece, held) * graph.costs().share(moving));
+  return moving == 0 ? 0
+                     : std::max(0.0, piece - std::max(piece, held) * graph.costs().share(moving));
 }
 
 }  // namespace

@@ -69,7 +69,8 @@ class Search {
 
  private:
   bool ShouldStop() const {
-    return is_close_ || monitor_.ShouldStop() || (coarse_.is_given() && monitor_.Spent() > coarse_ends_at_);
+    return is_close_ || monitor_.ShouldStop() ||
+           (coarse_.is_given() && monitor_.Spent() > coarse_ends_at_);
   }
   double TrueBound() const {
     if (model_.pool->is_cut_short()) return 0;
@@ -84,7 +85,8 @@ class Search {
     fine_bound_ = bound_;
     for (size_t i = 0; i < all.size(); ++i) {
       coarse_ = all[i];
-      coarse_ends_at_ = started + share * static_cast<double>(i + 1) / static_cast<double>(all.size());
+      coarse_ends_at_ =
+          started + share * static_cast<double>(i + 1) / static_cast<double>(all.size());
       bool is_over = false;
       for (int round = 0; round < kCoarseRounds && !is_over && !ShouldStop(); ++round) {
         ASSIGN_OR_RETURN(is_over, Round());
@@ -129,7 +131,9 @@ class Search {
     Record();
   }
 
-  void Record() { monitor_.Record(Fits() ? std::optional(best_->cost) : std::nullopt, TrueBound()); }
+  void Record() {
+    monitor_.Record(Fits() ? std::optional(best_->cost) : std::nullopt, TrueBound());
+  }
 
   // Watches the buffers that last, and those of the moments at which `assignment` holds the most.
   // Says whether any is new.
@@ -188,7 +192,8 @@ class Search {
         error = is_spurious ? ErrorOf(assignment, believed) : 0;
       }
       // To mend the prices then gains more than to search on.
-      if (error > believed - encoding.BoundOf(progress.lower_bound) && error > kGap * believed) gave_up = true;
+      if (error > believed - encoding.BoundOf(progress.lower_bound) && error > kGap * believed)
+        gave_up = true;
       Report();
     };
     optimise::Options search = {
@@ -207,8 +212,8 @@ class Search {
   absl::StatusOr<bool> Round() {
     std::optional<Encoding> encoding;
     monitor_.OutsidePart([&] {
-      encoding = Encoding::Create(model_, prices_, options_.memory_limit, watch_,
-                                  [this] { return ShouldStop(); }, coarse_);
+      encoding = Encoding::Create(
+          model_, prices_, options_.memory_limit, watch_, [this] { return ShouldStop(); }, coarse_);
     });
     if (!encoding) return true;
     std::atomic<bool> gave_up = false;
@@ -244,8 +249,8 @@ class Search {
 }  // namespace
 
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
-                                     const std::vector<Assignment>& starts,
-                                     SearchMonitor& monitor, Coarser coarser) {
+                                     const std::vector<Assignment>& starts, SearchMonitor& monitor,
+                                     Coarser coarser) {
   return Search(model, prices, options, monitor).Run(starts, coarser);
 }
 

@@ -24,7 +24,8 @@ struct Found {
 
 // The result is never worse than any of `starts`.
 absl::StatusOr<Found> FindAssignment(const Model& model, Prices& prices, const PlanOptions& options,
-                                     const std::vector<Assignment>& starts, SearchMonitor& monitor, Coarser coarser = Coarser::kFirst);
+                                     const std::vector<Assignment>& starts, SearchMonitor& monitor,
+                                     Coarser coarser = Coarser::kFirst);
 
 }  // namespace shardwise
 

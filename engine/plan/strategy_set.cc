@@ -195,8 +195,10 @@ absl::Status StrategySetPool::AddStrategies(const Question& question, Features f
   std::set<decltype(Strategy::layouts)> known;
   for (const Strategy& strategy : set.strategies) known.insert(strategy.layouts);
   const std::vector<int> axes = ActiveAxes(mesh_);
-  for (const std::vector<int>& row_of_axis : RowsByAxis(static_cast<int>(useful.size()), features.any())) {
-    const bool is_uniform = std::ranges::adjacent_find(row_of_axis, std::not_equal_to()) == row_of_axis.end();
+  for (const std::vector<int>& row_of_axis :
+       RowsByAxis(static_cast<int>(useful.size()), features.any())) {
+    const bool is_uniform =
+        std::ranges::adjacent_find(row_of_axis, std::not_equal_to()) == row_of_axis.end();
     if ((features.any() || !is_uniform) && IsLate()) continue;
     absl::InlinedVector<Choice, kMaxAxes> choices;
     for (int i = 0; i < axes.size(); ++i) choices.push_back({axes[i], useful[row_of_axis[i]]});

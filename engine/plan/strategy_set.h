@@ -10,11 +10,11 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "engine/op/program.h"
+#include "engine/plan/coarsening.h"
+#include "engine/plan/monitor.h"
 #include "engine/plan/options.h"
 #include "engine/plan/routings.h"
 #include "engine/solve/cache_key.h"
-#include "engine/plan/monitor.h"
-#include "engine/plan/coarsening.h"
 
 namespace shardwise {
 

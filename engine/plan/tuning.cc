@@ -183,7 +183,8 @@ class Tuner {
     options.memory_limit = limit;
     monitor_.BeginPart(setup.is_hopeless ? 0 : 1.0 / (searches_left_ + is_scheduled_));
     absl::StatusOr<Found> found =
-        FindAssignment(setup.model, *setup.prices, options, setup.starts, monitor_, best_ ? Coarser::kDone : Coarser::kFirst);
+        FindAssignment(setup.model, *setup.prices, options, setup.starts, monitor_,
+                       best_ ? Coarser::kDone : Coarser::kFirst);
     monitor_.EndPart();
     RETURN_IF_ERROR(found.status());
     if (weight == 1 && limit == options_.memory_limit) setup.bound = found->lower_bound;

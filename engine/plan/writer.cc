@@ -107,8 +107,8 @@ class Writer {
     const auto priced = [&](const TensorSpec& tensor, Layout from, Layout to) {
       return prices_.PlanOf(tensor, from, to);
     };
-    ASSIGN_OR_RETURN(Decision decision,
-                     Decide(std::move(call), std::move(strategy), model_.graph->mesh(), solve, priced));
+    ASSIGN_OR_RETURN(Decision decision, Decide(std::move(call), std::move(strategy),
+                                               model_.graph->mesh(), solve, priced));
     PlannedNode planned = {.decision = std::move(decision)};
     for (Reshard& reshard : planned.decision.reshards) {
       const int target_use = bindings[reshard.slot].target_use;

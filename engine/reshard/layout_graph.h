@@ -64,7 +64,9 @@ class LayoutGraph {
     return Bound(from, to, open, !always_even_ && open == 0);
   }
   // The same, as if the tensor divided evenly.
-  Price QuickBound(Layout from, Layout to, AxisSet open) const { return Bound(from, to, open, false); }
+  Price QuickBound(Layout from, Layout to, AxisSet open) const {
+    return Bound(from, to, open, false);
+  }
   // Where some rank must receive `bytes` of which it has no term, with no latency for those.
   Price WithReductions(Layout from, Layout to, AxisSet open, double bytes) const;
   // On that one move, from what the first rank lacks and what it has to give.

@@ -16,7 +16,8 @@
 
 namespace shardwise {
 
-Price LayoutGraph::Bound(Layout from, Layout to, AxisSet open, bool is_padded) const {
+[[gnu::flatten]] Price LayoutGraph::Bound(Layout from, Layout to, AxisSet open,
+                                          bool is_padded) const {
   const AxisSet unlike = from.AxesUnlike(to);
   // An open axis may yet get the placement that it has at the other end...
   const AxisSet changing = unlike & ~open;
@@ -79,8 +80,8 @@ Price LayoutGraph::ExchangeAtLeast(Layout from, const Move& exchange) const {
   const auto kept = static_cast<double>(OverlapBytes(from, exchange.to));
   const auto needed = static_cast<double>(PieceBytes(exchange.to));
   // The holders of its piece share out what is asked of that.
-  const double asked = static_cast<double>(PieceBytes(from)) * costs_->share(exchange.to.split_axes()) /
-                       costs_->share(from.split_axes());
+  const double asked = static_cast<double>(PieceBytes(from)) *
+                       costs_->share(exchange.to.split_axes()) / costs_->share(from.split_axes());
   const double bytes = std::floor(std::max(needed, asked * (1 - 0x1p-48)) - kept);
   return bytes <= 0 ? 0 : costs_->PriceOf(Collective::kExchange, exchange.axes, bytes);
 }

@@ -147,7 +147,8 @@ bool MoveGenerator::ForEachUnsplitting(Layout from, Dims in_use, const Visit& vi
 bool MoveGenerator::ForEachReduction(Layout from, Dims in_use, const Visit& visit) const {
   const AxisSet pending = from.partial_axes();
   for (AxisSet axes = pending; axes != 0; axes = NextSubset(axes, pending)) {
-    if (!visit.move(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes)))) return false;
+    if (!visit.move(MakeMove(Collective::kAllReduce, axes, from.WithoutInnermost(axes))))
+      return false;
   }
   // An R axis that is to split between two pending ones can join them, and save a step's latency.
   // On a cluster it also lends its links to a tensor that it cannot split.
@@ -174,7 +175,8 @@ bool MoveGenerator::ForEachPermute(Layout from, Layout permuted, AxisSet free, D
   const CostModel& costs = graph_.costs();
   const Placement split = Placement::Shard(std::countr_zero(dims));
   const int64_t wanted = costs.ranks(from.AxesWith(split));
-  if (parts == wanted) return ForEachPermute(from, permuted, free, dims & (dims - 1), 1, least, visit);
+  if (parts == wanted)
+    return ForEachPermute(from, permuted, free, dims & (dims - 1), 1, least, visit);
   if (!visit.is_promising(least, permuted, free)) return true;
   for (const int axis : EachAxis(free)) {
     const int64_t more = parts * costs.ranks(1U << axis);
@@ -186,7 +188,8 @@ bool MoveGenerator::ForEachPermute(Layout from, Layout permuted, AxisSet free, D
   return true;
 }
 
-bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, const Visit& visit) const {
+bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last,
+                                const Visit& visit) const {
   const AxisSet split = from.split_axes();
   const AxisSet not_pending = graph_.costs().active_axes() & ~from.partial_axes();
   const Dims in_use = DimsSplitBy(from, split);
@@ -195,11 +198,12 @@ bool MoveGenerator::ForEachMove(Layout from, std::optional<Collective> last, con
   return ForEachUnsplitting(from, in_use, visit) &&
          (from.partial_axes() == 0 || ForEachReduction(from, in_use, visit)) &&
          (last == Collective::kSlice ||
-          ForEachSplitting({Collective::kSlice, not_pending & ~split, false, 0, 0}, from, 0, 0, in_use,
-                           visit)) &&
-         (!may_permute ||
-          ForEachPermute(from, from.WithoutInnermost(split), not_pending, in_use, 1,
- graph_.costs().least_latency() + static_cast<double>(graph_.PieceBytes(from)), visit));
+          ForEachSplitting({Collective::kSlice, not_pending & ~split, false, 0, 0}, from, 0, 0,
+                           in_use, visit)) &&
+         (!may_permute || ForEachPermute(from, from.WithoutInnermost(split), not_pending, in_use, 1,
+                                         graph_.costs().least_latency() +
+                                             static_cast<double>(graph_.PieceBytes(from)),
+                                         visit));
 }
 
 }  // namespace shardwise

@@ -29,7 +29,8 @@ void PathTree::Improve(Layout to, Price ceiling, Budget& budget, Path& path) {
       if (last != Reached::kNone && IsCheaper(reached_[last].price + partition, path.price)) {
         path.price = reached_[last].price + partition;
         path.moves = reached_.WayTo(last);
-        if (axes != 0) path.moves.push_back({to, Collective::kPartition, static_cast<uint8_t>(axes)});
+        if (axes != 0)
+          path.moves.push_back({to, Collective::kPartition, static_cast<uint8_t>(axes)});
       }
       if (axes == 0) break;
     }

@@ -4,9 +4,9 @@
 #include <functional>
 #include <tuple>
 
+#include "engine/layout/movement.h"
 #include "engine/reshard/moves.h"
 #include "engine/reshard/reached.h"
-#include "engine/layout/movement.h"
 
 namespace shardwise {
 namespace {

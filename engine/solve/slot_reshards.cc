@@ -1,8 +1,9 @@
 #include "engine/solve/slot_reshards.h"
-#include "engine/reshard/path_tree.h"
 
 #include <algorithm>
 #include <utility>
+
+#include "engine/reshard/path_tree.h"
 
 namespace shardwise {
 namespace {
@@ -21,7 +22,10 @@ constexpr Budget kBudgetBeforeLearning = 1'000;
 
 SlotReshards::SlotReshards(const Call& call, const CostModel& costs, InPlace inplace, Wanted to,
                            bool leaves_out)
-    : call_(call), costs_(costs), budget_(costs.is_exact() ? kAmpleBudget * std::max<Budget>(1, std::ssize(call.entries())) : kBudgetOfAll) {
+    : call_(call),
+      costs_(costs),
+      budget_(costs.is_exact() ? kAmpleBudget * std::max<Budget>(1, std::ssize(call.entries()))
+                               : kBudgetOfAll) {
   const int inputs = static_cast<int>(call.inputs().size());
   reshards_.reserve(inputs + call.writes().size() + to.size());
   for (int slot = 0; slot < inputs; ++slot) {
@@ -81,7 +85,8 @@ void SlotReshards::Search(int reshard, CachedPath& cached, Price ceiling) {
   if (work.tree != nullptr && to.is_plain()) {
     work.tree->Improve(to, ceiling, left, cached.path);
   } else {
-    Improve(graph, from, to, ceiling, left, cached.path, from.is_plain() ? work.learnt.get() : nullptr);
+    Improve(graph, from, to, ceiling, left, cached.path,
+            from.is_plain() ? work.learnt.get() : nullptr);
   }
   work.spent += granted - left;
   budget_ -= granted - left;
@@ -95,7 +100,8 @@ void SlotReshards::BreakTiesAsAlone(int reshard, CachedPath& cached) {
   Path path = DirectPath(reshards_[reshard].graph, from, to);
   path.bound = cached.path.bound;
   Budget budget = is_spent() ? 0 : 4 * kBudgetOfOne;
-  Improve(reshards_[reshard].graph, from, to, cached.ceiling == 0 ? kNoPrice : cached.ceiling, budget, path);
+  Improve(reshards_[reshard].graph, from, to, cached.ceiling == 0 ? kNoPrice : cached.ceiling,
+          budget, path);
   if (!IsCheaper(cached.path.price, path.price)) cached.path.moves = path.moves;
 }
 
@@ -128,7 +134,8 @@ Price SlotReshards::PriceOf(const Strategy& strategy, Price ceiling) {
     const Price others = bound - cached.path.bound;
     // The others cost at least their bounds, which leaves this one so much.
     Search(reshard, cached, ceiling - others);
-    if (cached.ceiling == 0 && cached.path.price < ceiling - others) cached.ceiling = ceiling - others;
+    if (cached.ceiling == 0 && cached.path.price < ceiling - others)
+      cached.ceiling = ceiling - others;
     bound = others + cached.path.price;
   }
   return IsCheaper(bound, ceiling) ? bound : kNoPrice;

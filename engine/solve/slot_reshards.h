@@ -2,10 +2,10 @@
 #ifndef SHARDWISE_ENGINE_SOLVE_SLOT_RESHARDS_H_
 #define SHARDWISE_ENGINE_SOLVE_SLOT_RESHARDS_H_
 
-#include <optional>
-#include <vector>
 #include <memory>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "engine/reshard/search.h"

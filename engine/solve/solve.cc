@@ -115,8 +115,9 @@ void AddReshards(SlotReshards& reshards, const ReshardSource* source, Decision& 
     if (!moves(reshard)) continue;
     const auto [from, to] = reshard.Ends(reshard.fixed, decision.strategy.layouts[reshard.slot]);
     decision.reshards.push_back({reshard.slot, reshard.when,
-                                 source != nullptr ? (*source)(*call.slots()[reshard.slot], from, to)
-                                                   : reshards.PlanOf(i, decision.strategy)});
+                                 source != nullptr
+                                     ? (*source)(*call.slots()[reshard.slot], from, to)
+                                     : reshards.PlanOf(i, decision.strategy)});
     decision.cost += decision.reshards.back().plan.cost;
     decision.exact = decision.exact && decision.reshards.back().plan.exact;
   }
@@ -142,7 +143,8 @@ void FollowUnreturned(Decision& decision) {
 
 // Solves where there is no `strategy`.
 absl::StatusOr<Decision> MakeDecision(Call&& call, Strategy* strategy, const Mesh& mesh,
-                                      const SolveOptions& options, const ReshardSource* source = nullptr) {
+                                      const SolveOptions& options,
+                                      const ReshardSource* source = nullptr) {
   RETURN_IF_ERROR(CheckQuestion(call, mesh, options));
   const InPlace inplace = InPlaceOf(call, options);
   const bool falls_back = FallsBack(call, options);

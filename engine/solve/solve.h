@@ -12,12 +12,12 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "engine/op/call.h"
 #include "engine/op/program.h"
 #include "engine/reshard/reshard.h"
-#include "absl/functional/function_ref.h"
 
 namespace shardwise {
 

@@ -122,13 +122,16 @@ void WriteRoutedBy(const RoutedBy& by, JsonWriter& out) {
 std::string_view JsonOf(Placement placement) {
   static const auto* const texts = [] {
     auto* all = new std::vector<std::string>();
-    const auto add = [&](Placement each) { JsonWriter(all->emplace_back()).String(ToString(each)); };
+    const auto add = [&](Placement each) {
+      JsonWriter(all->emplace_back()).String(ToString(each));
+    };
     for (int dim = 0; dim < kMaxDims; ++dim) add(Placement::Shard(dim));
     for (const Reduce reduce : kReductions) add(Placement::Partial(reduce));
     return all;
   }();
   if (placement.is_replicate()) return R"("R")";
-  return (*texts)[placement.is_shard() ? placement.dim() : kMaxDims + static_cast<int>(placement.reduce())];
+  return (*texts)[placement.is_shard() ? placement.dim()
+                                       : kMaxDims + static_cast<int>(placement.reduce())];
 }
 
 }  // namespace

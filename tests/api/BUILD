@@ -47,3 +47,13 @@ cc_archive(
     name = "json",
     deps = ["//engine/json"],
 )
+
+cc_test(
+    name = "startup_test",
+    srcs = ["startup_test.cc"],
+    tags = ["threads"],
+    deps = [
+        "//api:engine",
+        "@deps//:catch2",
+    ],
+)

@@ -276,5 +276,32 @@ TEST_CASE("Malformed options are refused") {
         "solution: expected a strategy in [0, 2) for node 1, found 2");
 }
 
+TEST_CASE("cases close the gap that prices leave, on more nodes than can be enumerated") {
+  // Prices alone take one and a half of the three large items, of which one fits.
+  constexpr int kLimit = 3000;
+  Problem problem = {.usage_limit = kLimit};
+  for (int i = 0; i < 1100; ++i) {
+    const int64_t size = i < 3 ? 2000 : 1 + (i % 3);
+    problem.nodes.push_back({{i < 3 ? 200'000 + i : size + (i % 7), 0}, {0, size}, 0, 1});
+  }
+  std::vector<int64_t> saved(kLimit + 1);
+  int64_t total = 0;
+  for (const Node& node : problem.nodes) {
+    total += node.costs[0];
+    for (int64_t room = kLimit; room >= node.usages[1]; --room) {
+      saved[room] = std::max(saved[room], saved[room - node.usages[1]] + node.costs[0]);
+    }
+  }
+  const int64_t optimum = total - saved[kLimit];
+  Options options = Untimed();
+  options.relative_gap = 0.01;
+  int steps = 0;
+  options.should_stop = [&] { return ++steps > 3'000'000; };
+  const Result result = Solve(problem, options);
+  CHECK(result.lower_bound <= optimum);
+  CHECK(result.lower_bound >= optimum - optimum / 100);
+  CHECK(result.cost >= optimum);
+}
+
 }  // namespace
 }  // namespace shardwise::optimise

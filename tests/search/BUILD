@@ -48,3 +48,13 @@ cc_test(
         "@deps//:catch2",
     ],
 )
+
+cc_test(
+    name = "shortcuts_test",
+    srcs = ["shortcuts_test.cc"],
+    deps = [
+        ":brute_force",
+        "//engine/plan",
+        "@deps//:catch2",
+    ],
+)
