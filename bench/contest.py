@@ -62,7 +62,7 @@ def letter_of(path: Path) -> str:
 
 
 def score(path: Path, seconds: float) -> tuple[float, float]:
-    """The record over our cost, and our gap. Raises ValueError for an answer that would not count."""
+    """The record over our cost, and our gap. Raises ValueError for an answer that is void."""
     record = RECORDS[letter_of(path)]
     run = plan(path, "--iopddl", "--time-limit", str(seconds))
     if run.seconds > seconds + GRACE_SECONDS:

@@ -65,7 +65,8 @@ def from_python(call: Json, path: Path) -> str:
 
     write_lines(call, 20_000, path)
     fresh = read_lines(path)
-    return f"{duration(seconds_each(fresh))} fresh, {duration(seconds_each(fresh[:1] * 20_000))} repeated"
+    first, again = seconds_each(fresh), seconds_each(fresh[:1] * len(fresh))
+    return f"{duration(first)} fresh, {duration(again)} repeated"
 
 
 def report(uncached: Seconds) -> dict[str, str]:

@@ -151,7 +151,7 @@ class Native {
   // For the other commands. Getting the GIL back from a busy thread takes longer than most do.
   nb::object Ask(std::string_view command, nb::handle description, const nb::dict& options) {
     std::string asked = TextOfPlain(description);
-    std::string settings = options.size() == 0 ? "" : TextOfPlain(options);
+    std::string settings = options.empty() ? "" : TextOfPlain(options);
     std::string key = absl::StrCat(command, settings, " ", asked);
     if (const auto known = answers_.find(key); known != answers_.end()) {
       return PlainOf(*std::shared_ptr(known->second));

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "engine/optimise/bound_tree.h"
@@ -130,7 +131,8 @@ class Worker {
     double best = bound_at(1);
     for (const double factor : {kPriceRatio, 1 / kPriceRatio}) {
       const double first = best;
-      for (double bound = bound_at(factor); bound > best; bound = bound_at(factor)) best = bound;
+      double next = bound_at(factor);
+      while (next > best) best = std::exchange(next, bound_at(factor));
       ascent_.Scale(1 / factor);
       if (best > first) break;
     }

@@ -141,7 +141,7 @@ struct Plan {
 
   // The graph whose nodes and tensors it has, given the one that was planned.
   const Graph& GraphOf(const Graph& original) const {
-    return recomputation ? recomputation->graph : original;
+    return *(recomputation ? &recomputation->graph : &original);
   }
   // The original graph's node, and whether that has run before.
   int OriginOf(size_t node) const {

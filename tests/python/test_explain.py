@@ -81,7 +81,10 @@ def test_the_fallback_and_foreach_entries(run):
 
 
 def test_eight_axes_rank_only_the_strategies_near_the_winner(run):
-    operands = ["f32[64,64]@S(0),S(1),R,P,S(0),S(1),R,R", "f32[64,64]"]
+    operands = [
+        "f32[64,64]@S(0),S(1),R,P,S(0),S(1),R,R",
+        "f32[64,64]@S(1),P,S(0),S(0),R,S(1),S(0),R",
+    ]
     answer = explain(run, "2,2,2,2,2,2,2,2", "mm", *operands)
     assert (len(answer["runners_up"]), answer["runners_up_exact"]) == (5, False)
 

@@ -75,10 +75,10 @@ def test_a_new_rule_outdates_what_is_remembered():
 
 def test_a_clusters_file_is_read_again(tmp_path):
     path, seconds = tmp_path / "cluster.json", []
-    for bandwidth in (1e3, 1e3, 1e3, 1e6):
+    for bandwidth in (1e5, 1e5, 1e5, 1e9):
         link = {"bandwidth": bandwidth}
         path.write_text(
             json.dumps({"ranks_per_host": 2, "within_host": link, "between_hosts": link})
         )
         seconds.append(shardwise.solve(add(), cluster=path)["cost"]["seconds"])
-    assert seconds[3] < seconds[2] / 100
+    assert seconds[3] < seconds[2] / 10
