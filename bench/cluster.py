@@ -67,6 +67,8 @@ def step_row(
         plans = [(limit, shardwise.plan(graph, cluster=cluster, memory_limit=limit, **options))]
     dist.broadcast_object_list(plans)
     limit, plan = plans[0]
+    if not plan["fits"]:
+        raise SystemExit(f"{name}: {plan['message']}")
     step = shardwise.torch.apply(model, graph, plan, mesh)
 
     def train() -> None:
@@ -96,8 +98,8 @@ def run(rank: int, ranks: int, store: str) -> None:
     collectives = list(collective_rows(cluster))
     few, many = (ranks, 8), (4 * ranks, 128)
     steps = [
-        step_row("weights dominate", cluster, mesh, few, share=0.9),
-        step_row("the same, accumulating", cluster, mesh, few, share=0.9, accumulate=True),
+        step_row("weights dominate", cluster, mesh, few, share=1.03),
+        step_row("the same, accumulating", cluster, mesh, few, share=1.03, accumulate=True),
         step_row("activations dominate", cluster, mesh, many, share=0.97),
         step_row("the same, recomputing", cluster, mesh, many, share=0.6, recompute=True),
     ]
