@@ -103,6 +103,19 @@ def test_what_cannot_be_emitted_is_refused(op, message):
         shardwise.torch.emit(op)
 
 
+def test_an_out_of_another_shape_is_no_stale_cache():
+    emitted("aten.any.dims_out")
+    x, out = torch.ones(5, 2, dtype=torch.bool), torch.ones(2, dtype=torch.bool)
+    assert shardwise.torch.check(aten.any.dims_out, x, [0], out=out, ranks=[2]).proven
+
+
+def test_a_name_that_ends_in_an_underscore_is_not_taken_for_a_write():
+    emitted("aten.__lshift__.Tensor")
+    x = torch.arange(6).view(3, 2)
+    report = shardwise.torch.check(aten.__lshift__.Tensor, x, x + 1, ranks=[2])
+    assert "S(0), S(0) -> S(0)" in report.proven
+
+
 def test_a_pending_maximum_does_not_pass_to_an_integer():
     form = Form(Reference("aten._to_copy.default"))
     x = {"shape": [4], "dtype": "float32"}

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-from bench import plan_graphs, plan_highs
+from bench import plan_graphs
 
 PROGRAM = os.environ.get("SHARDWISE", str(ROOT / "bazel-bin/cli/shardwise"))
 
@@ -154,6 +154,8 @@ def test_random_graphs_with_views_and_writes_run_as_unsharded(seed, mesh):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_small_random_graphs_reach_the_optimum_of_highs(seed, tmp_path):
+    from bench import plan_highs  # Only the newest PyTorch's environment has HiGHS.
+
     graph = plan_graphs.random_graph(seed, 8, [3])
     limit = plan(graph, "--memory-limit", 0, status=1)["peak_bytes"] * 5 // 4
     answer = plan(graph, "--memory-limit", limit, "--write-iopddl", tmp_path / "p.json")

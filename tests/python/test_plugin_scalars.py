@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from conftest import IS_OLDEST_TORCH, skip_on_oldest_torch
+from conftest import TORCH, skip_on_oldest_torch
 from plugin_models import S0, S1, P, R, place
 from plugin_ranks import on_ranks
 from torch.distributed.tensor.debug import CommDebugMode
@@ -43,7 +43,7 @@ NUMBERS = {
     "row of a column": lambda x, labels: x.sin()[:, :1].cumsum(0)[5],
     "lookup": lambda x, labels: x.sin()[:, 2].index_select(0, labels[:1]),
 }
-if IS_OLDEST_TORCH:  # Its `any` is pending, and reading a view of that is a collective.
+if TORCH < (2, 13):  # Its `any` is pending, and reading a view of that is a collective.
     del NUMBERS["any of a column"]
 
 

@@ -255,6 +255,9 @@ class Search:
             ]
             if len(names) != 1 or first.call.names != second.call.names:
                 continue
+            # Shapes are in the key, and an `out` takes its own from the other arguments.
+            if [t.shape for t in first.call.tensors] != [t.shape for t in second.call.tensors]:
+                continue
             if pairs.get(name := names[0], 0) >= 2 * _PAIRS_PER_ARGUMENT:
                 continue
             differing = [

@@ -240,6 +240,8 @@ def piece_under(tensor: Any, placements: Sequence[Any]) -> torch.Tensor:
     is_moved = whole != list(tensor.placements)
     piece: torch.Tensor = (tensor.redistribute(placements=whole) if is_moved else tensor).to_local()
     piece = piece.wait() if hasattr(piece, "wait") else piece
+    if is_moved and tensor.is_contiguous():
+        piece = piece.contiguous()  # A fused kernel takes that on trust.
     neutral = {"sum": 0, "bxor": 0, "product": 1}
     for axis in made:
         if placements[axis].reduce_op in neutral and tensor.device_mesh.get_local_rank(axis):

@@ -67,6 +67,8 @@ def why_a_handler(rule: Rule) -> str | None:
         "moves a keyword-only tensor": any(a.is_keyword_only for a in form.tensors),
         "writes back a tensor that it has moved": written
         - ({form.tensors[0].name} if form.stem.endswith("_") else set()),
+        "returns a new tensor where the name ends in an underscore": form.stem.endswith("_")
+        and not written,
         "places results that are not single tensors": not form.results
         or any(result.is_list or not result.is_tensor for result in form.results),
         "passes on a list with gaps": any(a.has_optional_entries for a in form.tensors),
