@@ -5,14 +5,14 @@
 #include <numeric>
 #include <utility>
 
+#include "engine/optimise/prices.h"
+
 namespace shardwise::optimise {
 namespace {
 
 constexpr size_t kMostBytes = size_t{256} << 20;
 
-// The steps of a case's prices, and their pace at the first. It falls to a tenth.
-constexpr int kSteps = 16;
-constexpr double kPace = 0.25;
+constexpr PriceEffort kEffort = {.trials = 8, .sweeps = 8};
 
 // As shares of the gap: a change of rent that is worth dividing by, and beliefs that count as tied.
 constexpr double kLeastSwing = 0.02;
@@ -20,28 +20,20 @@ constexpr double kTie = 0.003;
 
 }  // namespace
 
-BoundTree::BoundTree(const MessagePassing& relaxation, const PriceAscent& ascent,
-                     const Network& network, Incumbent& incumbent, const ShouldStop& should_stop)
+BoundTree::BoundTree(const MessagePassing& relaxation, const Network& network, Incumbent& incumbent,
+                     const ShouldStop& should_stop)
     : network_(network),
       incumbent_(incumbent),
       should_stop_(should_stop),
       most_open_(kMostBytes / (relaxation.bytes() + 1)) {
-  open_.push_back(std::make_unique<Case>(Case{relaxation, ascent, incumbent.bound()}));
+  open_.push_back(std::make_unique<Case>(Case{relaxation, incumbent.bound()}));
 }
 
 void BoundTree::Settle(Case& of) {
-  std::vector<Assignment> seen;
-  for (int step = 0; step < kSteps && of.bound < incumbent_.to_beat() && !should_stop_(); ++step) {
-    of.relaxation.SetPrices(of.ascent.prices());
-    for (int sweep = 0; sweep < 2; ++sweep) {
-      of.bound = std::max(of.bound, of.relaxation.Iterate(should_stop_));
-    }
-    incumbent_.Offer(of.relaxation.assignment());
-    if (step >= kSteps / 4) seen.push_back(of.relaxation.assignment());
-    of.ascent.Step(network_.Excess(of.relaxation.assignment()),
-                   kPace * std::pow(0.1, 1.0 * step / kSteps), of.bound);
-  }
-  ChooseDivision(seen, of);
+  const PricedBound priced =
+      ImprovePrices(network_, kEffort, should_stop_, incumbent_, of.relaxation);
+  of.bound = std::max(of.bound, priced.bound);
+  ChooseDivision(priced.mixture, of);
 }
 
 void BoundTree::ChooseDivision(const std::vector<Assignment>& seen, Case& of) const {

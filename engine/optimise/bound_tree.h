@@ -13,15 +13,14 @@
 
 #include "engine/optimise/incumbent.h"
 #include "engine/optimise/message_passing.h"
-#include "engine/optimise/prices.h"
 
 namespace shardwise::optimise {
 
 class BoundTree {
  public:
-  // It copies the first two. The others must outlive it.
-  BoundTree(const MessagePassing& relaxation, const PriceAscent& ascent, const Network& network,
-            Incumbent& incumbent, const ShouldStop& should_stop);
+  // It copies `relaxation`. The others must outlive it.
+  BoundTree(const MessagePassing& relaxation, const Network& network, Incumbent& incumbent,
+            const ShouldStop& should_stop);
 
   // Divides one case. It gives what the better half took to be cheapest; nothing, if it can go no
   // further.
@@ -30,7 +29,6 @@ class BoundTree {
  private:
   struct Case {
     MessagePassing relaxation;
-    PriceAscent ascent;
     double bound = 0;
     int variable = -1;  // To divide it by, if any.
     std::vector<bool> is_in_first_half;

@@ -3,7 +3,9 @@
 #ifndef SHARDWISE_ENGINE_OPTIMISE_INCUMBENT_H_
 #define SHARDWISE_ENGINE_OPTIMISE_INCUMBENT_H_
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -34,6 +36,9 @@ class Incumbent {
   double to_beat() const { return to_beat_; }
 
   double bound() const { return bound_; }
+
+  // What gains of `bound` are measured against. A first assignment may be many times too dear.
+  double GapOver(double bound) const { return std::min(to_beat_ - bound, std::abs(bound)); }
 
   // The gap is small enough, or nothing is feasible.
   bool closed() const { return closed_; }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/optimise/prices.h"
-
 namespace shardwise::optimise {
 namespace {
 

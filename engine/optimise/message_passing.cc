@@ -8,6 +8,14 @@
 #include <utility>
 
 namespace shardwise::optimise {
+namespace {
+
+constexpr double kMostMomentum = 0.95;
+
+// New prices keep some momentum, as the messages mostly go on the same way.
+constexpr int kGainsKept = 4;
+
+}  // namespace
 
 MessagePassing::MessagePassing(const Network& network, std::vector<int> order)
     : network_(network),
@@ -37,6 +45,7 @@ MessagePassing::MessagePassing(const Network& network, std::vector<int> order)
 }
 
 void MessagePassing::SetPrices(const std::vector<double>& prices) {
+  prices_ = prices;
   // The prices that count are the differences of these sums, so rounding here does no harm.
   std::vector<double> sums(prices.size() + 1);
   std::partial_sum(prices.begin(), prices.end(), sums.begin() + 1);
@@ -57,9 +66,29 @@ void MessagePassing::SetPrices(const std::vector<double>& prices) {
     }
   }
   for (const auto& [place, cost] : surcharges_) priced_costs_[place] += cost;
+  last_bound_ = -kInfinity;
+  gains_ = std::min(gains_, kGainsKept);
+}
+
+void MessagePassing::Restore(std::vector<double> messages) {
+  messages_ = std::move(messages);
+  gains_ = 0;
+}
+
+// Sweeps creep along narrow valleys, so the messages go on by a share of their last move. The
+// share grows while the bound does.
+void MessagePassing::Coast() {
+  const double momentum = std::min(kMostMomentum, gains_ / (gains_ + 2.0));
+  earlier_messages_.resize(messages_.size());
+  for (size_t i = 0; i < messages_.size(); ++i) {
+    const double message = messages_[i];
+    messages_[i] = std::max(0.0, message + (momentum * (message - earlier_messages_[i])));
+    earlier_messages_[i] = message;
+  }
 }
 
 double MessagePassing::Iterate(const ShouldStop& should_stop) {
+  Coast();
   for (const int v : std::views::reverse(order_)) {
     if (v % 16 == 0 && should_stop()) return -kInfinity;
     Send(v, /*forwards=*/false);
@@ -74,7 +103,20 @@ double MessagePassing::Iterate(const ShouldStop& should_stop) {
     magnitude += Magnitude(v) + std::abs(bound);
   }
   rounding_error_ = 4 * std::numeric_limits<double>::epsilon() * magnitude;
+  gains_ = bound > last_bound_ ? gains_ + 1 : 0;
+  last_bound_ = bound;
   return bound - rounding_error_;
+}
+
+Assignment MessagePassing::Favourites() const {
+  Assignment favourites(network_.size());
+  for (int v = 0; v < network_.size(); ++v) favourites[v] = ArgMin(Belief(v));
+  return favourites;
+}
+
+double MessagePassing::Overspend(const Assignment& assignment) const {
+  const std::vector<double> excess = network_.Excess(assignment);
+  return std::inner_product(prices_.begin(), prices_.end(), excess.begin(), 0.0);
 }
 
 std::span<double> MessagePassing::Gather(int v) {

@@ -54,4 +54,17 @@ Assignment Network::Nearest(const Solution& solution) const {
   return assignment;
 }
 
+std::vector<int> WorstRows(const std::vector<double>& excess) {
+  std::vector<int> worst;
+  for (int row = 0; row < std::ssize(excess); ++row) {
+    if (excess[row] <= 0) continue;
+    if (row == 0 || excess[row - 1] <= 0) {
+      worst.push_back(row);
+    } else if (excess[row] > excess[worst.back()]) {
+      worst.back() = row;
+    }
+  }
+  return worst;
+}
+
 }  // namespace shardwise::optimise

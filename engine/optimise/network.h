@@ -82,6 +82,9 @@ struct Network {
   Assignment Nearest(const Solution& solution) const;
 };
 
+// The worst row of each unbroken run of rows that are over capacity.
+std::vector<int> WorstRows(const std::vector<double>& excess);
+
 }  // namespace shardwise::optimise
 
 #endif  // SHARDWISE_ENGINE_OPTIMISE_NETWORK_H_

@@ -3,60 +3,78 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
+
+#include "engine/optimise/cutting_planes.h"
 
 namespace shardwise::optimise {
 namespace {
 
-// Prices grow without end when nothing fits. This is above any that a real trade could justify.
-constexpr double kMaxPrice = 1e24;
+// The first move is this share of the prices or, without any, of those that would double the bound.
+constexpr double kFirstMove = 0.15;
+constexpr int kMostGrowth = 4;
+constexpr double kShrinkage = 0.8;
+
+// As shares of the gap: the least gain that is worth another sweep, and another trial.
+constexpr double kLeastSweepGain = 0.003;
+constexpr double kLeastPromise = 0.02;
+
+// A trial that has gained this share of its promise needs no more sweeps.
+constexpr double kEnough = 0.8;
+
+double FirstLength(const Network& network, const MessagePassing& relaxation, double bound) {
+  const std::vector<double>& prices = relaxation.prices();
+  const double total = std::accumulate(prices.begin(), prices.end(), 0.0);
+  if (total > 0) return kFirstMove * total;
+  const double excess = std::ranges::max(network.Excess(relaxation.Favourites()));
+  return kFirstMove * std::max(bound, 1.0) / std::max(excess, 1.0);
+}
 
 }  // namespace
 
-void PriceAscent::Step(const std::vector<double>& excess, double pace, double cost) {
-  const double length = Steer(excess);
-  if (length == 0) return;
-  const double total = std::accumulate(prices_.begin(), prices_.end(), 0.0);
-  if (std::inner_product(prices_.begin(), prices_.end(), excess.begin(), 0.0) <= 0) {
-    warm_up_pace_ = 0;
-  }
-  // A short direction, after long ones, means that the prices are nearly right.
-  usual_length_ = std::max(length, std::lerp(usual_length_, length, 0.2));
-  double step = pace * total / usual_length_;
-  if (total == 0) {
-    step = 0.02 * std::max(cost, 1.0) / (std::max(std::ranges::max(excess), 1.0) * length);
-    warm_up_pace_ = 1;
-  } else if (warm_up_pace_ > 0) {
-    step = warm_up_pace_ * total / length;
-    warm_up_pace_ += 0.5;
-  }
-  for (size_t row = 0; row < prices_.size(); ++row) {
-    prices_[row] = std::clamp(prices_[row] + (step * direction_[row]), 0.0, kMaxPrice);
-  }
-}
-
-double PriceAscent::Steer(const std::vector<double>& excess) {
-  for (const int row : WorstRows(excess)) watched_[row] = true;
-  double length = 0;
-  for (size_t row = 0; row < prices_.size(); ++row) {
-    if (!watched_[row]) continue;
-    direction_[row] = std::midpoint(direction_[row], excess[row]);
-    if (prices_[row] == 0) direction_[row] = std::max(direction_[row], 0.0);
-    length += std::abs(direction_[row]);
-  }
-  return length;
-}
-
-std::vector<int> WorstRows(const std::vector<double>& excess) {
-  std::vector<int> worst;
-  for (int row = 0; row < std::ssize(excess); ++row) {
-    if (excess[row] <= 0) continue;
-    if (row == 0 || excess[row - 1] <= 0) {
-      worst.push_back(row);
-    } else if (excess[row] > excess[worst.back()]) {
-      worst.back() = row;
+PricedBound ImprovePrices(const Network& network, PriceEffort effort, const ShouldStop& should_stop,
+                          Incumbent& incumbent, MessagePassing& relaxation) {
+  const auto bound_at = [&](const std::vector<double>& prices, double enough) {
+    relaxation.SetPrices(prices);
+    double bound = -kInfinity;
+    for (int i = 0; i < effort.sweeps && bound < std::min(enough, incumbent.to_beat()); ++i) {
+      const double before = std::exchange(bound, relaxation.Iterate(should_stop));
+      if (should_stop()) return -kInfinity;
+      if (bound - before <= kLeastSweepGain * incumbent.GapOver(bound)) break;
     }
+    incumbent.Offer(relaxation.assignment());
+    return bound;
+  };
+  double best = bound_at(relaxation.prices(), kInfinity);
+  if (network.rows() == 0 || should_stop()) return {.bound = best};
+  CuttingPlanes planes(network, relaxation.prices(), relaxation.Favourites());
+  std::vector<double> best_messages = relaxation.messages();
+  double length = FirstLength(network, relaxation, best);
+  bool is_at_best = true;
+  int streak = 1;  // Of moves that kept half of their promise.
+  for (int i = 0; i < effort.trials && best < incumbent.to_beat(); ++i) {
+    PriceMove move = planes.Propose(length);
+    const double promise = move.gain;
+    if (promise <= (streak > 0 ? 0 : kLeastPromise * incumbent.GapOver(best))) break;
+    if (!is_at_best) relaxation.Restore(best_messages);
+    const double bound = bound_at(planes.PricesAfter(move), best + (kEnough * promise));
+    if (should_stop()) return {.bound = best};
+    move.gain = bound - best;
+    planes.Learn(move, relaxation.Favourites());
+    is_at_best = move.gain > 0;
+    if (is_at_best) {
+      best = bound;
+      best_messages = relaxation.messages();
+    }
+    streak = move.gain > promise / 2 ? streak + 1 : 0;
+    length *= is_at_best ? std::min(streak + 1, kMostGrowth) : kShrinkage;
   }
-  return worst;
+  if (!is_at_best) {
+    relaxation.Restore(std::move(best_messages));
+    relaxation.SetPrices(planes.best_prices());
+    best = std::max(best, relaxation.Iterate(should_stop));
+  }
+  return {.bound = best, .mixture = planes.Mixture()};
 }
 
 }  // namespace shardwise::optimise

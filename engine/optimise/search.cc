@@ -14,6 +14,7 @@
 #include "engine/optimise/message_passing.h"
 #include "engine/optimise/prices.h"
 #include "engine/optimise/random.h"
+#include "engine/optimise/stretch.h"
 
 namespace shardwise::optimise {
 namespace {
@@ -30,8 +31,6 @@ constexpr int kFirstRoundToDivide = 4;
 constexpr int kFewestDivisions = 4;
 constexpr int kMostDivisions = 256;
 constexpr double kLeastGain = 0.01;
-
-constexpr double kPriceRatio = 1.4;
 
 // Branch and bound is hopeless on more variables than this.
 constexpr int kSmallNetwork = 1000;
@@ -75,16 +74,14 @@ class Worker {
         incumbent_(incumbent),
         random_(options.seed + (0x9e3779b97f4a7c15 * thread)),
         relaxation_(network, leads_ ? NaturalOrder(network) : VariedOrder(network, random_)),
-        ascent_(network.rows()),
         local_(network, relaxation_, random_, should_stop) {}
 
   void Run() {
     Iterate(relaxation_, 2);
     for (int round = 0; !should_stop_(); ++round) {
       if (round == patience_ && !incumbent_.best().has_value()) return;
-      if (leads_ && round > 1 && round <= kFirstRoundToDivide) Rescale();
       Relax();
-      Anneal(relaxation_.assignment(), kLowWeights);
+      Anneal(Start(round), kLowWeights);
       if (leads_ && network_.size() <= kSmallNetwork) Prove();
       const bool has_divided = leads_ && round >= kFirstRoundToDivide && Divide();
       // With other threads to explore, the leader keeps to the bound.
@@ -104,39 +101,25 @@ class Worker {
     incumbent_.Offer(relaxation.assignment());
   }
 
-  // One thread is enough to chase the bound. The others need only fair prices.
   void Relax() {
-    const int steps = leads_ ? static_cast<int>(8 * effort_) : Scaled(8);
-    for (int step = 0; step < steps && !should_stop_(); ++step) {
-      const double pace = 0.5 / std::sqrt(effort_) * std::pow(0.1, 1.0 * step / steps);
-      ascent_.Step(network_.Excess(relaxation_.assignment()), pace, incumbent_.bound());
-      relaxation_.SetPrices(ascent_.prices());
-      Iterate(relaxation_, 2);
+    const PriceEffort effort = {.trials = Scaled(10), .sweeps = Scaled(4)};
+    PricedBound priced = ImprovePrices(network_, effort, should_stop_, incumbent_, relaxation_);
+    incumbent_.RaiseBound(priced.bound);
+    mixture_ = std::move(priced.mixture);
+    // Where memory is free, all the time goes to the messages.
+    if (std::ranges::count(relaxation_.prices(), 0.0) == network_.rows()) {
+      Iterate(relaxation_, leads_ ? static_cast<int>(10 * effort_) : Scaled(10));
     }
   }
 
-  // Where many values tie, the relaxation's assignment points the prices the wrong way. Their best
-  // level can still be found from the bounds alone.
-  void Rescale() {
-    if (network_.rows() == 0) return;
-    const auto bound_at = [&](double factor) {
-      ascent_.Scale(factor);
-      relaxation_.SetPrices(ascent_.prices());
-      double bound = -kInfinity;
-      for (int i = 0; i < Scaled(4) && !should_stop_(); ++i)
-        bound = std::max(bound, relaxation_.Iterate(should_stop_));
-      incumbent_.RaiseBound(bound);
-      return bound;
-    };
-    double best = bound_at(1);
-    for (const double factor : {kPriceRatio, 1 / kPriceRatio}) {
-      const double first = best;
-      double next = bound_at(factor);
-      while (next > best) best = std::exchange(next, bound_at(factor));
-      ascent_.Scale(1 / factor);
-      if (best > first) break;
+  // A search that starts under the limit seldom finds what can be squeezed in from above it.
+  const Assignment& Start(int round) const {
+    if (round < kFirstRoundToExplore || round % 2 == leads_ || mixture_.empty()) {
+      return relaxation_.assignment();
     }
-    bound_at(1);
+    return *std::ranges::max_element(mixture_, {}, [&](const Assignment& assignment) {
+      return relaxation_.Overspend(assignment);
+    });
   }
 
   void Prove() {
@@ -153,7 +136,7 @@ class Worker {
   // Says whether it was of any use.
   bool Divide() {
     if (should_stop_() || network_.rows() == 0 || !incumbent_.best().has_value()) return false;
-    if (!tree_) tree_.emplace(relaxation_, ascent_, network_, incumbent_, should_stop_);
+    if (!tree_) tree_.emplace(relaxation_, network_, incumbent_, should_stop_);
     const double before = incumbent_.bound();
     for (int i = 0; i < divisions_ && !should_stop_(); ++i) {
       const std::optional<Assignment> promising = tree_->Divide();
@@ -167,14 +150,22 @@ class Worker {
     return has_gained;
   }
 
+  void TryStretch() {
+    if (should_stop_()) return;
+    const std::optional<Assignment> start =
+        SpendOnStretch(network_, relaxation_, mixture_, random_, should_stop_);
+    if (!start.has_value()) return;
+    const double priced_cost = network_.Cost(*start) + relaxation_.Overspend(*start);
+    const double gap = incumbent_.to_beat() - incumbent_.bound();
+    if (priced_cost < incumbent_.to_beat() + (gap / 2)) Anneal(*start, kHighWeights);
+  }
+
   void Explore() {
     MessagePassing restart(network_, VariedOrder(network_, random_));
-    std::vector<double> prices = ascent_.prices();
-    const double scale = random_.Scale({0.7, 2});
-    for (double& price : prices) price *= scale;
-    restart.SetPrices(prices);
+    restart.SetPrices(Times(relaxation_.prices(), random_.Scale({0.7, 2})));
     Iterate(restart, Scaled(16));
     Anneal(restart.assignment(), kLowWeights);
+    for (int repeat = 0; repeat < Scaled(3); ++repeat) TryStretch();
     for (int repeat = 0; repeat < 2; ++repeat) {
       if (const std::optional<Assignment> best = incumbent_.best()) Anneal(*best, kHighWeights);
     }
@@ -182,7 +173,7 @@ class Worker {
 
   // The weight at which an excess as large as the capacity would double the prices.
   double NaturalWeight() const {
-    const std::vector<double>& prices = ascent_.prices();
+    const std::vector<double>& prices = relaxation_.prices();
     const double total = std::accumulate(prices.begin(), prices.end(), 0.0);
     if (total == 0) {
       const double capacity = std::ranges::min(network_.capacities) + 1;
@@ -206,7 +197,7 @@ class Worker {
 
   void Harden(double weight) {
     MemoryPenalty& penalty = local_.penalty();
-    penalty.Soften(ascent_.prices(), weight * NaturalWeight());
+    penalty.Soften(Times(relaxation_.prices(), random_.Scale({0.3, 1})), weight * NaturalWeight());
     const int stages = Scaled(4);
     for (int stage = 0; stage < stages; ++stage) {
       Sweep();
@@ -243,9 +234,9 @@ class Worker {
   Incumbent& incumbent_;
   Random random_;
   MessagePassing relaxation_;
-  PriceAscent ascent_;
   LocalSearch local_;
   std::optional<BoundTree> tree_;
+  std::vector<Assignment> mixture_;  // What `relaxation_` mixes.
   double effort_ = 1;
   int divisions_ = kFewestDivisions;
   double proof_budget_ = 1e6;

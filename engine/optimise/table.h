@@ -77,6 +77,12 @@ inline void AddTo(std::span<double> out, std::span<const double> row) {
   for (size_t i = 0; i < out.size(); ++i) out[i] += row[i];
 }
 
+// Each of `values`, times `factor`.
+inline std::vector<double> Times(std::vector<double> values, double factor) {
+  for (double& value : values) value *= factor;
+  return values;
+}
+
 // The index of the first least value.
 inline int ArgMin(std::span<const double> values) {
   size_t best = 0;
