@@ -114,7 +114,7 @@ class Worker {
 
   // A search that starts under the limit seldom finds what can be squeezed in from above it.
   const Assignment& Start(int round) const {
-    if (round < kFirstRoundToExplore || round % 2 == leads_ || mixture_.empty()) {
+    if (!leads_ || round < kFirstRoundToExplore || round % 2 == 0 || mixture_.empty()) {
       return relaxation_.assignment();
     }
     return *std::ranges::max_element(mixture_, {}, [&](const Assignment& assignment) {
@@ -155,9 +155,9 @@ class Worker {
     const std::optional<Assignment> start =
         SpendOnStretch(network_, relaxation_, mixture_, random_, should_stop_);
     if (!start.has_value()) return;
-    const double priced_cost = network_.Cost(*start) + relaxation_.Overspend(*start);
+    const double cost = network_.Cost(*start) + std::max(0.0, relaxation_.Overspend(*start));
     const double gap = incumbent_.to_beat() - incumbent_.bound();
-    if (priced_cost < incumbent_.to_beat() + (gap / 2)) Anneal(*start, kHighWeights);
+    if (cost < incumbent_.to_beat() + (gap / 4)) Anneal(*start, kHighWeights);
   }
 
   void Explore() {
@@ -165,7 +165,7 @@ class Worker {
     restart.SetPrices(Times(relaxation_.prices(), random_.Scale({0.7, 2})));
     Iterate(restart, Scaled(16));
     Anneal(restart.assignment(), kLowWeights);
-    for (int repeat = 0; repeat < Scaled(3); ++repeat) TryStretch();
+    for (int repeat = 0; repeat < Scaled(4); ++repeat) TryStretch();
     for (int repeat = 0; repeat < 2; ++repeat) {
       if (const std::optional<Assignment> best = incumbent_.best()) Anneal(*best, kHighWeights);
     }
@@ -197,7 +197,7 @@ class Worker {
 
   void Harden(double weight) {
     MemoryPenalty& penalty = local_.penalty();
-    penalty.Soften(Times(relaxation_.prices(), random_.Scale({0.3, 1})), weight * NaturalWeight());
+    penalty.Soften(relaxation_.prices(), weight * NaturalWeight());
     const int stages = Scaled(4);
     for (int stage = 0; stage < stages; ++stage) {
       Sweep();

@@ -303,5 +303,45 @@ TEST_CASE("cases close the gap that prices leave, on more nodes than can be enum
   CHECK(result.cost >= optimum);
 }
 
+// Stops after so much work, or at a solution that costs at most `enough`.
+Result SolveWithin(const Problem& problem, int64_t checks, int64_t enough) {
+  Options options = Untimed();
+  options.on_progress = [&](const Progress& progress) {
+    if (progress.cost.has_value() && *progress.cost <= enough) checks = 0;
+  };
+  options.should_stop = [&] { return --checks < 0; };
+  return Solve(problem, options);
+}
+
+TEST_CASE("A layout too large for all the nodes goes to a stretch of them") {
+  // There is room for 900 nodes to save 10 each, and a change of layout costs 5,000.
+  constexpr int kNodes = 3000;
+  Problem problem{.tables = {{0, 5000, 5000, 0}}, .usage_limit = 900 * 10};
+  for (int i = 0; i < kNodes; ++i) {
+    problem.nodes.push_back({.costs = {100, 90}, .usages = {0, 10}, .end = 1});
+    if (i > 0) problem.edges.push_back({.from = i - 1, .to = i});
+  }
+  constexpr int64_t kOptimum = (100 * kNodes) - (900 * 10) + 5000;
+  const Result result = SolveWithin(problem, 2'000'000, kOptimum + 100);
+  CHECK(result.cost <= kOptimum + 100);
+  CHECK(result.lower_bound <= kOptimum);
+}
+
+TEST_CASE("Each moment gets its own price, however far apart they are") {
+  // At each moment, half of 500 nodes must pay to free their memory.
+  Problem problem{.usage_limit = 250 * 7};
+  int64_t optimum = 0;
+  for (int64_t moment = 0, worth = 1000; moment < 3; ++moment, worth *= 10) {
+    for (int i = 0; i < 500; ++i) {
+      problem.nodes.push_back(
+          {.costs = {0, worth + i}, .usages = {7, 0}, .start = moment, .end = moment + 1});
+      if (i < 250) optimum += worth + i;
+    }
+  }
+  const Result result = SolveWithin(problem, 200'000, 0);
+  CHECK(result.lower_bound <= optimum);
+  CHECK(result.lower_bound >= optimum - (optimum / 10'000));
+}
+
 }  // namespace
 }  // namespace shardwise::optimise
