@@ -19,9 +19,6 @@ constexpr double kShrinkage = 0.8;
 constexpr double kLeastSweepGain = 0.003;
 constexpr double kLeastPromise = 0.02;
 
-// A trial that has gained this share of its promise needs no more sweeps.
-constexpr double kEnough = 0.8;
-
 double FirstLength(const Network& network, const MessagePassing& relaxation, double bound) {
   const std::vector<double>& prices = relaxation.prices();
   const double total = std::accumulate(prices.begin(), prices.end(), 0.0);
@@ -34,18 +31,20 @@ double FirstLength(const Network& network, const MessagePassing& relaxation, dou
 
 PricedBound ImprovePrices(const Network& network, PriceEffort effort, const ShouldStop& should_stop,
                           Incumbent& incumbent, MessagePassing& relaxation) {
-  const auto bound_at = [&](const std::vector<double>& prices, double enough) {
+  const auto bound_at = [&](const std::vector<double>& prices) {
     relaxation.SetPrices(prices);
-    double bound = -kInfinity;
-    for (int i = 0; i < effort.sweeps && bound < std::min(enough, incumbent.to_beat()); ++i) {
+    double bound = relaxation.Iterate(should_stop);
+    double gain = 0;
+    for (int i = 1; i < effort.sweeps && bound < incumbent.to_beat() && !should_stop(); ++i) {
       const double before = std::exchange(bound, relaxation.Iterate(should_stop));
-      if (should_stop()) return -kInfinity;
-      if (bound - before <= kLeastSweepGain * incumbent.GapOver(bound)) break;
+      // While the gains grow, the sweeps are still gathering speed.
+      const double earlier_gain = std::exchange(gain, bound - before);
+      if (gain <= std::min(earlier_gain, kLeastSweepGain * incumbent.GapOver(bound))) break;
     }
-    incumbent.Offer(relaxation.assignment());
+    if (!should_stop()) incumbent.Offer(relaxation.assignment());
     return bound;
   };
-  double best = bound_at(relaxation.prices(), kInfinity);
+  double best = bound_at(relaxation.prices());
   if (network.rows() == 0 || should_stop()) return {.bound = best};
   CuttingPlanes planes(network, relaxation.prices(), relaxation.Favourites());
   std::vector<double> best_messages = relaxation.messages();
@@ -57,7 +56,7 @@ PricedBound ImprovePrices(const Network& network, PriceEffort effort, const Shou
     const double promise = move.gain;
     if (promise <= (streak > 0 ? 0 : kLeastPromise * incumbent.GapOver(best))) break;
     if (!is_at_best) relaxation.Restore(best_messages);
-    const double bound = bound_at(planes.PricesAfter(move), best + (kEnough * promise));
+    const double bound = bound_at(planes.PricesAfter(move));
     if (should_stop()) return {.bound = best};
     move.gain = bound - best;
     planes.Learn(move, relaxation.Favourites());

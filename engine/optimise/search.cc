@@ -102,7 +102,7 @@ class Worker {
   }
 
   void Relax() {
-    const PriceEffort effort = {.trials = Scaled(10), .sweeps = Scaled(4)};
+    const PriceEffort effort = {.trials = Scaled(10), .sweeps = Scaled(6)};
     PricedBound priced = ImprovePrices(network_, effort, should_stop_, incumbent_, relaxation_);
     incumbent_.RaiseBound(priced.bound);
     mixture_ = std::move(priced.mixture);
@@ -165,7 +165,7 @@ class Worker {
     restart.SetPrices(Times(relaxation_.prices(), random_.Scale({0.7, 2})));
     Iterate(restart, Scaled(16));
     Anneal(restart.assignment(), kLowWeights);
-    for (int repeat = 0; repeat < Scaled(4); ++repeat) TryStretch();
+    for (int repeat = 0; repeat < Scaled(2); ++repeat) TryStretch();
     for (int repeat = 0; repeat < 2; ++repeat) {
       if (const std::optional<Assignment> best = incumbent_.best()) Anneal(*best, kHighWeights);
     }

@@ -10,10 +10,10 @@ constexpr Range kFilled = {0.5, 1.1};
 constexpr double kLeftOver = 0.05;
 
 // As multiples of the prices: what memory costs, and what it earns back in the stretch.
-constexpr double kPremium = 1.2;
-constexpr Range kReward = {1.4, 2.2};
+constexpr double kPremium = 1.7;
+constexpr Range kReward = {1.9, 3.2};
 
-constexpr int kSweeps = 12;
+constexpr int kSweeps = 28;
 
 }  // namespace
 
