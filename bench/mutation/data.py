@@ -70,6 +70,8 @@ class Drawer:
             side = 1 if reduce == "max" else -1
             gap = (value - noise).abs().nan_to_num(0, math.inf)
             hidden = torch.where(side * noise <= side * value, noise, value - side * gap)
+            if not declared.is_signed:
+                hidden = hidden.clamp(min=0)
             terms = torch.where(owns | hidden.isnan(), value, hidden)
         else:
             noise = self._noise(value, shape, with_infinities=False)

@@ -113,9 +113,12 @@ void Adapter::AddRow(const Call& call, const TargetCall& mapped, const Rows& row
   const bool sizes_agree = call.op().def().size_argument == size_argument_ &&
                            size_argument_.empty() == target_->def().size_argument.empty();
   const auto is_split = [](Placement placement) { return placement.is_shard(); };
-  const bool splits_result =
-      std::ranges::any_of(rows[row].subspan(mapped.call.inputs().size()), is_split);
-  const bool runs_target = SplitsSizeThatIsRead(mapped, *placed) || (splits_result && !sizes_agree);
+  // An empty result is whole whatever was split, and the op's own sizes may not fit that piece.
+  const auto is_empty = [](const Slot& result) { return result && result->elements() == 0; };
+  const size_t first =
+      std::ranges::any_of(call.outputs(), is_empty) ? 0 : mapped.call.inputs().size();
+  const bool changes_sizes = std::ranges::any_of(rows[row].subspan(first), is_split);
+  const bool runs_target = SplitsSizeThatIsRead(mapped, *placed) || (changes_sizes && !sizes_agree);
   // Without features, an adapter that leaves results out has no rows that rewrite.
   const bool can_rewrite = s.features().any() || picked_results_.empty() ||
                            picked_results_.size() == mapped.call.outputs().size();

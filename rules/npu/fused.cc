@@ -67,7 +67,8 @@ absl::Status InferRmsNormBackward(Call& call) {
 
 void SplitNormalised(const Call& call, Strategies& s, Operands like_input, Operands like_gamma,
                      const Rewrite& rewrite) {
-  for (int dim = -call.Tensor("gamma").dims(); s.features().collectives && dim < 0; ++dim) {
+  if (!s.features().collectives || call.Tensor("gamma").elements() == 0) return;
+  for (int dim = -call.Tensor("gamma").dims(); dim < 0; ++dim) {
     s.Row().Shard(dim, like_input).Shard(dim, like_gamma).WithRewrite(rewrite);
   }
 }

@@ -64,7 +64,11 @@ void SoftmaxBackward(const Lane& grad, Lane& y) {
 
 void LogSoftmaxBackward(const Lane& grad, Lane& y) {
   const double total = Sum(grad);
-  for (int64_t i = 0; i < y.size(); ++i) y[i] = grad[i] - std::exp(y[i]) * total;
+  for (int64_t i = 0; i < y.size(); ++i) {
+    // Near 0, exp would leave a lane of one element with nothing but rounding.
+    y[i] = std::abs(y[i]) < 1 ? grad[i] - total - std::expm1(y[i]) * total
+                              : grad[i] - std::exp(y[i]) * total;
+  }
 }
 
 void Glu(Lane& x) {
