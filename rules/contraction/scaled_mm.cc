@@ -65,6 +65,7 @@ absl::Status InferScaledMm(Call& call) {
   if (call.Has("scale_result") && call.Tensor("scale_result").elements() != 1) {
     return BadArgument(call, "scale_result", "one element");
   }
+  if (call.Has("bias")) RETURN_IF_ERROR(ExpectFloating(call, "bias"));
   return ExpectShape(call, "bias", {call.output().size(1)});
 }
 

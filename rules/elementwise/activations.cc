@@ -112,6 +112,7 @@ absl::Status InferLogSigmoid(Call& call) {
 }
 
 absl::Status InferLogSigmoidBackward(Call& call) {
+  RETURN_IF_ERROR(ExpectFloating(call, "grad_output"));
   const Shape& shape = call.Tensor("self").shape;
   RETURN_IF_ERROR(ExpectFloating(call, "self"));
   RETURN_IF_ERROR(ExpectShape(call, "grad_output", shape));

@@ -102,7 +102,8 @@ void PassThroughUpdate(const Call& call, Operand values, bool is_one_value, Stra
     return;
   }
   s.MonotoneIn("self");
-  if (is_one_value) s.MonotoneIn(values, update.scale);
+  // As a bool, a negative scale is true.
+  if (is_one_value) s.MonotoneIn(values, call.output().dtype == DType::kBool ? 1 : update.scale);
   if (update.kind == Kind::kMax || update.kind == Kind::kMin) {
     s.Row().Partial(ExtremeOf(update.kind), {values, "result"});
     s.Row().Partial(ExtremeOf(update.kind), {"self", values, "result"});

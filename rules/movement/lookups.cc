@@ -115,7 +115,9 @@ void EmbeddingBackward(const Call& call, Strategies& s) {
   }
   s.Row().Shard(-1, {"grad_output", "result"});
   s.Row().Shard(0, kAllResults).WithRewrite(kMaskVocabularyOfGradient);
-  s.LinearIn({"grad_output"});
+  // Integers are rounded as they are scaled.
+  if (IsFloating(call.output().dtype) || !call.Bool("scale_grad_by_freq"))
+    s.LinearIn({"grad_output"});
 }
 
 // ---- Along any dim.

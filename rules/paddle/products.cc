@@ -64,6 +64,9 @@ absl::Status InferParameterGradients(Call& call) {
   RETURN_IF_ERROR(ExpectDType(call, "dout", x.dtype));
   RETURN_IF_ERROR(ExpectShape(call, "dweight", {x.size(-1), shape.back()}));
   RETURN_IF_ERROR(ExpectShape(call, "dbias", {shape.back()}));
+  for (const std::string_view sum : {"dweight", "dbias"}) {
+    if (call.Has(sum)) RETURN_IF_ERROR(ExpectFloating(call, sum));
+  }
   const DType dtype = call.Bool("multi_precision") ? Promote(x.dtype, DType::kFloat32) : x.dtype;
   call.AddOutput({x.size(-1), shape.back()}, dtype);
   call.Bool("has_bias") ? call.AddOutput({shape.back()}, dtype) : call.AddUndefinedOutput();
