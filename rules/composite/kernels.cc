@@ -223,7 +223,9 @@ void CudnnBatchNorm(const Call& call, Tensors& t) {
     }
     if (!call.writes().empty()) {
       const double factor = call.Float("exponential_average_factor");
-      const auto move = [&](double& running, double to) { running += factor * (to - running); };
+      const auto move = [&](double& running, double to) {
+        running = std::lerp(running, to, factor);
+      };
       move(t.Mutable("running_mean")[c], mean);
       move(t.Mutable("running_var")[c], Variance(lane, /*correction=*/1));
     }
