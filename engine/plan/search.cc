@@ -19,6 +19,11 @@ namespace {
 // The search of a large graph ends once its cost is within this share of the bound.
 constexpr double kGap = 0.002;
 
+// A solution that rests on prices far too low ends its round, once it is within this share of the
+// bound or the round has had so long. An earlier one would have the wrong prices mended.
+constexpr double kNearGap = 0.02;
+constexpr double kShortestRoundSeconds = 0.5;
+
 // How many moments are watched first. Each further step adds twice as many as the one before.
 constexpr int kFirstMoments = 100;
 constexpr size_t kStretches = 12;
@@ -176,11 +181,13 @@ class Search {
   // replaced. It then sets `gave_up`.
   absl::StatusOr<optimise::Result> Optimise(const Encoding& encoding, std::atomic<bool>& gave_up) {
     const double give_up_at = monitor_.Spent() + std::min(monitor_.Left() / 4, patience_);
+    const double hurry_at = std::min(give_up_at, monitor_.Spent() + kShortestRoundSeconds);
     std::atomic<bool> is_spurious = false;
+    std::atomic<bool> is_far_off = false;
     double believed = 0;  // The cost of that solution, and how much too low it is.
     double error = 0;
     const auto should_stop = [&] {
-      if (is_spurious && monitor_.Spent() > give_up_at) gave_up = true;
+      if (is_spurious && monitor_.Spent() > (is_far_off ? hurry_at : give_up_at)) gave_up = true;
       return gave_up || ShouldStop();
     };
     const auto on_progress = [&](const optimise::Progress& progress) {
@@ -192,8 +199,9 @@ class Search {
         error = is_spurious ? ErrorOf(assignment, believed) : 0;
       }
       // To mend the prices then gains more than to search on.
-      if (error > believed - encoding.BoundOf(progress.lower_bound) && error > kGap * believed)
-        gave_up = true;
+      const double gap = believed - encoding.BoundOf(progress.lower_bound);
+      is_far_off = error > gap && error > kGap * believed;
+      if (is_far_off && gap < kNearGap * believed) gave_up = true;
       Report();
     };
     optimise::Options search = {
