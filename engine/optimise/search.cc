@@ -165,7 +165,7 @@ class Worker {
     restart.SetPrices(Times(relaxation_.prices(), random_.Scale({0.7, 2})));
     Iterate(restart, Scaled(16));
     Anneal(restart.assignment(), kLowWeights);
-    for (int repeat = 0; repeat < Scaled(2); ++repeat) TryStretch();
+    for (int repeat = 0; repeat < Scaled(4); ++repeat) TryStretch();
     for (int repeat = 0; repeat < 2; ++repeat) {
       if (const std::optional<Assignment> best = incumbent_.best()) Anneal(*best, kHighWeights);
     }

@@ -6,7 +6,7 @@ namespace shardwise::optimise {
 namespace {
 
 // The shares of the room that a stretch is to fill, and that may stay empty.
-constexpr Range kFilled = {0.5, 1.1};
+constexpr Range kFilled = {0.65, 1.2};
 constexpr double kLeftOver = 0.05;
 
 // As multiples of the prices: what memory costs, and what it earns back in the stretch.
