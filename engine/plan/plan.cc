@@ -18,7 +18,7 @@ constexpr double kSecondsToStop = 0.05;
 constexpr double kSecondsPerNode = 3e-5;
 
 constexpr int kLeastDeepNodes = 3000;
-constexpr double kShareOfLayersAlike = 0.55;
+constexpr double kShareOfLayersAlike = 0.62;
 
 // A deep model on many axes is slow to search. With its layers held alike it is small, and that
 // search also shows which prices are too low.
