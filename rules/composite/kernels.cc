@@ -224,7 +224,7 @@ void CudnnBatchNorm(const Call& call, Tensors& t) {
     if (!call.writes().empty()) {
       const double factor = call.Float("exponential_average_factor");
       const auto move = [&](double& running, double to) {
-        running = std::lerp(running, to, factor);
+        running = (1 - factor) * running + factor * to;
       };
       move(t.Mutable("running_mean")[c], mean);
       move(t.Mutable("running_var")[c], Variance(lane, /*correction=*/1));

@@ -73,8 +73,9 @@ void Normalise(const Call& call, Tensors& t, Norm norm) {
     const double mean = is_running ? t.In("mean")[i] : reduction::Mean(lane);
     const double variance = is_running ? t.In("variance")[i] : reduction::Variance(lane);
     if (norm == Norm::kBatch) {
-      t.Out(1)[i] = std::lerp(mean, t.In("mean")[i], call.Float("momentum"));
-      t.Out(2)[i] = std::lerp(variance, t.In("variance")[i], call.Float("momentum"));
+      const double kept = call.Float("momentum");
+      t.Out(1)[i] = (1 - kept) * mean + kept * t.In("mean")[i];
+      t.Out(2)[i] = (1 - kept) * variance + kept * t.In("variance")[i];
     }
     const double inverse = InverseDeviation(call, variance);
     t.Out(saved)[i] = mean;

@@ -167,8 +167,8 @@ void UpdateRunning(const Call& call, const std::vector<Lane>& channels, Tensor& 
                    Tensor& variance) {
   const double momentum = call.Float("momentum");
   for (int64_t c = 0; c < channels.size(); ++c) {
-    mean[c] = std::lerp(mean[c], Mean(channels[c]), momentum);
-    variance[c] = std::lerp(variance[c], Variance(channels[c], /*correction=*/1), momentum);
+    mean[c] = (1 - momentum) * mean[c] + momentum * Mean(channels[c]);
+    variance[c] = (1 - momentum) * variance[c] + momentum * Variance(channels[c], /*correction=*/1);
   }
 }
 
